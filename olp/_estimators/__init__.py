@@ -1,0 +1,1 @@
+"""The scikit-learn surface: validate, hand to a solver, serve predictions."""

@@ -1,0 +1,1 @@
+"""What a row becomes: running scales, category codes, nonlinear features."""

@@ -1,0 +1,1 @@
+"""Readers of tables and LIBSVM files, and the model file."""

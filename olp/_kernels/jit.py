@@ -1,0 +1,43 @@
+"""The one way that olp compiles a function."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering sums is what vectorises them. The other fast-math flags would break NaN tests.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, with sums free to vectorise, and cache the result on disk."""
+    return _compile(function, OPTIONS)
+
+
+def strict_kernel(function: Function) -> Function:
+    """Like ``kernel``, but with arithmetic in the order written."""
+    return _compile(function, {**OPTIONS, "fastmath": False})
+
+
+def _compile(function: Function, options: dict[str, Any]) -> Function:
+    # numba watches only a function's own file, and would run stale callees from other files.
+    # It names cache files after the function, so the name carries a digest of those too.
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # nowhere to write a cache
+        return cast(Function, numba.njit(**options)(function))
+
+
+@functools.cache
+def _digest(path: Path) -> str:
+    source = path.read_text(encoding="utf-8")
+    imported = re.findall(r"^from olp\._kernels\.(\w+) import", source, flags=re.MULTILINE)
+    parts = [source, *(_digest(Path(__file__).with_name(f"{name}.py")) for name in imported)]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:8]

@@ -1,0 +1,1 @@
+"""How a step is taken: the state and the loop of each solver."""

@@ -1,0 +1,67 @@
+"""State as named arrays and numbers: the one description behind files, pickles and rollback."""
+
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+# A tree of dicts and lists whose leaves are arrays, numbers, strings and None.
+State: TypeAlias = dict[str, Any]
+
+
+class Stateful:
+    """An object that its constructor can rebuild and its named fields can refill.
+
+    The names in ``_fields`` are the model file's format. A field holds an array, a plain value,
+    a NumPy generator, another ``Stateful``, or a list or dict of arrays and plain values. A list
+    of ``Stateful`` objects must have its length from the constructor.
+    """
+
+    _fields: ClassVar[tuple[str, ...]] = ()
+    # Array fields whose length changes as rows arrive. All others must keep their shape.
+    _growing: ClassVar[tuple[str, ...]] = ()
+
+    def _get_state(self) -> State:
+        """A copy of the fields."""
+        return {name: _export(getattr(self, name)) for name in self._fields}
+
+    def _set_state(self, state: State) -> None:
+        """Refill the fields with a copy of ``state``."""
+        for name in self._fields:
+            current, saved = getattr(self, name), state[name]
+            if isinstance(current, np.ndarray) and name not in self._growing:
+                check_like(name, saved, current)
+            setattr(self, name, _restore(current, saved))
+
+
+def check_like(name: str, saved: Any, expected: np.ndarray) -> None:
+    """Compiled code checks no bounds, so a saved array must have the layout that it expects."""
+    if np.shape(saved) != expected.shape or np.asarray(saved).dtype != expected.dtype:
+        raise ValueError(f"the saved array {name!r} does not fit the model's settings")
+
+
+def _export(value: Any) -> Any:
+    if isinstance(value, Stateful):
+        return value._get_state()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, np.ndarray):
+        return np.array(value, order="C")
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, dict):
+        return {name: _export(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_export(item) for item in value]
+    return value
+
+
+def _restore(current: Any, saved: Any) -> Any:
+    if isinstance(current, Stateful):
+        current._set_state(saved)
+        return current
+    if isinstance(current, np.random.Generator):
+        current.bit_generator.state = saved
+        return current
+    if isinstance(current, list) and current and isinstance(current[0], Stateful):
+        return [_restore(item, part) for item, part in zip(current, saved, strict=True)]
+    return _export(saved)
