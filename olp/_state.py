@@ -7,6 +7,17 @@ import numpy as np
 # A tree of dicts and lists whose leaves are arrays, numbers, strings and None.
 State: TypeAlias = dict[str, Any]
 
+# The version of the saved state. Changing any `_fields` needs a new one, and a migration.
+FORMAT = 1
+
+
+def check_format(version: Any) -> None:
+    if version != FORMAT:
+        raise ValueError(
+            f"This was saved in format {version!r} by a newer olp, and this one reads format "
+            f"{FORMAT}. Upgrade olp."
+        )
+
 
 class Stateful:
     """An object that its constructor can rebuild and its named fields can refill.

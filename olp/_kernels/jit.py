@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,6 +26,24 @@ def strict_kernel(function: Function) -> Function:
     return _compile(function, {**OPTIONS, "fastmath": False})
 
 
+def inlined(function: Function) -> Function:
+    """A helper that is pasted into its callers, so that their loops vectorise across it."""
+    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
+
+
+def by_type(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """A function for kernels to call, whose body ``choose`` picks from the arguments' types."""
+
+    def chosen(*arguments: Any) -> Any:
+        raise TypeError(f"{choose.__name__} can be called only from compiled code")
+
+    @overload(chosen, jit_options=OPTIONS, strict=False)  # type: ignore[untyped-decorator]
+    def _implement(*types: Any) -> Callable[..., Any]:
+        return choose(*types)
+
+    return chosen
+
+
 def _compile(function: Function, options: dict[str, Any]) -> Function:
     # numba watches only a function's own file, and would run stale callees from other files.
     # It names cache files after the function, so the name carries a digest of those too.
@@ -38,6 +57,7 @@ def _compile(function: Function, options: dict[str, Any]) -> Function:
 @functools.cache
 def _digest(path: Path) -> str:
     source = path.read_text(encoding="utf-8")
-    imported = re.findall(r"^from olp\._kernels\.(\w+) import", source, flags=re.MULTILINE)
+    imports = re.findall(r"^from olp\._kernels(?:\.(\w+) import| import (.*))", source, re.M)
+    imported = [name for one, several in imports for name in (one or several).split(", ")]
     parts = [source, *(_digest(Path(__file__).with_name(f"{name}.py")) for name in imported)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:8]

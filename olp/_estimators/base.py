@@ -1,0 +1,220 @@
+"""The path that every estimator's rows take: check the whole call, then learn it piece by piece."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from olp._batch import Batch, chunks
+from olp._checks import check_choice, check_count, draw_seed
+from olp._estimators.inputs import check_rows, check_values, check_weights
+from olp._estimators.interrupts import DeferredInterrupt
+from olp._estimators.saving import SavedEstimator
+from olp._estimators.settings import make_setup
+from olp._kernels.rows import Rows
+from olp._solvers.base import InfiniteValueError, Setup, Solver
+from olp._types import Array, Matrix
+from olp.trackers._base import Tracker
+
+# Gives a piece of the call its float64 labels. It may also note what the call has taught the
+# estimator, such as new classes: it runs only once nothing more can refuse the call.
+Targets = Callable[[slice], Array]
+
+
+class PairwiseEstimator(SavedEstimator):
+    """A subclass brings its parameters, ``_make_solver``, ``_check_targets`` and predictions."""
+
+    _solvers: ClassVar[tuple[str, ...]] = ("adaptive", "olp")
+    _takes_sparse: ClassVar[bool] = True
+    _two_classes: ClassVar[bool] = False
+
+    def _make_solver(self, setup: Setup) -> Solver:
+        """Check the parameters that ``Setup`` does not hold, and build the solver."""
+        raise NotImplementedError
+
+    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+        """Check y and the call's other arguments, changing nothing."""
+        raise NotImplementedError
+
+    @property
+    def n_samples_seen_(self) -> int:
+        """The number of rows taken so far, not counting those of weight zero."""
+        return self._fitted_solver().n_seen
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._solver is not None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.allow_nan = isinstance(self.solver, str) and self.solver == "adaptive"
+        tags.target_tags.required = True
+        return tags
+
+    def _fitted_solver(self) -> Solver:
+        if self._solver is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
+            )
+        return self._solver
+
+    def _start(self, width: int, sparse: bool, seed: int) -> None:
+        """Build an untrained solver and its trackers from the parameters."""
+        settings = self.get_params(deep=False)
+        check_choice("solver", self.solver, self._solvers)
+        solver = self._make_solver(make_setup(settings, width, sparse, seed))
+        given = settings.get("trackers") or []
+        if not isinstance(given, list | tuple) or not all(isinstance(t, Tracker) for t in given):
+            raise ValueError(f"trackers must be a list of olp.trackers instances, not {given!r}.")
+        self.trackers_ = [type(tracker)(**tracker._get_params()) for tracker in given]
+        for tracker in self.trackers_:
+            tracker._start(solver, self._two_classes)
+        solver.observers = list(self.trackers_)
+        self._solver, self._settings = solver, settings
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
+        n_passes = check_count("n_passes", self.n_passes)
+        if n_passes > 1 and getattr(self, "trackers", None):
+            raise ValueError("Trackers need each row to be new, so n_passes must be 1 with them.")
+        with self._afresh():
+            X = self._check_training_rows(X, least=1)
+            weights = check_weights(sample_weight, X.shape[0])
+            if weights is not None and not weights.any():
+                raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+            for _ in range(n_passes):
+                self._learn(X, y, weights, **extras)
+            self._check_learned()
+        return self
+
+    def _check_learned(self) -> None:
+        """Refuse a ``fit`` whose rows cannot have taught anything."""
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
+        if isinstance(X, list | tuple) and not X and not np.size(y):
+            return self
+        with self._continuing():
+            X = self._check_training_rows(X, least=0)
+            self._learn(X, y, check_weights(sample_weight, X.shape[0]), **extras)
+        return self
+
+    @contextmanager
+    def _afresh(self) -> Iterator[None]:
+        """Forget what was learned, but bring it back if the block is refused."""
+        before = dict(vars(self))
+        self._forget()
+        try:
+            yield
+        except BaseException as error:
+            # After Ctrl-C, what was learned so far is a model too.
+            if isinstance(error, Exception) or self._solver is None or not self._solver.n_seen:
+                vars(self).clear()
+                vars(self).update(before)
+            raise
+
+    def _continuing(self) -> AbstractContextManager[None]:
+        if self._solver is None:
+            return self._afresh()
+        if self._serving_only:
+            raise ValueError("This model was saved without its buffers, so it cannot learn more.")
+        current = vars(self)
+        for name, value in self._settings.items():
+            if current[name] is not value and name not in ("n_passes", "random_state"):
+                self._check_unchanged(name, value)
+        return nullcontext()
+
+    def _check_unchanged(self, name: str, value: Any) -> None:
+        current = getattr(self, name)
+        if repr(current) != repr(value) and not np.array_equal(current, value):
+            raise ValueError(
+                f"{name} was {value!r} when this model began to learn, and is now {current!r}. "
+                "Set it back, or call fit to start afresh."
+            )
+
+    def _check_training_rows(self, X: Any, least: int) -> Matrix:
+        is_first = self._solver is None
+        X = check_rows(
+            self, self._encode(X), reset=is_first, sparse=self._takes_sparse, least=least
+        )
+        if is_first:
+            self._start(X.shape[1], not isinstance(X, np.ndarray), draw_seed(self.random_state))
+        return X
+
+    def _encode(self, X: Any) -> Any:
+        if self._encoder is not None and hasattr(X, "columns"):
+            return self._encoder.transform(X)
+        return X
+
+    def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
+        solver, n_rows = self._fitted_solver(), X.shape[0]
+        targets = self._check_targets(y, n_rows, weights, **extras)
+        solver.check_room(n_rows)
+        for tracker in self.trackers_:
+            tracker._check_room(n_rows)
+        # A separate pass over a large array costs half as much as learning it. So it is left to
+        # the kernel to find infinities, once the array is far larger than a copy of the model.
+        if (
+            n_rows > 4096 + 8 * solver.reservoir.store.n_rows
+            and solver.finds_infinities
+            and not solver.setup.sparse
+            and isinstance(X, np.ndarray)
+            and not self.trackers_
+            and (weights is None or weights.all())
+        ):
+            saved = self._get_fitted_state()
+            try:
+                self._feed(X, targets, weights, checked=False)
+            except InfiniteValueError:
+                self._set_fitted_state(saved)
+            else:
+                return
+        check_values(self, X, self._allows_nan)
+        self._feed(X, targets, weights, checked=True)
+
+    def _feed(self, X: Matrix, targets: Targets, weights: Array | None, checked: bool) -> None:
+        solver = self._fitted_solver()
+        with DeferredInterrupt() as interrupt:
+            for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows):
+                n_rows, start = part.stop - part.start, solver.n_seen
+                weight = np.ones(n_rows) if weights is None else weights[part]
+                batch = Batch(rows, targets(part), weight, np.arange(start, start + n_rows))
+                kept = None
+                if weights is not None and not weight.all():
+                    kept = weight.nonzero()[0]
+                    batch = batch.take(kept)
+                    batch.position = np.arange(start, start + len(batch))
+                # The kernel does not see the rows that wait in an unfinished block.
+                if not checked and np.isinf(rows[-256:]).any():
+                    raise InfiniteValueError
+                if len(batch):
+                    self._learn_batch(batch, part if kept is None else part.start + kept)
+                interrupt.deliver()
+
+    def _learn_batch(self, batch: Batch, rows_of_call: slice | Array) -> None:
+        self._fitted_solver().learn(batch)
+
+    @property
+    def _allows_nan(self) -> bool:
+        return bool(self._settings["solver"] == "adaptive")
+
+    def _check_new_rows(self, X: Any, check: bool = True) -> Matrix:
+        """Rows to predict on. ``check=False`` leaves their values to the caller."""
+        self._fitted_solver()
+        X = check_rows(self, self._encode(X), reset=False, sparse=self._takes_sparse, least=1)
+        if check:
+            check_values(self, X, self._allows_nan)
+        return X
+
+    def _scores(self, X: Any, score: Callable[[Rows], Array] | None = None) -> Array:
+        """The solver's score of each row: always finite."""
+        solver = self._fitted_solver()
+        X = self._check_new_rows(X, check=False)
+        score = score or solver.score
+        parts = [score(rows) for _, rows in chunks(X, solver.setup.sparse)]
+        scores = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        # A linear score shows any value that should be refused, so clean rows are read once.
+        if not solver.finds_infinities or np.count_nonzero(np.isfinite(scores)) < len(scores):
+            check_values(self, X, self._allows_nan)
+            scores = np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
+        return scores

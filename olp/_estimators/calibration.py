@@ -1,0 +1,84 @@
+"""Probabilities and alert thresholds, from the scores of the buffered rows.
+
+A pair loss cannot see an intercept or the class shares. The buffers are a sample of each class
+and the class totals are exact, so together they stand in for the stream.
+"""
+
+import math
+
+import numpy as np
+
+from olp._kernels.blocks import ROWS, WEIGHT
+from olp._kernels.calibration import fit_sigmoid
+from olp._solvers.base import Solver
+from olp._state import State, Stateful
+from olp._types import Array
+
+_LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
+
+
+class Calibration(Stateful):
+    """The log-odds of label 1 are ``slope·(score + intercept)``.
+
+    It is worked out when first read after a step, and saved only once ``frozen``.
+    """
+
+    _fields = ("frozen", "slope", "intercept", "scores", "masses")
+    _growing = ("scores", "masses")
+
+    def __init__(self) -> None:
+        self.frozen = False
+        self.slope, self.intercept = 1.0, 0.0
+        self.scores, self.masses = np.zeros(1), np.ones(1)
+        self._n_learned = 0
+
+    def updated(self, solver: Solver) -> "Calibration":
+        if not self.frozen and self._n_learned != solver.n_learned:
+            self._fit(*solver.calibration_sample(), solver.class_totals())
+            self._n_learned = solver.n_learned
+        return self
+
+    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
+        scores = np.clip(np.nan_to_num(scores), -1e150, 1e150)
+        labels = y.astype(np.intp)
+        in_buffer = np.bincount(labels, weights, minlength=2)
+        masses = weights * (totals[WEIGHT] / np.where(in_buffer > 0, in_buffer, 1.0))[labels]
+        masses /= masses.sum()
+        slope, intercept = 1.0, 0.0
+        if totals[WEIGHT].all():
+            z, centre, spread = _standardise(scores)
+            if in_buffer.all():
+                # Platt's targets: a class of n rows supports odds of only about n to 1.
+                targets = np.array([1.0, totals[ROWS, 1] + 1]) / (totals[ROWS] + 2)
+                slope, offset = fit_sigmoid(z, targets[labels], masses, _LEAST_SLOPE)
+            else:  # a shared buffer that holds one class: only the prior is known
+                slope, offset = _LEAST_SLOPE, math.log(totals[WEIGHT, 1] / totals[WEIGHT, 0])
+            slope /= spread
+            intercept = offset / slope - centre
+        self.slope, self.intercept, self.scores, self.masses = slope, intercept, scores, masses
+
+    def threshold(self, sign: float, share: float) -> float:
+        """The lowest t such that at most this share of rows has ``sign·(score + intercept) > t``."""
+        values = sign * (self.scores + self.intercept)
+        order = np.argsort(-values, kind="stable")
+        n_above = int(np.searchsorted(self.masses[order].cumsum(), share + 1e-12, side="right"))
+        return float(values[order[n_above]]) if n_above < len(values) else -math.inf
+
+    def _get_state(self) -> State:
+        return Stateful._get_state(self if self.frozen else Calibration())
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._n_learned = 0
+
+
+def _standardise(scores: Array) -> tuple[Array, float, float]:
+    """Pull in wild scores, which would flatten the slope, then centre and scale."""
+    ordered = np.sort(scores)
+    low, high = ordered[len(scores) // 20], ordered[-1 - len(scores) // 20]
+    if high > low:
+        scores = np.minimum(np.maximum(scores, low - 2 * (high - low)), high + 2 * (high - low))
+    centre = float(scores.sum()) / len(scores)
+    deviations = scores - centre
+    spread = math.sqrt(float(np.square(deviations).sum()) / len(scores)) or 1.0
+    return deviations / spread, centre, spread

@@ -1,0 +1,279 @@
+"""The binary classifier that maximises AUC."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import roc_auc_score
+
+from olp._checks import check_choice, check_number
+from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.calibration import Calibration
+from olp._estimators.inputs import check_column
+from olp._estimators.labels import Labels
+from olp._estimators.settings import is_auto, vector_norm
+from olp._kernels.linear_tasks import RankingTask
+from olp._kernels.losses import MARGIN_LOSSES
+from olp._solvers.adaptive import TwoClassSolver
+from olp._solvers.base import Setup, Solver
+from olp._solvers.published import PublishedSolver
+from olp._state import State
+from olp._types import Array
+from olp.buffers._policy import BufferPolicy
+
+
+class AUCClassifier(ClassifierMixin, PairwiseEstimator):
+    """Learn to rank one class above the other, from a stream, in one pass.
+
+    The defaults take raw columns, missing values and rows in any order.
+
+    Parameters
+    ----------
+    solver : {"adaptive", "olp", "oam-seq", "oam-gra"}, default="adaptive"
+        ``"olp"`` is Kar et al. (2013) to the letter, and the two OAM solvers are Zhao et al.
+        (2011). Those three need scaled columns and a tuned ``eta0``.
+    buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
+        Which past rows are kept to pair new ones with.
+    buffer_size : int, default=4096
+        The rows held in all.
+    stratify : "auto" or bool, default="auto"
+        Whether each class has its own half of the buffer. ``"auto"`` is yes, except under
+        ``"olp"``.
+    pos_label : label, optional
+        The class that ``threshold_for`` and ``max_fpr`` call positive; ``classes_[1]`` if None.
+    max_fpr : float in (0, 1], optional
+        Maximise the partial AUC up to this false positive rate.
+    loss : {"logistic", "hinge", "squared_hinge", "squared"}, default="logistic"
+    eta0 : "auto" or float, default="auto"
+        The step size. ``"auto"`` is 2 under ``"adaptive"`` and 1 otherwise.
+    alpha : float, default=0
+        The L2 penalty. Under ``"olp"`` it selects the strongly convex step.
+    norm : {"l2", "l1"} or float, default="l2"
+        The ball that each step is projected on.
+    radius : "auto" or float, default="auto"
+        Its radius, in standardised coordinates under ``"adaptive"``. ``"auto"`` is 100.
+    average : bool, default=True
+        Serve the average of the iterates. The last iterate is the sparse one under L1.
+    half_life : float, optional
+        The number of rows after which the past counts half.
+    n_passes : int, default=1
+        The passes that ``fit`` makes.
+    trackers : list of olp.trackers instances, optional
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted. It holds one label until the second has been seen or declared.
+    coef_ : ndarray of shape (1, n_features)
+    intercept_ : ndarray of shape (1,)
+    n_samples_seen_, n_features_in_ : int
+    trackers_ : list
+        The fitted copies of ``trackers``.
+    """
+
+    _fields = (*PairwiseEstimator._fields, "_labels", "_calibration")
+    _two_classes = True
+
+    def __init__(
+        self,
+        *,
+        solver: str = "adaptive",
+        buffer: str | BufferPolicy = "rsx",
+        buffer_size: int = 4096,
+        stratify: str | bool = "auto",
+        pos_label: Any = None,
+        max_fpr: float | None = None,
+        loss: str = "logistic",
+        eta0: str | float = "auto",
+        alpha: float = 0.0,
+        norm: str | float = "l2",
+        radius: str | float = "auto",
+        average: bool = True,
+        half_life: float | None = None,
+        n_passes: int = 1,
+        trackers: list[Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.solver = solver
+        self.buffer = buffer
+        self.buffer_size = buffer_size
+        self.stratify = stratify
+        self.pos_label = pos_label
+        self.max_fpr = max_fpr
+        self.loss = loss
+        self.eta0 = eta0
+        self.alpha = alpha
+        self.norm = norm
+        self.radius = radius
+        self.average = average
+        self.half_life = half_life
+        self.n_passes = n_passes
+        self.trackers = trackers
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _make_solver(self, setup: Setup) -> Solver:
+        self._labels, self._calibration = Labels(), Calibration()
+        loss = MARGIN_LOSSES[check_choice("loss", self.loss, MARGIN_LOSSES)]
+        p = vector_norm(self.norm)
+        stratify = check_choice("stratify", self.stratify, ("auto", True, False))
+        n_groups = 2 if (self.solver != "olp" if is_auto(stratify) else stratify) else 1
+        if setup.buffer_size < n_groups:
+            raise ValueError("One buffer a class needs a buffer_size of at least 2.")
+        if self.solver == "adaptive":
+            top = 1.0 if self.max_fpr is None else check_number("max_fpr", self.max_fpr, high=1)
+            return TwoClassSolver(setup, loss, p, n_groups, top)
+        if self.max_fpr is not None:
+            raise ValueError('max_fpr needs solver="adaptive".')
+        return PublishedSolver(setup, RankingTask(p, setup.radius), loss, setup.width, n_groups)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn these rows in the order given."""
+        return self._fit(X, y, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the next rows of the stream. How the stream is cut makes no difference.
+
+        A call may hold one class, or no rows. A refused call changes nothing.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+        y : array of shape (n_rows,)
+        classes : array of two labels, optional
+        sample_weight : array of shape (n_rows,), optional
+            A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
+        """
+        return self._partial_fit(X, y, sample_weight, classes=classes)
+
+    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+        y, labels = check_column("y", y, n_rows), self._labels
+        if extras.get("classes") is not None:
+            labels = labels.declare(extras["classes"])
+        labels = labels.extended(y, None if weights is None else weights > 0)
+        if labels is not self._labels:
+            self._check_classes(labels)
+            if not n_rows:
+                self._adopt(labels)
+
+        def targets(part: slice) -> Array:
+            if labels is not self._labels:
+                self._adopt(labels)
+            return labels.encode(y[part])
+
+        return targets
+
+    def _check_classes(self, labels: Labels) -> None:
+        classes = labels.declared or labels.seen
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. There is a third class, {classes[2]!r}, "
+                f"after {classes[0]!r} and {classes[1]!r}. Try OneVsRestClassifier."
+            )
+        if labels.declared is not None and len(classes) < 2:
+            raise ValueError(f"classes must hold two labels, not {classes}.")
+        if len(classes) == 2 and self.pos_label is not None and self.pos_label not in classes:
+            raise ValueError(f"pos_label={self.pos_label!r} is not one of {sorted(classes)}.")
+
+    def _check_learned(self) -> None:
+        if len(self._labels.seen) < 2:
+            raise ValueError(
+                f"fit needs two classes, but got one class: {self._labels.seen[0]!r}. partial_fit "
+                "accepts that, and waits for the other."
+            )
+
+    def _adopt(self, labels: Labels) -> None:
+        self._labels = labels
+        if labels.seen:
+            positive = int(labels.seen[0] != self._positive_class)
+            self._fitted_solver().set_negative(1 - positive)
+            for tracker in self.trackers_:
+                tracker._set_positive(positive)
+
+    def _set_fitted_state(self, state: State) -> None:
+        super()._set_fitted_state(state)
+        self._adopt(self._labels)
+
+    @property
+    def _positive_class(self) -> Any:
+        """None while it is not known."""
+        classes, chosen = self._labels.declared or self._labels.seen, self._settings["pos_label"]
+        return max(classes) if chosen is None and len(classes) == 2 else chosen
+
+    @property
+    def _sign(self) -> float:
+        """The solver scores the class that came second; users see the one that sorts second."""
+        seen = self._labels.seen
+        return -1.0 if len(seen) == 2 and seen[0] > seen[1] else 1.0
+
+    def _calibrated(self) -> Calibration:
+        solver = self._fitted_solver()
+        return self._calibration.updated(solver)
+
+    def _freeze(self) -> None:
+        self._calibrated().frozen = True
+
+    @property
+    def classes_(self) -> Array:
+        self._fitted_solver()
+        return self._labels.classes
+
+    @property
+    def coef_(self) -> Array:
+        """The weight of each column, in its own units."""
+        return self._fitted_solver().served()[None, :] * self._sign + 0.0
+
+    @property
+    def intercept_(self) -> Array:
+        """What makes the score 0 where the two classes are equally likely."""
+        return np.array([self._calibrated().intercept * self._sign + 0.0])
+
+    def decision_function(self, X: Any) -> Array:
+        """Each row's score. Above 0, ``classes_[1]`` is the more likely."""
+        scores = self._scores(X)
+        scores += self._calibrated().intercept
+        return scores if self._sign > 0 else 0.0 - scores
+
+    def predict_proba(self, X: Any) -> Array:
+        """The calibrated probability of each class, in the order of ``classes_``."""
+        scores = self.decision_function(X)
+        return np.asarray(expit(scores[:, None] * (self._calibration.slope * _BOTH_SIGNS)))
+
+    def predict(self, X: Any) -> Array:
+        """The more likely class. For rare events, see :meth:`threshold_for`."""
+        is_second = self.decision_function(X) > 0
+        if not len(self.classes_):
+            raise ValueError("No class has been seen yet, so there is none to predict.")
+        return np.asarray(self.classes_[is_second.astype(np.intp)])
+
+    def threshold_for(self, alert_rate: float) -> float:
+        """The cut on :meth:`decision_function` that flags about this share of the stream.
+
+        Flag the rows that score above it, or below it if ``pos_label`` is ``classes_[0]``. It is
+        a quantile of the buffered rows, so a rate under 10/``buffer_size`` is rough.
+        """
+        share = check_number("alert_rate", alert_rate, high=1, closed=True)
+        calibration, classes = self._calibrated(), self.classes_
+        tail = -1.0 if len(classes) == 2 and self._positive_class == classes[0] else 1.0
+        return tail * calibration.threshold(tail * self._sign, share)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The AUC, or with ``max_fpr`` scikit-learn's standardised partial AUC."""
+        scores = self.decision_function(X)
+        y = check_column("y", y, len(scores))
+        known = self._labels.extended(y)
+        self._check_classes(known)
+        classes = known.classes
+        positive = classes[-1] if self.pos_label is None else self.pos_label
+        scores = scores if positive == classes[-1] else -scores
+        options = {"sample_weight": sample_weight, "max_fpr": self.max_fpr}
+        return float(roc_auc_score(y == positive, scores, **options))
+
+
+_BOTH_SIGNS = np.array([-1.0, 1.0])

@@ -1,0 +1,142 @@
+"""Checks of X, y and the sample weights. A refusal names the row or the column."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from olp._batch import for_kernel
+from olp._checks import as_csr
+from olp._types import Array, Matrix
+
+# These are converted piece by piece later on; anything else becomes float64 at once.
+_NUMERIC = [np.dtype(code) for code in "dfebBhHiIlLqQ?"]
+
+
+def check_rows(estimator: Any, X: Any, *, reset: bool, sparse: bool, least: int) -> Matrix:
+    """A numeric array or a CSR matrix of the right columns. Its values are not looked at."""
+    if sp.issparse(X):
+        if not sparse:
+            raise TypeError(
+                f"{type(estimator).__name__} does not take sparse rows. Pass a dense array."
+            )
+        X = as_csr(X)
+    # scikit-learn's checks take longer than learning a row, so clean input goes round them.
+    if (
+        not reset
+        and (type(X) is np.ndarray or sp.issparse(X))
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and X.shape[0] >= least
+        and X.dtype in _NUMERIC
+        and "feature_names_in_" not in vars(estimator)
+    ):
+        return X
+    if np.ma.is_masked(X):
+        X = X.astype(np.float64).filled(np.nan)
+    if not reset:
+        _check_column_order(estimator, X)
+    return validate_data(
+        estimator,
+        X,
+        reset=reset,
+        accept_sparse="csr",
+        dtype=_NUMERIC,
+        ensure_all_finite=False,
+        ensure_min_samples=least,
+    )
+
+
+def _check_column_order(estimator: Any, X: Any) -> None:
+    fitted, given = list(getattr(estimator, "feature_names_in_", [])), getattr(X, "columns", [])
+    if list(given) != fitted and len(given) == len(fitted) and set(given) == set(fitted):
+        place = next(k for k, name in enumerate(given) if name != fitted[k])
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            f"Column {place} is {given[place]!r}, but was {fitted[place]!r}."
+        )
+
+
+def check_values(estimator: Any, X: Matrix, allow_nan: bool, first_row: int = 0) -> None:
+    """Refuse infinities, and NaN unless it may mean missing."""
+    is_dense = isinstance(X, np.ndarray)
+    values = X if is_dense else X.data[: X.indptr[-1]]
+    if values.dtype.kind != "f":
+        return
+    step = max(1, 2**17 // math.prod(values.shape[1:]))  # the masks stay in cache
+    for start in range(0, len(values), step):
+        part = values[start : start + step]
+        refused = np.isinf(part) if allow_nan else ~np.isfinite(part)
+        if not np.count_nonzero(refused):
+            continue
+        place = tuple(np.argwhere(refused)[0])
+        if is_dense:
+            row, column = start + place[0], place[1]
+        else:
+            row = np.searchsorted(X.indptr, start + place[0], side="right") - 1
+            column = X.indices[start + place[0]]
+        if hasattr(estimator, "feature_names_in_"):
+            column = repr(estimator.feature_names_in_[column])
+        where = f"in row {first_row + row}, column {column}"
+        if np.isnan(part[place]):
+            raise ValueError(f'X has NaN {where}. Only solver="adaptive" takes missing values.')
+        raise ValueError(f"X has an infinity {where}. Use NaN for a missing value.")
+
+
+def check_column(name: str, values: Any, n_rows: int) -> Array:
+    """One value a row, of any type."""
+    if values is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    if type(values) is not np.ndarray or values.ndim != 1:
+        values = _as_column(values)
+    if len(values) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {n_rows} rows, but {len(values)} in {name}."
+        )
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, in {name}.")
+    return np.asarray(values)
+
+
+def _as_column(values: Any) -> Any:
+    array = np.asarray(values)
+    # NumPy would spell a NaN or a number among strings as text.
+    is_mixed = array.dtype.kind == "U" and isinstance(values, list | tuple) and array.ndim == 1
+    if is_mixed and not all(isinstance(value, str) for value in values):
+        return np.asarray(values, dtype=object)
+    return array if array.ndim == 1 else column_or_1d(array, warn=True)
+
+
+def check_real_target(y: Any, n_rows: int) -> Array:
+    y = check_column("y", y, n_rows)
+    try:
+        y = for_kernel(y, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must be numbers: {error}") from None
+    if not np.isfinite(y).all():
+        row = np.flatnonzero(~np.isfinite(y))[0]
+        raise ValueError(f"y has {'NaN' if np.isnan(y[row]) else 'an infinity'} in row {row}.")
+    return y
+
+
+def check_weights(weights: Any, n_rows: int) -> Array | None:
+    if weights is None:
+        return None
+    if np.isscalar(weights):
+        weights = np.full(n_rows, weights)
+    if type(weights) is not np.ndarray or weights.dtype != np.float64:
+        options = {"ensure_2d": False, "ensure_all_finite": False, "ensure_min_samples": 0}
+        weights = check_array(weights, dtype=np.float64, input_name="sample_weight", **options)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    # Bounded, so that products and long sums of weights stay finite.
+    allowed = (weights >= 0) & (weights <= 1e100)
+    if not allowed.all():
+        row = np.flatnonzero(~allowed)[0]
+        raise ValueError(
+            f"sample_weight is {weights[row]} in row {row}; it must be from 0 to 1e100."
+        )
+    return for_kernel(weights, np.float64)

@@ -1,0 +1,132 @@
+"""An estimator's fitted state, which pickles, model files and rollback all go through."""
+
+import copy
+import os
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+import olp
+from olp._io.model_file import write_model_file
+from olp._solvers.base import Solver
+from olp._state import FORMAT, State, Stateful, check_format
+from olp.buffers._builtin import policy_name
+from olp.buffers._policy import BufferPolicy
+from olp.trackers._base import Tracker
+
+_REBUILT = ("_solver", "_settings", "trackers_", "n_features_in_", "feature_names_in_")
+
+
+class SavedEstimator(Stateful, BaseEstimator):
+    """Loading runs ``_start`` on the saved settings, then refills ``_fields``."""
+
+    _fields: ClassVar[tuple[str, ...]] = ("_solver", "trackers_", "_serving_only")
+
+    _solver: Solver | None = None
+    _settings: dict[str, Any]  # the parameters as they were at the first call
+    _serving_only = False
+    trackers_: list[Tracker]
+    # Set by the command line and kept by `fit`: the TableEncoder that data frames go through,
+    # and JSON notes on the run.
+    _encoder: Any = None
+    _notes: dict[str, Any] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Pickles name a class by its module, and only the public one is sure to stay.
+        if cls.__module__.startswith("olp._") and cls.__name__ in olp.__all__:
+            cls.__module__ = "olp"
+
+    def _start(self, width: int, sparse: bool, seed: int) -> None:
+        raise NotImplementedError
+
+    def _fitted_solver(self) -> Solver:
+        raise NotImplementedError
+
+    def _forget(self) -> None:
+        for name in (*_REBUILT, *self._fields):
+            vars(self).pop(name, None)
+
+    def _get_fitted_state(self) -> State:
+        setup = self._fitted_solver().setup
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "width": setup.width,
+            "sparse": setup.sparse,
+            "seed": setup.seed,
+            "feature_names": None if names is None else names.tolist(),
+            "fields": self._get_state(),
+        }
+
+    def _set_fitted_state(self, state: State) -> None:
+        """Restore into an estimator that has been started with the same settings."""
+        self._set_state(state["fields"])
+        self.n_features_in_ = state["width"]
+        if state["feature_names"] is not None:
+            self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
+
+    def _rebuild(self, settings: dict[str, Any], state: State) -> None:
+        vars(self).update(settings)
+        self._start(state["width"], state["sparse"], state["seed"])
+        self._set_fitted_state(state)
+
+    def __getstate__(self) -> State:
+        fitted = (*_REBUILT, *self._fields)
+        attributes = {name: value for name, value in vars(self).items() if name not in fitted}
+        state: State = {"format": FORMAT, "attributes": attributes}
+        if self._solver is not None:
+            state |= {"settings": self._settings, "fitted": self._get_fitted_state()}
+        return state
+
+    def __setstate__(self, state: State) -> None:
+        check_format(state["format"])
+        if "fitted" in state:
+            self._rebuild(state["settings"], state["fitted"])
+        vars(self).update(state["attributes"])
+
+    def save(self, path: str | os.PathLike[str], *, buffers: bool = True) -> None:
+        """Write the model to a file that :func:`olp.load` reads. The write is atomic.
+
+        Parameters
+        ----------
+        path : str or path
+        buffers : bool, default=True
+            The buffers hold real training rows. ``False`` leaves them out, and the trackers too:
+            the loaded model predicts the same, but cannot learn more.
+        """
+        self._fitted_solver()
+        model = self if buffers else self._for_serving()
+        kind = next(cls for cls in type(self).__mro__ if cls.__module__ == "olp")
+        contents = {
+            "estimator": kind.__name__,
+            "settings": {name: _describe(name, value) for name, value in model._settings.items()},
+            "fitted": model._get_fitted_state(),
+            "encoder": None if self._encoder is None else self._encoder._get_state(),
+            "notes": self._notes,
+        }
+        write_model_file(path, contents)
+
+    def _for_serving(self) -> Self:
+        model = copy.deepcopy(self)
+        if not model._serving_only:
+            model._freeze()
+            model._fitted_solver().forget_rows()
+        model._serving_only, model.trackers_ = True, []
+        if "trackers" in model._settings:
+            model._settings["trackers"] = None
+        return model
+
+    def _freeze(self) -> None:
+        """Work out whatever predictions would otherwise need the buffers for."""
+
+
+def _describe(name: str, value: Any) -> Any:
+    """A parameter as plain data. ``olp.load`` reverses this."""
+    if isinstance(value, BufferPolicy):
+        return {"builtin": policy_name(value), "class": type(value).__name__}
+    if name == "trackers" and value:
+        return [{"class": type(item).__name__, "params": item._get_params()} for item in value]
+    if name == "random_state" and not isinstance(value, int | np.integer):
+        return None  # the seed that was drawn from it is in the fitted state
+    return value

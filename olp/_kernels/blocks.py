@@ -1,0 +1,56 @@
+"""Where blocks end. That depends on the stream alone, never on the calls that brought it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._kernels.jit import strict_kernel
+from olp._types import Array
+
+ROWS, WEIGHT = 0, 1  # the two totals that are kept for each group
+
+
+class Blocks(NamedTuple):
+    ends: Array  # block b is the rows from ends[b − 1] (or 0) up to ends[b]
+    totals: Array  # [block, ROWS or WEIGHT, group], this block included, decayed by the half-life
+    decays: Array  # the factor by which the past fades over each block
+
+
+@strict_kernel
+def cut_blocks(
+    y: Array, weight: Array, before: Array, max_rows: int, growth: float, half_life: float
+) -> tuple[Array, Array, Array]:
+    """Close a block at ``max_rows`` rows, or when a group has grown by the share ``growth``.
+
+    With two groups a row's label is its group. Rows after the last end are left for later.
+    """
+    n_groups = before.shape[1]
+    ends, decays = np.empty(len(y), np.int64), np.empty(len(y))
+    totals = np.empty((len(y), 2, n_groups))
+    # Each of these is a pair, for groups 0 and 1, held in registers.
+    rows0, weight0 = before[ROWS, 0], before[WEIGHT, 0]
+    rows1, weight1 = (before[ROWS, 1], before[WEIGHT, 1]) if n_groups == 2 else (0.0, 0.0)
+    n_blocks = start = 0
+    while start < len(y):
+        quota0, quota1 = max(1.0, growth * rows0), max(1.0, growth * rows1)
+        added0 = added1 = added_weight0 = added_weight1 = 0.0
+        end, is_closed = start, False
+        while end < len(y) and not is_closed:
+            in_second = y[end] if n_groups == 2 else 0.0
+            added0 += 1.0 - in_second
+            added1 += in_second
+            added_weight0 += (1.0 - in_second) * weight[end]
+            added_weight1 += in_second * weight[end]
+            end += 1
+            is_closed = end - start >= max_rows or added0 >= quota0 or added1 >= quota1
+        if not is_closed:
+            break
+        decay = 2.0 ** ((start - end) / half_life)
+        rows0, weight0 = decay * rows0 + added0, decay * weight0 + added_weight0
+        rows1, weight1 = decay * rows1 + added1, decay * weight1 + added_weight1
+        totals[n_blocks, ROWS, 0], totals[n_blocks, WEIGHT, 0] = rows0, weight0
+        if n_groups == 2:
+            totals[n_blocks, ROWS, 1], totals[n_blocks, WEIGHT, 1] = rows1, weight1
+        ends[n_blocks], decays[n_blocks] = end, decay
+        n_blocks, start = n_blocks + 1, end
+    return ends[:n_blocks], totals[:n_blocks], decays[:n_blocks]

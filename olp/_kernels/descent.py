@@ -1,0 +1,179 @@
+"""The adaptive step of a linear model, its projection and its running average.
+
+Weights are held in standardised coordinates, in the column table. So that a step costs only the
+columns that it touches, the iterate is SHRINK·ITERATE, and the weighted sum of all iterates so
+far is CARRY·ITERATE + LAG.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from olp._kernels import dense, sparse
+from olp._kernels.balls import project_lp
+from olp._kernels.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due
+from olp._kernels.jit import by_type, kernel
+from olp._kernels.rows import Rows, is_dense
+from olp._types import Array
+
+# The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
+# factor by which a new iterate outweighs one from before the past began to fade.
+SHRINK, NORM2, GRADIENT2, CARRY, MASS, BOOST = range(6)
+
+
+class Linear(NamedTuple):
+    table: Array
+    totals: Array
+    columns: Array  # scratch: the columns that this step touches
+    gradient: Array  # scratch: their gradient, in raw units
+    weights: Array  # scratch, dense rows only: the iterate in raw units
+    eta: float
+    alpha: float
+    p: float
+    radius: float
+    average: bool
+
+
+def _score_new_dense(model: Linear, X: Rows, start: int, stop: int, scores: Array) -> bool:
+    raw_weights(model.table, model.totals[SHRINK], 0.0, model.weights)
+    return dense.observe_and_score(model.table, X, start, stop, model.weights, scores)
+
+
+def _score_new_sparse(model: Linear, X: Rows, start: int, stop: int, scores: Array) -> bool:
+    sparse.observe_and_score(model.table, X, start, stop, model.totals[SHRINK], scores)
+    return True
+
+
+@by_type
+def score_new(model: Any, X: Any, *_: Any) -> Callable[..., bool]:
+    """Begin a step: observe and score new rows. False if a dense one holds an infinity."""
+    return _score_new_dense if is_dense(X) else _score_new_sparse
+
+
+def _score_old_dense(model: Linear, X: Rows, ids: Array, scores: Array) -> None:
+    dense.score(model.table, X, ids, model.weights, scores)
+
+
+def _score_old_sparse(model: Linear, X: Rows, ids: Array, scores: Array) -> None:
+    sparse.score(model.table, X, ids, model.totals[SHRINK], 0.0, scores)
+
+
+@by_type
+def score_old(model: Any, X: Any, *_: Any) -> Callable[..., None]:
+    """Score rows that were observed before. Call it after ``score_new``."""
+    return _score_old_dense if is_dense(X) else _score_old_sparse
+
+
+def _add_rows_dense(
+    model: Linear, X: Rows, ids: Array, factors: Array, n_rows: float, n_touched: int
+) -> int:
+    if n_touched == 0:
+        refresh_all_due(model.table, n_rows)
+        for j in range(X.shape[1]):
+            model.columns[j], model.gradient[j] = j, 0.0
+    dense.accumulate(model.table, X, ids, factors, model.gradient)
+    return int(X.shape[1])
+
+
+def _add_rows_sparse(
+    model: Linear, X: Rows, ids: Array, factors: Array, n_rows: float, n_touched: int
+) -> int:
+    return sparse.accumulate(
+        model.table, X, ids, factors, n_rows, model.columns, model.gradient, n_touched
+    )
+
+
+@by_type
+def add_rows(model: Any, X: Any, *_: Any) -> Callable[..., int]:
+    """Add rows to the step's gradient; ``n_touched`` is 0 at first, then the last result."""
+    return _add_rows_dense if is_dense(X) else _add_rows_sparse
+
+
+@kernel
+def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay: float) -> None:
+    """Step, project, and add the iterate to the average with weight ``mass``.
+
+    The gradient is a sum of ``exposure`` pair gradients, which is what the penalty is scaled by.
+    """
+    table, totals, columns, gradient = model.table, model.totals, model.columns, model.gradient
+    square = 0.0
+    for k in range(n_touched):
+        gradient[k] *= table[INVERSE_SCALE, np.uint32(columns[k])]
+        square += gradient[k] * gradient[k]
+    totals[GRADIENT2] = decay * totals[GRADIENT2] + square
+    rate = model.eta / math.sqrt(totals[GRADIENT2]) if totals[GRADIENT2] > 1e-200 else 0.0
+
+    factor, carry, growth = -rate / totals[SHRINK], totals[CARRY], 0.0
+    for k in range(n_touched):
+        j, change = np.uint32(columns[k]), factor * gradient[k]
+        growth += change * (2.0 * table[ITERATE, j] + change)
+        table[ITERATE, j] += change
+        table[LAG, j] -= carry * change
+        table[PLACE, j] = 0.0
+    totals[NORM2] += growth
+    totals[SHRINK] /= 1.0 + rate * model.alpha * exposure
+    if model.p == 2.0 and totals[NORM2] > 0.0:
+        totals[SHRINK] = min(totals[SHRINK], model.radius / math.sqrt(totals[NORM2]))
+
+    totals[BOOST] /= decay
+    if model.p != 2.0 or totals[SHRINK] < 1e-4 or totals[BOOST] > 1e100:
+        _settle(model)
+    totals[CARRY] += totals[BOOST] * mass * totals[SHRINK]
+    totals[MASS] += totals[BOOST] * mass
+
+
+@kernel
+def _settle(model: Linear) -> None:
+    """Apply the deferred factors to every column, and project on a ball other than L2."""
+    table, totals, iterate = model.table, model.totals, model.gradient
+    for j in range(table.shape[1]):
+        iterate[j] = totals[SHRINK] * table[ITERATE, j]
+    project_lp(iterate, model.p, model.radius)
+    square = 0.0
+    for j in range(table.shape[1]):
+        if table[INVERSE_SCALE, j] != 0.0 or table[ITERATE, j] != 0.0:  # spare untouched pages
+            table[LAG, j] = (table[LAG, j] + totals[CARRY] * table[ITERATE, j]) / totals[BOOST]
+            table[ITERATE, j] = iterate[j]
+            square += iterate[j] * iterate[j]
+    totals[MASS] /= totals[BOOST]
+    totals[SHRINK], totals[NORM2], totals[CARRY], totals[BOOST] = 1.0, square, 0.0, 1.0
+
+
+@kernel
+def served_mix(totals: Array, average: bool) -> tuple[float, float]:
+    """The shares of ITERATE and of LAG in the model that is served."""
+    if average and totals[MASS] > 0.0:
+        return totals[CARRY] / totals[MASS], 1.0 / totals[MASS]
+    return totals[SHRINK], 0.0
+
+
+@kernel
+def raw_weights(table: Array, of_iterate: float, of_lag: float, out: Array) -> None:
+    for j in range(table.shape[1]):
+        weight = of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]
+        out[j] = weight * table[INVERSE_SCALE, j]
+
+
+class Snapshots(NamedTuple):
+    """Copies of the model for trackers, in raw units. Without trackers all are empty."""
+
+    rows: Array  # rising: a copy is taken once this many of the batch's rows are learned
+    served: Array  # [copy, column]
+    fills: Array  # [copy, column]
+    iterates: Array  # [copy, column], or no copies if nobody asks for them
+
+
+@kernel
+def take_snapshot(model: Linear, snapshots: Snapshots, taken: int, n_learned: int) -> int:
+    """Take the next copy if it is due, and return how many have been taken."""
+    if taken == len(snapshots.rows) or snapshots.rows[taken] != n_learned:
+        return taken
+    of_iterate, of_lag = served_mix(model.totals, model.average)
+    raw_weights(model.table, of_iterate, of_lag, snapshots.served[taken])
+    for j in range(model.table.shape[1]):
+        snapshots.fills[taken, j] = model.table[FILL, j]
+    if len(snapshots.iterates):
+        raw_weights(model.table, model.totals[SHRINK], 0.0, snapshots.iterates[taken])
+    return taken + 1

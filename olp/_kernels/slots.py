@@ -1,0 +1,58 @@
+"""Buffers as kernels see them: slots that point at stored rows, and a plan of writes to follow."""
+
+from typing import NamedTuple
+
+from olp._kernels.jit import kernel
+from olp._kernels.rows import Rows
+from olp._types import Array
+
+ROW, GROUP, SLOT, STORED = range(4)  # the columns of a table of writes, which is in row order
+
+
+class Buffers(NamedTuple):
+    X: Rows  # the stored rows, including those that the pending writes will point at
+    y: Array
+    weight: Array
+    slots: Array  # [group, slot]: the index of a stored row
+    filled: Array  # [group]
+
+
+@kernel
+def apply_writes(slots: Array, filled: Array, writes: Array, done: int, stop: int) -> int:
+    """Make the writes of the rows before ``stop``, from write ``done`` on; return the new count."""
+    while done < len(writes) and writes[done, ROW] < stop:
+        group, slot = writes[done, GROUP], writes[done, SLOT]
+        slots[group, slot] = writes[done, STORED]
+        filled[group] = max(filled[group], slot + 1)
+        done += 1
+    return done
+
+
+@kernel
+def resolve_copies(slots: Array, writes: Array, sources: Array) -> None:
+    """Point each write that copies a slot at what that slot held before the write's row came."""
+    first = 0
+    for k in range(len(writes)):
+        if writes[k, ROW] != writes[first, ROW]:
+            for earlier in range(first, k):
+                slots[writes[earlier, GROUP], writes[earlier, SLOT]] = writes[earlier, STORED]
+            first = k
+        if sources[k] >= 0:
+            writes[k, STORED] = slots[writes[k, GROUP], sources[k]]
+
+
+@kernel
+def draw_window(slots: Array, filled: int, size: int, turn: int, out: Array) -> int:
+    """Put the rows of up to ``size`` of one group's slots in ``out``, and return how many.
+
+    Successive turns walk the slots in golden-ratio strides, so that every window is spread over
+    the whole buffer even when the slots are in stream order.
+    """
+    if filled <= size:
+        for k in range(filled):
+            out[k] = slots[k]
+        return filled
+    for k in range(size):
+        fraction = (((turn * size + k) & 0xFFFFFFFF) * 0x61C88647) & 0xFFFFFFFF
+        out[k] = slots[(fraction * filled) >> 32]
+    return size

@@ -1,0 +1,174 @@
+"""The adaptive solver's loop for two classes: each block against a window of the buffers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._kernels.blocks import ROWS, WEIGHT, Blocks
+from olp._kernels.descent import (
+    Linear,
+    Snapshots,
+    add_rows,
+    score_new,
+    score_old,
+    take_snapshot,
+    take_step,
+)
+from olp._kernels.jit import kernel
+from olp._kernels.pairs import Side, new_side, prepare, rough_median, two_class_factors
+from olp._kernels.rows import Rows
+from olp._kernels.slots import Buffers, apply_writes, draw_window
+from olp._types import Array
+
+
+class Pairing(NamedTuple):
+    loss: int
+    window: int  # slots drawn for each class
+    top_share: float  # below 1, only this top-scoring share of the negatives is paired
+    negative: int  # the negatives' label
+    max_rows: int  # in a block
+
+
+@kernel
+def negatives_drawn(pairing: Pairing) -> int:
+    """A small top share needs a larger window to be cut from."""
+    return min(int(pairing.window / pairing.top_share), 8 * pairing.window)
+
+
+@kernel
+def learn_two_class(
+    model: Linear,
+    pairing: Pairing,
+    X: Rows,
+    y: Array,
+    weight: Array,
+    blocks: Blocks,
+    buffers: Buffers,
+    writes: Array,
+    n_blocks_before: int,
+    n_rows_before: int,
+    snapshots: Snapshots,
+    windows: Array,
+) -> bool:
+    """Take one step a block. False if a row holds an infinity, which spoils the model.
+
+    ``windows`` has no rows, or gets the stored rows that each block was paired with.
+    """
+    new = new_side(pairing.max_rows)
+    old = new_side(pairing.window + negatives_drawn(pairing))
+    start = n_written = n_snapshots = np.int64(0)
+    for b in range(len(blocks.ends)):
+        stop, totals = blocks.ends[b], blocks.totals[b]
+        n_new, labels = stop - start, y[start:stop]
+        n_written = apply_writes(buffers.slots, buffers.filled, writes, n_written, stop)
+        n_low, n_old = _draw(buffers, pairing, n_blocks_before + b, old.ids)
+        if len(windows):
+            for k in range(n_old):
+                windows[b, k] = old.ids[k]
+
+        if not score_new(model, X, start, stop, new.scores):
+            return False
+        exposure = 0.0
+        if 0 < n_low < n_old:
+            score_old(model, buffers.X, old.ids[:n_old], old.scores)
+            exposure = _weigh_new(new, labels, weight[start:stop], totals)
+            for k in range(n_old):
+                old.factors[k] = buffers.weight[old.ids[k]]
+            if pairing.top_share < 1.0:
+                _keep_top(pairing, new, labels, old, n_low, n_old)
+            _normalise(old, 0, n_low)
+            _normalise(old, n_low, n_old)
+            centre = rough_median(old.scores, n_old)
+            prepare(pairing.loss, new, n_new, centre)
+            prepare(pairing.loss, old, n_old, centre)
+            two_class_factors(pairing.loss, new, labels, old, n_low, n_old)
+        else:  # no pair yet, but the columns' scales must still follow the rows
+            n_old = 0
+            new.factors[:n_new] = 0.0
+
+        for i in range(n_new):
+            new.ids[i] = start + i
+        n_rows = float(n_rows_before + stop)
+        n_touched = add_rows(model, X, new.ids[:n_new], new.factors, n_rows, np.int64(0))
+        n_old = _drop_idle(old, n_old)
+        n_touched = add_rows(model, buffers.X, old.ids[:n_old], old.factors, n_rows, n_touched)
+        mass = n_new * min(totals[ROWS, 0], totals[ROWS, 1])
+        take_step(model, n_touched, exposure, mass, blocks.decays[b])
+        n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
+        start = stop
+    return True
+
+
+@kernel
+def _draw(buffers: Buffers, pairing: Pairing, turn: int, ids: Array) -> tuple[int, int]:
+    """Draw a window with label 0 first; return the size of that part and of the whole."""
+    slots, filled, larger = buffers.slots, buffers.filled, negatives_drawn(pairing)
+    if len(filled) == 2:
+        sizes = (larger, pairing.window) if pairing.negative == 0 else (pairing.window, larger)
+        n_low = draw_window(slots[0], filled[0], sizes[0], turn, ids)
+        return n_low, n_low + draw_window(slots[1], filled[1], sizes[1], turn, ids[n_low:])
+    n_low, n_old = 0, draw_window(slots[0], filled[0], larger + pairing.window, turn, ids)
+    for k in range(n_old):
+        if buffers.y[ids[k]] == 0.0:
+            ids[k], ids[n_low] = ids[n_low], ids[k]
+            n_low += 1
+    return n_low, n_old
+
+
+@kernel
+def _weigh_new(new: Side, y: Array, weight: Array, totals: Array) -> float:
+    """Weigh a row by the other class's share of the stream, as one buffer for both would.
+
+    Sample weights count relative to their class's mean. Returns the sum.
+    """
+    n_rows = totals[ROWS, 0] + totals[ROWS, 1]
+    both_shares = totals[ROWS, 0] * totals[ROWS, 1] / n_rows
+    low, high = both_shares / totals[WEIGHT, 0], both_shares / totals[WEIGHT, 1]
+    exposure = 0.0
+    for i in range(len(y)):
+        scaled = weight[i] * (high if y[i] > 0.0 else low)
+        new.weights[i] = scaled
+        exposure += scaled
+    return exposure
+
+
+@kernel
+def _normalise(old: Side, a: int, b: int) -> None:
+    """Turn the sample weights waiting in ``factors`` into weights that sum to 1."""
+    total = 0.0
+    for k in range(a, b):
+        total += old.factors[k]
+    for k in range(a, b):
+        old.weights[k] = old.factors[k] / total
+
+
+@kernel
+def _keep_top(pairing: Pairing, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
+    """Give no weight to negatives outside the top share, for the partial AUC."""
+    sign, a, b = (1.0, 0, n_low) if pairing.negative == 0 else (-1.0, n_low, n_old)
+    top = np.full(max(1, round(pairing.top_share * (b - a))), -np.inf)  # falling
+    for k in range(a, b):
+        place = len(top) - 1
+        if sign * old.scores[k] > top[place]:
+            while place > 0 and top[place - 1] < sign * old.scores[k]:
+                top[place] = top[place - 1]
+                place -= 1
+            top[place] = sign * old.scores[k]
+    n_kept = 0
+    for k in range(a, b):
+        if sign * old.scores[k] < top[-1]:
+            old.factors[k] = 0.0
+        else:
+            n_kept += 1
+    for i in range(len(y)):
+        if y[i] == pairing.negative:
+            new.weights[i] *= (b - a) / n_kept if sign * new.scores[i] >= top[-1] else 0.0
+
+
+@kernel
+def _drop_idle(old: Side, n: int) -> int:
+    n_kept = 0
+    for k in range(n):
+        old.ids[n_kept], old.factors[n_kept] = old.ids[k], old.factors[k]
+        n_kept += old.factors[k] != 0.0
+    return n_kept

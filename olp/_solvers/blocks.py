@@ -1,0 +1,95 @@
+"""Solvers that step once a block of rows, and hold the unfinished block between calls."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from olp._batch import Batch
+from olp._kernels.blocks import Blocks, cut_blocks
+from olp._solvers.base import Setup, Solver, Steps
+from olp._types import Array
+from olp.buffers._store import RowStore
+
+
+class BlockSolver(Solver):
+    """Hands a subclass whole blocks only. Reads serve the model as of the last of them."""
+
+    _fields: ClassVar[tuple[str, ...]] = (*Solver._fields, "n_blocks", "totals", "pending")
+
+    max_block_rows = 256
+    # A block also closes when a group has grown by this share, so that early rows get many steps.
+    growth = 1 / 64
+
+    def __init__(
+        self, setup: Setup, n_parameters: int, n_groups: int = 1, two_classes: bool = False
+    ) -> None:
+        super().__init__(setup, n_parameters, n_groups)
+        self.pending = RowStore(setup.width, setup.sparse)
+        self.totals = np.zeros((2, 2 if two_classes else 1))
+        self.n_blocks = 0
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        """Learn rows that end with a block; offer them to the reservoir, and publish the steps.
+
+        ``n_blocks`` and ``totals`` still stand as they did before the batch.
+        """
+        raise NotImplementedError
+
+    @property
+    def n_learned(self) -> int:
+        return self.n_seen - self.pending.n_rows
+
+    def learn(self, batch: Batch) -> None:
+        n_held, rest = self.pending.n_rows, batch
+        if n_held:
+            n_room = self.max_block_rows - n_held
+            self.pending.append(batch if len(batch) <= n_room else batch.cut(0, n_room))
+            try:
+                n_done = self._learn_whole_blocks(self.pending.rows())
+            except Exception:
+                self.pending.n_rows = n_held
+                raise
+            if not n_done:
+                self._hold(batch)
+                return
+            self.pending.n_rows = 0
+            self.n_seen += n_done - n_held
+            rest = batch.cut(n_done - n_held, len(batch))
+        if len(rest):
+            n_done = self._learn_whole_blocks(rest)
+            self.n_seen += n_done
+            if n_done < len(rest):
+                tail = rest.cut(n_done, len(rest))
+                self.pending.append(tail)
+                self._hold(tail)
+
+    def _hold(self, batch: Batch) -> None:
+        self.n_seen += len(batch)
+        if self.observers:
+            self.publish(Steps(batch, learned=False))
+
+    def _learn_whole_blocks(self, batch: Batch) -> int:
+        half_life = self.setup.half_life or math.inf
+        ends, totals, decays = cut_blocks(
+            batch.y, batch.weight, self.totals, self.max_block_rows, self.growth, half_life
+        )
+        if not len(ends):
+            return 0
+        n_rows = int(ends[-1])
+        self.learn_blocks(batch.cut(0, n_rows), Blocks(ends, totals, decays))
+        self.totals = totals[-1].copy()
+        self.n_blocks += len(ends)
+        return n_rows
+
+    def class_totals(self) -> Array:
+        return self.totals
+
+    def max_batch_rows(self) -> int:
+        expected_block = int(np.clip(self.growth * self.totals[0].min(), 1, self.max_block_rows))
+        return super().max_batch_rows() * expected_block if self.observers else 2**62
+
+    def forget_rows(self) -> None:
+        super().forget_rows()
+        self.n_seen -= self.pending.n_rows
+        self.pending.n_rows = 0

@@ -1,0 +1,76 @@
+"""A linear model on raw columns, stepped in standardised coordinates."""
+
+import numpy as np
+
+from olp._batch import Batch, count_rows, is_sparse
+from olp._features.scales import Scales
+from olp._kernels import dense, descent, sparse
+from olp._kernels.descent import Linear, Snapshots
+from olp._kernels.rows import Rows
+from olp._solvers.base import Setup
+from olp._state import Stateful
+from olp._types import Array
+
+DEFAULT_ETA = 2.0
+
+
+class LinearModel(Stateful):
+    _fields = ("scales", "totals")
+
+    def __init__(self, setup: Setup, p: float, default_eta: float = DEFAULT_ETA) -> None:
+        self.width = setup.width
+        self.scales = Scales(setup.width, setup.sparse)
+        self.totals = np.zeros(6)
+        self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
+        self.average = setup.average
+        self._settings = (setup.eta or default_eta, setup.alpha, p, setup.radius, setup.average)
+        self._scratch = (
+            np.empty(setup.width, np.int32),
+            np.empty(setup.width),
+            np.empty(0 if setup.sparse else setup.width),
+        )
+
+    def view(self) -> Linear:
+        return Linear(self.scales.table, self.totals, *self._scratch, *self._settings)
+
+    def served(self) -> Array:
+        weights = np.empty(self.width)
+        mix = descent.served_mix(self.totals, self.average)
+        descent.raw_weights(self.scales.table, *mix, weights)
+        return weights
+
+    def score(self, X: Rows) -> Array:
+        scores = np.empty(count_rows(X))
+        if is_sparse(X):
+            mix = descent.served_mix(self.totals, self.average)
+            sparse.score(self.scales.table, X, np.arange(len(scores)), *mix, scores)
+        else:
+            dense.predict(self.scales.table, X, self.served(), scores)
+        return scores
+
+    def to_ball_coordinates(self, X: Rows) -> Rows:
+        mean, inverse_scale = self.scales.mean, self.scales.inverse_scale
+        if not is_sparse(X):
+            return (self.scales.fill_missing(X) - mean) * inverse_scale
+        used = slice(X.indptr[0], X.indptr[-1])
+        data, indices = X.data[used], X.indices[used]
+        data = np.where(np.isnan(data), mean[indices], data) * inverse_scale[indices]
+        return X._replace(data=data, indices=indices, indptr=X.indptr - X.indptr[0])
+
+    def snapshots(self, rows: Array, with_iterates: bool) -> Snapshots:
+        """Room for a copy of the model after each of these numbers of rows."""
+        served, fills = np.empty((2, len(rows), self.width))
+        return Snapshots(rows, served, fills, np.empty((len(rows) * with_iterates, self.width)))
+
+
+def snapshot_rows(batch: Batch, ends: Array, width: int) -> Array:
+    """The block ends at which to copy a model for live scores.
+
+    A copy costs the width. Past a few thousand sparse columns that would outweigh the block, so
+    copies come less often, and with each doubling of the stream.
+    """
+    if not is_sparse(batch.X) or width <= 4096:
+        return ends
+    marks = batch.position[0] + np.concatenate([[0], ends])
+    is_due = np.diff(marks // (width // 16)) + np.diff(np.frexp(marks)[1]) > 0
+    return np.asarray(ends[is_due])

@@ -1,0 +1,3 @@
+"""Watch a run without changing it."""
+
+__all__: list[str] = []

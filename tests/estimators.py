@@ -1,0 +1,9 @@
+"""The estimators that every common test runs on."""
+
+import olp
+
+# A name for the test's id, and a function that makes the estimator from further parameters.
+ESTIMATORS = {
+    "auc": lambda **params: olp.AUCClassifier(**params),
+    "auc-olp": lambda **params: olp.AUCClassifier(solver="olp", **params),
+}
