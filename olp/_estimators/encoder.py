@@ -12,14 +12,13 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from olp._features.categories import Categories, assemble, category_names
 from olp._features.cells import MISSING, Frame, Notation, find_columns, fold
 from olp._limits import check_size
-from olp._state import State
+from olp._state import FORMAT, State, check_format
 from olp._types import Array, Matrix
 
 DEFAULT_SLOTS = 1024
 MAX_DENSE_SLOTS = 64
 _MAX_SLOTS = 2**24
 _KINDS = ("number", "boolean", "date", "category")
-_STATE_VERSION = 1
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -220,7 +219,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         }
         self.kinds_: dict[str, str] = {column["name"]: column["kind"] for column in used}
         self.n_features_in_ = len(self._names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if self._named:
             self.feature_names_in_ = np.array(self._names, dtype=object)
 
@@ -234,15 +233,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 slots = {"n_slots": categories.n_slots, "values": list(categories.slots)}
                 columns.append({"name": name, "kind": self.kinds_.get(name), **slots})
             layout = {"named": self._named, "columns": columns}
-        return {"version": _STATE_VERSION, "parameters": parameters, "layout": layout}
+        return {"format": FORMAT, "parameters": parameters, "layout": layout}
 
     def _set_state(self, state: State) -> None:
-        if state["version"] > _STATE_VERSION:
-            raise ValueError("This TableEncoder was saved by a newer olp. Upgrade olp to read it.")
+        check_format(state["format"])
         parameters = dict(state["parameters"])
         if isinstance(parameters["n_slots"], list):
             parameters["n_slots"] = dict(parameters["n_slots"])
-        vars(self).update(vars(TableEncoder(**parameters)))
+        self.__dict__.update(parameters)
         if state["layout"] is not None:
             self._set_layout(state["layout"])
 

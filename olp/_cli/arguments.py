@@ -1,0 +1,181 @@
+"""The commands and their flags. Nothing heavy is imported here, so that --help is quick."""
+
+import argparse
+import codecs
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import olp
+from olp._cli.console import flag
+
+TASKS = {"auc": "AUCClassifier", "rank": "PairwiseRanker", "metric": "MetricLearner"}
+CHECKPOINT_EVERY = 1_000_000
+
+# The estimators check these values themselves. A test keeps the list equal to their parameters.
+PARAMETERS = {
+    "solver": "adaptive (the default), olp, oam-seq or oam-gra",
+    "features": "linear (the default) or nonlinear",
+    "max_fpr": "optimise the AUC up to this false positive rate, such as 0.05",
+    "half_life": "rows after which the past counts half",
+    "buffer": "rsx (the default), rsx2, rs, fifo or all",
+    "buffer_size": "rows held for pairing",
+    "stratify": "auto, true or false: one buffer a class",
+    "loss": "logistic, hinge, squared_hinge or squared",
+    "eta0": "step size",
+    "alpha": "L2 penalty",
+    "norm": "the ball that each step is projected on, such as l2 or l1",
+    "radius": "the ball's radius",
+    "average": "true, or false to serve the last iterate",
+    "n_components": "dimensions that a metric keeps",
+    "n_landmarks": "rows on which a metric is kernelised",
+}
+
+
+class UsageError(ValueError):
+    """A bad flag."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See '{self.prog} --help'.")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """Flags that were not given are None, so that --resume can tell them from defaults."""
+    parser = _Parser(prog="olp", description=olp.__doc__)
+    parser.add_argument("--version", action="version", version=f"olp {olp.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_flags in (
+        ("train", "learn a model from files, in one pass", _train),
+        ("predict", "write a score for each row of a file, as CSV", _predict),
+        ("evaluate", "measure a model on labelled rows", _evaluate),
+        ("inspect", "show a model's settings and weightiest features", _inspect),
+        ("demo", "learn from a generated stream, and show what olp does", lambda _: None),
+    ):
+        add_flags(commands.add_parser(name, help=summary, description=summary))
+    if not words:
+        parser.print_help()
+        parser.exit()
+    arguments, unknown = parser.parse_known_args(words)
+    if arguments.command == "train" and not any(w.startswith("-") and w != "-" for w in unknown):
+        arguments.files += unknown  # files may also stand after the flags
+    elif unknown:
+        commands.choices[arguments.command].error(f"unknown argument {unknown[0]}")
+    return arguments
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="*", metavar="FILE", help="CSV, TSV, Parquet, LIBSVM or LETOR; - is stdin")
+    add("--model", required=True, metavar="OUT", help="the model file to write")
+    add("--target", metavar="COL", help="the label's column, by name; -1 is the last")
+    add("--task", choices=TASKS, help="default: rank if there are query ids, otherwise auc")
+    add("--positive", metavar="LABEL", help="the label to score high, against all others")
+    add("--qid", metavar="COL", help="pair rows only within the queries of this column")
+    add("--weight", metavar="COL", help="the column of row weights")
+    add("--ignore", action="append", metavar="COL", help="leave a column out; may be repeated")
+    add("--categorical", action="append", metavar="COL", help="read its numbers as categories")
+    add("--slots", type=_at_least(2), metavar="N", help="features for each text column")
+    add("--seed", type=_at_least(0), metavar="N", help="default: 0")
+    add("--resume", action="store_true", help="carry on from the checkpoint, or with new files")
+    _switch(parser, "--fresh-input", "with --resume: drop unfinished files; take FILEs as new")
+    every = f"default: {CHECKPOINT_EVERY:,}"
+    add("--checkpoint-every", type=_at_least(1), metavar="ROWS", help=every)
+    _switch(parser, "--no-buffers", "save for serving only, without the buffered training rows")
+    _report(parser)
+    reading = _reading(parser, labelled=True)
+    reading.add_argument("--n-features", type=_at_least(1), metavar="N", help="LIBSVM: the width")
+    group = parser.add_argument_group("the estimator's parameters")
+    for name, summary in PARAMETERS.items():
+        group.add_argument(flag(name), metavar="VALUE", help=summary)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    _file_and_model(parser)
+    parser.add_argument("--id", action="append", metavar="COL", help="copy a column to the output")
+    parser.add_argument("-o", "--output", metavar="OUT", help="default: stdout")
+    _reading(parser, labelled=False)
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    _file_and_model(parser)
+    _switch(parser, "--json", "print one JSON object")
+    parser.add_argument("--target", metavar="COL", help="default: as in training")
+    parser.add_argument("--qid", metavar="COL", help="default: as in training")
+    _report(parser)
+    _reading(parser, labelled=True)
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="M")
+    top = "features to list; default: 15"
+    parser.add_argument("--top", type=_at_least(0), default=15, metavar="N", help=top)
+
+
+def _file_and_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a file as for train; - is stdin")
+    parser.add_argument("--model", required=True, metavar="M", help="the model file")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="OUT.html", help="write a page of curves")
+
+
+def _reading(parser: argparse.ArgumentParser, labelled: bool) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("reading")
+    add = group.add_argument
+    headless = "without a header, columns are named 0, 1, 2..."
+    add("--header", action=argparse.BooleanOptionalAction, help=headless)
+    add("--skip", type=_at_least(0), metavar="LINES", help="lines above the table")
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="default: found from the header")
+    add("--encoding", type=_encoding, metavar="NAME", help="default: utf-8")
+    add("--decimal", choices=".,", metavar="MARK", help="'.' or ','; allows thousands separators")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y; default: year first")
+    add("--missing", action="append", metavar="WORD", help="another spelling of a missing cell")
+    _switch(group, "--zero-based", "LIBSVM: features count from 0")
+    if labelled:
+        _switch(group, "--skip-unlabelled", "pass over rows that have no label")
+    return group
+
+
+def _switch(parser: argparse._ActionsContainer, name: str, summary: str) -> None:
+    parser.add_argument(name, action="store_true", default=None, help=summary)
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {minimum} up")
+        return int(text)
+
+    return whole_number
+
+
+def _delimiter(text: str) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(character) != 1 or character in '"\r\n':
+        raise argparse.ArgumentTypeError("give one character, or 'tab' or 'space'")
+    return character
+
+
+def _encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is unknown; try cp1252 or utf-16") from None
+    return name
+
+
+def parameter_value(text: str) -> object:
+    """A parameter's value as Python would have it."""
+    words = {"true": True, "false": False, "none": None}
+    for convert in (int, float):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return words.get(text.lower(), text)

@@ -1,0 +1,67 @@
+"""A model in words, for the terminal and the report."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from olp._cli.console import some
+from olp._cli.record import Record
+from olp._types import Array
+
+SORTED = "the rows come sorted by label, so live figures mislead; use olp evaluate on other rows"
+
+
+def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
+    lines = [("rows seen", f"{model.n_samples_seen_:,}")]
+    if record is None:
+        lines.append(("features", f"{model.n_features_in_:,}"))
+        if hasattr(model, "classes_"):
+            lines.append(("labels", some([str(label) for label in model.classes_])))
+    else:
+        lines += _run_facts(record, record.n_rows - model.n_samples_seen_)
+    if auc := live_auc(model):
+        lines.append(("live AUC", auc))
+    return lines
+
+
+def _run_facts(record: Record, n_weightless: int) -> list[tuple[str, str]]:
+    schema = record.schema
+    counts = {
+        "empty": record.n_blank,
+        "without a label": record.n_unlabelled,
+        "of weight zero": n_weightless,
+    }
+    lines = [
+        ("passed over", ", ".join(f"{n:,} {why}" for why, n in counts.items() if n > 0)),
+        ("files", some([os.path.basename(entry.path) for entry in record.inputs])),
+        ("target", schema.target or ""),
+    ]
+    if schema.task == "auc":
+        share = record.n_positive / max(1, record.n_rows)
+        others = [f"{name[:24]!r} ({n:,})" for name, n in record.labels if name != schema.positive]
+        lines.append(("positive", f"{schema.positive!r} ({record.n_positive:,}, or {share:.2%})"))
+        lines.append(("negative", some(others)))
+    return [(topic, text) for topic, text in lines if text]
+
+
+def settings(model: Any) -> list[tuple[str, str]]:
+    return [(name, str(value)) for name, value in model.get_params(deep=False).items()]
+
+
+def live_auc(model: Any) -> str | None:
+    """The test-then-train AUC with its interval, once there is one."""
+    tracker = _live_tracker(model)
+    report = tracker.report() if tracker else None
+    if report is None or report.auc is None or np.isnan(report.auc):
+        return None
+    return f"{report.auc:.4f} (95% interval {report.low:.4f} to {report.high:.4f})"
+
+
+def live_history(model: Any) -> Array | None:
+    """Four rows: the rows learned, the live AUC, and its interval's ends."""
+    return None
+
+
+def _live_tracker(model: Any) -> Any:
+    return next((one for one in model.trackers_ if type(one).__name__ == "LiveAUC"), None)

@@ -1,0 +1,63 @@
+"""The ``olp`` command: run a subcommand, and turn whatever goes wrong into one line."""
+
+import argparse
+import errno
+import importlib
+import io
+import sys
+import warnings
+
+from olp._cli.arguments import UsageError, parse
+from olp._cli.console import Interrupted, Signals, drop_stdout, warn
+from olp._cli.plan import planned
+
+_MENDS = {
+    errno.ENOENT: "Check the path.",
+    errno.EISDIR: "Name the files in it.",
+    errno.EACCES: "Check its permissions.",
+    errno.ENOSPC: "Free some space.",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with Signals().installed() as signals, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(f"olp: note: {message}")
+            _run(parse(sys.argv[1:] if argv is None else argv), signals)
+            sys.stdout.flush()
+    except Interrupted as interruption:
+        warn(f"olp: {interruption.message}")
+        return 128 + interruption.number
+    except BrokenPipeError:
+        drop_stdout()
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}. {_MENDS.get(error.errno or 0, '')}")
+    except MemoryError:
+        return _fail("Out of memory. Lower --buffer-size or --slots, or --ignore some columns.")
+    except ValueError as error:
+        return _fail(str(error)) + isinstance(error, UsageError)
+    return 0
+
+
+def _run(arguments: argparse.Namespace, signals: Signals) -> None:
+    if arguments.command == "train":
+        # The plan is on disk before the slow imports, so that even the first second can resume.
+        with planned(arguments) as given:
+            importlib.import_module("olp._cli.train").run(given, signals)
+    elif arguments.command == "demo":
+        importlib.import_module("olp._cli.demo").run()
+    else:
+        importlib.import_module(f"olp._cli.{arguments.command}").run(arguments)
+
+
+def _fail(message: str) -> int:
+    warn(f"olp: error: {' '.join(message.strip().splitlines())}")
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
