@@ -159,7 +159,6 @@ class PairwiseEstimator(SavedEstimator):
             and solver.finds_infinities
             and not solver.setup.sparse
             and isinstance(X, np.ndarray)
-            and not self.trackers_
             and (weights is None or weights.all())
         ):
             saved = self._get_fitted_state()

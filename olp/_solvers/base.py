@@ -74,6 +74,8 @@ class Steps:
     gradient_squares: Array | None = None  # [row], from the published solver
     # False for rows that wait in an unfinished block. They come again once it closes.
     learned: bool = True
+    # [row], from a model that is not linear, in place of `served`. `model_rows` is still needed.
+    scores: Array | None = None
 
 
 class Observer(Protocol):

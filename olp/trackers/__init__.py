@@ -1,3 +1,5 @@
-"""Watch a run without changing it."""
+"""Watch a run without changing it. Pass ``trackers=[...]``, and read ``model.trackers_``."""
 
-__all__: list[str] = []
+from olp.trackers._live_auc import LiveAUC
+
+__all__ = ["LiveAUC"]

@@ -1,10 +1,13 @@
 """What an estimator needs of a tracker."""
 
 import inspect
-from typing import Any
+import math
+from typing import Any, Self
+
+from sklearn.exceptions import NotFittedError
 
 from olp._solvers.base import Solver, Steps
-from olp._state import Stateful
+from olp._state import FORMAT, State, Stateful, check_format
 
 
 class Tracker(Stateful):
@@ -12,6 +15,7 @@ class Tracker(Stateful):
 
     # Whether the records must hold the iterates and the partners, not just the served model.
     _needs_iterates = False
+    _is_started = False
 
     def _get_params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -29,6 +33,41 @@ class Tracker(Stateful):
     def _observe(self, steps: Steps) -> None:
         raise NotImplementedError
 
+    def _check_started(self) -> None:
+        if not self._is_started:
+            raise NotFittedError(
+                f"This {type(self).__name__} has watched no run. An estimator fits copies of its "
+                "trackers: read them from model.trackers_."
+            )
+
+    def _get_lone_state(self) -> State:
+        """What a pickle needs to give the same reports with no estimator beside it."""
+        return self._get_state()
+
+    def _set_lone_state(self, state: State) -> None:
+        raise NotImplementedError
+
+    def __getstate__(self) -> State:
+        fitted = self._get_lone_state() if self._is_started else None
+        return {"format": FORMAT, "params": self._get_params(), "fitted": fitted}
+
+    def __setstate__(self, state: State) -> None:
+        check_format(state["format"])
+        vars(self).update(state["params"])
+        if state["fitted"] is not None:
+            self._set_lone_state(state["fitted"])
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(**self._get_params())
+
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
         return f"{type(self).__name__}({arguments})"
+
+
+def next_mark(n_rows: int, per_doubling: int) -> int:
+    """The first count of rows above ``n_rows`` at which a history takes an entry."""
+    step = max(4 * per_doubling, math.floor(per_doubling * math.log2(max(n_rows, 1))))
+    while (mark := round(2 ** (step / per_doubling))) <= n_rows:
+        step += 1
+    return int(mark)

@@ -1,0 +1,3 @@
+"""Pictures of runs and bounds. Each takes ``ax=`` and returns the axes; they need matplotlib."""
+
+__all__: list[str] = []

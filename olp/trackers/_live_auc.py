@@ -1,0 +1,208 @@
+"""The test-then-train AUC, with an interval that may be watched."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from olp._batch import Batch
+from olp._checks import check_count, check_number
+from olp._kernels.rounds import (
+    CURRENT,
+    FROZEN,
+    ROUNDS,
+    RUN_LABEL,
+    RUN_LENGTH,
+    RUN_SCORES,
+    Rounds,
+    Scorers,
+    play_rounds,
+)
+from olp._limits import check_size
+from olp._solvers.base import Solver, Steps
+from olp._state import State
+from olp._types import Array
+from olp.bounds._bernstein import bernstein_interval
+from olp.trackers._base import Tracker, next_mark
+
+_MARKS_PER_DOUBLING = 4
+
+
+@dataclass(frozen=True)
+class AUCReport:
+    """What :class:`LiveAUC` has measured.
+
+    Attributes
+    ----------
+    n_samples : int
+    auc : float
+        The mean over the finished rounds. NaN until both classes have appeared.
+    low, high : float
+        The interval, which holds for all reports of a run at once.
+    recent_auc : float
+        The mean over the last ``window`` rounds. It has no interval.
+    n_positive, n_negative, n_rounds : int
+    confidence : float
+    """
+
+    n_samples: int
+    auc: float
+    low: float
+    high: float
+    recent_auc: float
+    n_positive: int
+    n_negative: int
+    n_rounds: int
+    confidence: float
+
+    def __str__(self) -> str:
+        counts = f"{self.n_positive:,} positive and {self.n_negative:,} negative rows"
+        if not self.n_rounds:
+            return f"no live AUC yet; {counts}"
+        return (
+            f"live AUC {self.auc:.4f} ({100 * self.confidence:g}% interval {self.low:.4f} to "
+            f"{self.high:.4f}), recently {self.recent_auc:.4f}; {counts}"
+        )
+
+
+class LiveAUC(Tracker):
+    """The AUC of an :class:`olp.AUCClassifier` on rows that it had not yet learned.
+
+    The stream is cut into rounds, each ending as soon as it holds both classes, and a round is
+    scored by the model as it stood at the round's start. The interval covers the mean true AUC
+    of those models, however often you look, if the rows are independent. It does not cover the
+    final model, future data, or a sorted or autocorrelated stream. Sample weights are ignored.
+
+    Parameters
+    ----------
+    confidence : float, default=0.95
+    window : int, default=1000
+        The rounds behind ``recent_auc``. A round takes 3 rows when the classes are balanced,
+        and about one row of the rare class when they are not.
+
+    Examples
+    --------
+    >>> from olp import AUCClassifier
+    >>> X, y = [[0.0], [1.0]] * 500, [0, 1] * 500
+    >>> model = AUCClassifier(trackers=[LiveAUC()], random_state=0).fit(X, y)
+    >>> model.trackers_[0].report().low > 0.95
+    True
+    """
+
+    __module__ = "olp.trackers"
+    _fields = ("_tally", "_run", "_recent", "_entries", "_positive")
+    _growing = ("_entries",)
+
+    def __init__(self, *, confidence: float = 0.95, window: int = 1000) -> None:
+        self.confidence = confidence
+        self.window = window
+
+    def report(self) -> AUCReport:
+        """The figures for every row so far."""
+        self._check_started()
+        return self._as_report(self._entry())
+
+    @property
+    def history(self) -> list[AUCReport]:
+        """The reports as they stood after 16, 19, 23, 27, 32, … rows: four for each doubling."""
+        self._check_started()
+        return [self._as_report(entry) for entry in self._entries]
+
+    def _start(self, solver: Solver, two_classes: bool) -> None:
+        if not two_classes:
+            raise ValueError("LiveAUC needs a score and two classes, so it is for AUCClassifier.")
+        self._allocate(solver.n_parameters)
+
+    def _allocate(self, width: int) -> None:
+        if check_number("confidence", self.confidence, high=1) == 1:
+            raise ValueError("confidence must be below 1.")
+        window = check_count("window", self.window)
+        check_size(8 * window, f"A window of {window:,} rounds", "Use a smaller window.")
+        self._tally, self._run = np.zeros(RUN_LABEL + 1), np.zeros(RUN_SCORES)
+        self._recent, self._entries = np.zeros(window), np.empty((0, 6))
+        # Neither is ever written to, so they may be one array.
+        self._current = self._frozen = np.zeros((2, width))
+        self._positive, self._is_started = 1, True
+
+    def _set_positive(self, label: int) -> None:
+        self._positive = label
+
+    def _observe(self, steps: Steps) -> None:
+        if steps.scores is not None:
+            self._observe_scores(steps.batch, steps.scores, steps.model_rows)
+            return
+        weights = self._current[:0] if steps.served is None else steps.served
+        fills = weights if steps.fills is None else steps.fills
+        for start, stop in self._spans(steps.batch, len(steps.batch)):
+            scorers = Scorers(self._frozen, self._current, steps.model_rows, weights, fills)
+            owner = play_rounds(self._rounds(), scorers, steps.batch.X, steps.batch.y, start, stop)
+            if owner == CURRENT:
+                self._frozen = self._current
+            elif owner != FROZEN:
+                self._frozen = np.array([weights[owner], fills[owner]])
+        if len(weights):
+            self._current = np.array([weights[-1], fills[-1]])
+
+    def _observe_scores(self, batch: Batch, scores: Array, changes: Array) -> None:
+        """A model that only hands out scores cannot be frozen, so a change restarts the round."""
+        unit = np.ones((2, 1))
+        scorers = Scorers(unit, unit, changes[:0], unit[:0], unit[:0])
+        for count, end in enumerate([*changes.tolist(), len(batch)]):
+            for start, stop in self._spans(batch, end):
+                play_rounds(self._rounds(), scorers, scores.reshape(-1, 1), batch.y, start, stop)
+            if count < len(changes):
+                self._tally[RUN_LENGTH] = 0
+
+    def _spans(self, batch: Batch, end: int) -> Iterator[tuple[int, int]]:
+        """The new rows before ``end``, with a pause wherever the history takes an entry.
+
+        Rows that waited for their block to close come twice, and are new the first time.
+        """
+        first, n_seen = int(batch.position[0]), int(self._tally[0] + self._tally[1])
+        while n_seen < first + end:
+            mark = next_mark(n_seen, _MARKS_PER_DOUBLING)
+            start, n_seen = n_seen, min(mark, first + end)
+            yield start - first, n_seen - first
+            if n_seen == mark:
+                self._entries = np.vstack([self._entries, self._entry()])
+
+    def _rounds(self) -> Rounds:
+        return Rounds(self._tally, self._run, self._recent)
+
+    def _entry(self) -> Array:
+        return np.append(self._tally[:RUN_LENGTH], self._recent.sum())
+
+    def _as_report(self, entry: Array) -> AUCReport:
+        n_rounds = int(entry[ROUNDS])
+        total, variation, recent = entry[ROUNDS + 1 :].tolist()
+        low, high = bernstein_interval(n_rounds, total, variation, 1 - self.confidence)
+        return AUCReport(
+            n_samples=int(entry[0] + entry[1]),
+            auc=total / n_rounds if n_rounds else math.nan,
+            low=low,
+            high=high,
+            recent_auc=recent / min(n_rounds, self.window) if n_rounds else math.nan,
+            n_positive=int(entry[self._positive]),
+            n_negative=int(entry[1 - self._positive]),
+            n_rounds=n_rounds,
+            confidence=self.confidence,
+        )
+
+    def _get_state(self) -> State:
+        # Only the columns in use, as a hashed model has few among millions.
+        used = np.flatnonzero(self._current.any(axis=0) | self._frozen.any(axis=0))
+        models = np.array([self._current[:, used], self._frozen[:, used]])
+        return {**super()._get_state(), "columns": used, "models": models}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if not (0 <= self._tally[RUN_LENGTH] <= RUN_SCORES and 0 <= self._tally[ROUNDS] < 2**53):
+            raise ValueError("the saved LiveAUC is not in any round")
+        models = np.zeros((2, *self._current.shape))
+        models[:, :, state["columns"]] = state["models"]
+        self._current, self._frozen = models
+
+    def _set_lone_state(self, state: State) -> None:
+        self._allocate(int(state["columns"].max(initial=0)) + 1)
+        self._set_state(state)
