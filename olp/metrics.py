@@ -1,7 +1,6 @@
 """Held-out measures of a ranking: AUC with its interval, and NDCG over queries."""
 
 import math
-import numbers
 import warnings
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
+from olp._checks import check_choice, check_count
+from olp._columns import as_codes, as_numbers
 from olp._types import Array
 
 __all__ = ["NDCG", "AUCInterval", "auc_interval", "grouped_ndcg"]
@@ -78,7 +79,7 @@ def auc_interval(
     """
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie strictly between 0 and 1, got {confidence!r}")
-    scores = _numbers(y_score, "y_score")
+    scores = as_numbers(y_score, "y_score")
     positive = _is_positive(y_true, pos_label, len(scores))
     positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
     beaten, beaten_by = _share_below(negatives, positives), 1 - _share_below(positives, negatives)
@@ -139,13 +140,13 @@ def grouped_ndcg(
     >>> round(score, 3), score.n_queries, score.n_skipped
     (0.631, 1, 1)
     """
-    if gain not in ("linear", "exponential"):
-        raise ValueError(f"gain must be 'linear' or 'exponential', got {gain!r}")
-    if k is not None and not (isinstance(k, numbers.Integral) and k >= 1):
-        raise ValueError(f"k must be a positive integer or None, got {k!r}")
-    scores = _numbers(y_score, "y_score")
-    relevance = _numbers(y_true, "y_true", len(scores)).astype(np.float64).clip(min=0)
-    queries = np.zeros(len(scores), np.intp) if qid is None else _codes(qid, "qid", len(scores))[0]
+    check_choice("gain", gain, ("linear", "exponential"))
+    k = None if k is None else check_count("k", k)
+    scores = as_numbers(y_score, "y_score")
+    relevance = as_numbers(y_true, "y_true", len(scores)).astype(np.float64).clip(min=0)
+    queries = (
+        np.zeros(len(scores), np.intp) if qid is None else as_codes(qid, "qid", len(scores))[0]
+    )
 
     sizes = np.bincount(queries)
     best = np.zeros(len(sizes))
@@ -186,49 +187,9 @@ def _share_below(ordered: Array, values: Array) -> Array:
 
 
 def _is_positive(y_true: ArrayLike, pos_label: Any, length: int) -> Array:
-    codes, labels = _codes(y_true, "y_true", length)
+    codes, labels = as_codes(y_true, "y_true", length)
     if len(labels) != 2:
         raise ValueError(f"AUC needs exactly two classes, but y_true has {len(labels)}")
     if pos_label is not None and pos_label not in labels:
         raise ValueError(f"pos_label={pos_label!r} is not one of the labels {labels}")
     return np.asarray(codes == labels.index(max(labels) if pos_label is None else pos_label))
-
-
-def _column(values: Array, name: str, length: int | None) -> Array:
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.ndim != 1 or len(values) == 0:
-        raise ValueError(f"{name} must hold one value a row, but has shape {values.shape}")
-    if length is not None and len(values) != length:
-        raise ValueError(f"{name} has {len(values)} rows, where {length} were expected")
-    return values
-
-
-def _numbers(values: ArrayLike, name: str, length: int | None = None) -> Array:
-    column = _column(np.asarray(values), name, length)
-    if column.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must hold real numbers, not {column.dtype}")
-    # Integers stay as they are: above 2**53, floats would tie them.
-    column = column if column.dtype.kind in "iu" else column.astype(np.float64, copy=False)
-    if not (finite := np.isfinite(column)).all():
-        raise ValueError(f"{name} must be finite, but row {finite.argmin()} is not")
-    return column
-
-
-def _codes(values: ArrayLike, name: str, length: int) -> tuple[Array, list[Any]]:
-    """Number the distinct values from 0. Returns each row's number and the values."""
-    # A list stays as objects, because NumPy would merge 1 with "1" and round large integers.
-    array = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
-    column = _column(array, name, length)
-    if column.dtype.kind == "O":
-        seen: dict[Any, int] = {}
-        codes = np.fromiter((seen.setdefault(item, len(seen)) for item in column), np.intp, length)
-        distinct = list(seen)
-    else:
-        unique, codes = np.unique(column, return_inverse=True)
-        distinct = unique.tolist()
-    for code, item in enumerate(distinct):
-        # NaN is unequal to itself, and pandas' NA answers with itself.
-        if item is None or not isinstance(same := item == item, bool | np.bool_) or not same:
-            raise ValueError(f"{name} is missing at row {np.argmax(codes == code)}")
-    return codes, distinct

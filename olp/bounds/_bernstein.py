@@ -5,8 +5,6 @@ import math
 import numpy as np
 from scipy.optimize import brentq
 
-from olp._types import Array
-
 _RATES = 0.8 * 2.0 ** -np.arange(16)
 _COSTS = -np.log1p(-_RATES) - _RATES
 
@@ -30,10 +28,3 @@ def bernstein_interval(
     beyond = float(np.min((level + _COSTS * variation) / _RATES)) + 1
     radius = float(brentq(excess, 0.0, beyond))
     return max(0.0, (total - radius) / count), min(1.0, (total + radius) / count)
-
-
-def mean_interval(values: Array, delta: float) -> tuple[float, float]:
-    """The same interval, for values that are all at hand."""
-    guesses = (0.5 + np.cumsum(values) - values) / np.arange(1, len(values) + 1)
-    variation = float(np.square(values - guesses).sum())
-    return bernstein_interval(len(values), float(values.sum()), variation, delta)

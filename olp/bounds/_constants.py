@@ -4,8 +4,9 @@ import dataclasses
 import math
 import numbers
 
+from olp._checks import check_choice, check_count, check_number
 from olp.bounds._losses import LOSSES, largest_loss, lipschitz, metric_reach
-from olp.bounds._result import check_choice, check_count, check_nonnegative, check_positive
+from olp.bounds._result import check_nonnegative
 
 MATRIX_NORMS = ("fro", "trace", "l1", "l21")
 
@@ -93,7 +94,7 @@ def loss_constants(
     """
     check_choice("task", task, ("auc", "ranking", "metric", "similarity", "kernel"))
     check_choice("loss", loss, LOSSES)
-    check_positive(radius=radius)
+    check_number("radius", radius)
     d = check_count("n_features", n_features)
     column = extent if column_extent is None else column_extent
     check_nonnegative(extent=extent, column_extent=column)

@@ -5,15 +5,9 @@ Regrets are means over the steps 2..n. docs/guarantees.md has the statements and
 
 import math
 
+from olp._checks import check_choice, check_count, check_number
 from olp.bounds._constants import Constants
-from olp.bounds._result import (
-    Bound,
-    check_choice,
-    check_count,
-    check_delta,
-    check_nonnegative,
-    check_positive,
-)
+from olp.bounds._result import Bound, check_delta, check_nonnegative
 
 _POLICIES = ("rsx", "rsx2", "rs", "fifo", "all")
 _ZETA_OF_A_HALF = -1.4603545088095868
@@ -52,7 +46,7 @@ def buffer_regret_bound(
     n = check_count("n", n, 2)
     check_nonnegative(alpha=alpha, gradient_sum=gradient_sum or 0.0)
     if eta0 is not None:
-        check_positive(eta0=eta0)
+        check_number("eta0", eta0)
         if alpha:
             raise ValueError("eta0 has no effect when alpha is positive: the step is set by alpha")
     elif gradient_sum is not None and not alpha:
@@ -238,7 +232,7 @@ def buffer_size_for(
     int
     """
     n = check_count("n", n, 2)
-    check_positive(regret=regret)
+    check_number("regret", regret)
 
     def bound(size: int) -> Bound:
         return all_pairs_regret_bound(constants, n, size, delta=delta, as_published=as_published)

@@ -1,8 +1,8 @@
 """The float that every theorem returns, and the checks that their arguments share."""
 
 import math
-import numbers
-from collections.abc import Collection
+
+from olp._checks import check_number
 
 
 class Bound(float):
@@ -55,23 +55,4 @@ def check_delta(delta: float) -> None:
 
 def check_nonnegative(**values: float) -> None:
     for name, value in values.items():
-        if not 0 <= value < math.inf:
-            raise ValueError(f"{name} must be finite and not negative, got {value!r}")
-
-
-def check_positive(**values: float) -> None:
-    for name, value in values.items():
-        if not 0 < value < math.inf:
-            raise ValueError(f"{name} must be finite and positive, got {value!r}")
-
-
-def check_count(name: str, value: float, least: int = 1) -> int:
-    """A whole number as a Python int, which cannot overflow. ``1e6`` is welcome."""
-    if not (isinstance(value, numbers.Real) and least <= value < math.inf and value % 1 == 0):
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    return int(value)
-
-
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if not (isinstance(value, str) and value in choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+        check_number(name, value, closed=True)

@@ -1,0 +1,231 @@
+"""A fitted model's loss on all pairs of a sample, and its limits on a grid."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from olp._checks import as_csr, check_choice
+from olp._kernels.pair_sums import sum_gaps
+from olp._limits import check_size
+from olp._types import Array, Matrix
+from olp.bounds._cells import CellCounts, check_names, column_names, label_positions
+from olp.bounds._losses import LOSSES, largest_loss, lipschitz
+from olp.bounds._models import PairModel, Ranker, read_model
+from olp.bounds._result import Bound, check_nonnegative
+
+MAX_ROWS = 200_000  # where every pair has to be visited
+_BLOCK = 512
+# log(1 + x) on [0, 1] to 1e-14. It turns the logistic loss into a sum of exponentials.
+_LOG1P = Chebyshev.interpolate(np.log1p, 17, domain=[0, 1]).convert(kind=Polynomial).coef
+
+
+def model_epsilon(model: Any, cells: CellCounts, *, loss: str | None = None) -> Bound:
+    """The most that a fitted model's pair loss changes as both rows move within their cells.
+
+    This is far smaller than what :func:`robustness_constants` can promise before learning.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One that :func:`certify` accepts.
+    cells : CellCounts
+        The training rows' counts, on a grid with labels.
+    loss : str, optional
+        As in :func:`certify`.
+
+    Returns
+    -------
+    Bound
+        Its ``trivial`` is the cap on the loss over the grid: the ``loss_bound`` to use with it.
+    """
+    return PairLoss(model, loss).epsilon(cells)
+
+
+def robust_share(
+    model: Any,
+    X: Matrix,
+    y: ArrayLike,
+    cells: CellCounts,
+    epsilon: float,
+    *,
+    loss: str | None = None,
+) -> float:
+    """The share of the n² training pairs whose loss stays within ``epsilon`` inside their cells.
+
+    It is exact for a ranker, and a lower bound, which is as valid, for a matrix. Every pair is
+    visited, so more than 200,000 rows are refused.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One that :func:`certify` accepts.
+    X, y : array-like
+        The training rows and their labels.
+    cells : CellCounts
+        A grid with labels.
+    epsilon : float
+    loss : str, optional
+        As in :func:`certify`.
+
+    Returns
+    -------
+    float
+    """
+    pair_loss = PairLoss(model, loss)
+    rows = pair_loss.read_rows(X, "X")
+    pair_loss._check_grid(cells)
+    labels = label_positions(y, pair_loss.in_order(cells.labels), len(rows))
+    return pair_loss.share_within(epsilon, rows, labels, cells)
+
+
+class PairLoss:
+    """A model with a loss. Labels are positions in the list of labels, lowest first."""
+
+    def __init__(self, model: Any, loss: str | None) -> None:
+        self.model: PairModel = read_model(model)
+        if loss is None:
+            own = getattr(model, "loss", None)
+            fallback = "logistic" if isinstance(self.model, Ranker) else "hinge"
+            loss = own if isinstance(own, str) and own in LOSSES else fallback
+        self.name = check_choice("loss", loss, LOSSES)
+        self._of_margin = LOSSES[loss]
+        self._column_names = list(getattr(model, "feature_names_in_", ()))
+
+    def in_order(self, labels: Any) -> list[Any]:
+        """The labels as plain values; lowest first, if the loss reads their order."""
+        plain = [label.item() if isinstance(label, np.generic) else label for label in labels]
+        return sorted(plain) if isinstance(self.model, Ranker) else plain
+
+    def read_rows(self, X: Matrix, what: str) -> Array:
+        check_names(column_names(X), self._column_names)
+        if sp.issparse(X):
+            check_size(8 * X.shape[0] * X.shape[1], f"{what}, made dense,", "Use fewer rows.")
+            X = as_csr(X).toarray()
+        rows: Array = check_array(X, dtype=np.float64, ensure_all_finite=False, input_name=what)
+        self._check_width(rows.shape[1], what)
+        if not (finite := np.isfinite(rows)).all():
+            row, column = divmod(int(finite.argmin()), rows.shape[1])
+            raise ValueError(
+                f"Row {row} of {what} has {rows[row, column]} in column {column}. No cell holds "
+                "such a value: fill it in by a rule that was fixed beforehand."
+            )
+        return rows
+
+    def sums(self, rows: Array, labels: Array) -> tuple[float, float]:
+        """The loss summed over all n² ordered pairs, and over the n pairs of a row with itself."""
+        if isinstance(self.model, Ranker):
+            return 2 * self._ranking_sum((rows - rows[0]) @ self.model.weights, labels), 0.0
+        total = own = 0.0
+        for a, b, times in self._blocks(len(rows)):
+            signs = self.model.signs(labels[a, None], labels[b])
+            losses = self._of_margin(signs * self.model.values(rows[a], rows[b]))
+            total += times * losses.sum()
+            own += losses.trace() if a == b else 0.0
+        return float(total), float(own)
+
+    def zero_model_risk(self, labels: Array) -> float:
+        """The training pair risk of a model whose weights are all zero."""
+        same = float(np.square(np.bincount(labels) / len(labels)).sum())
+        if isinstance(self.model, Ranker):
+            return (1 - same) * largest_loss(self.name, 0.0)
+        value = float(self.model.kind == "metric")
+        return float(same * self._of_margin(value) + (1 - same) * self._of_margin(-value))
+
+    def epsilon(self, cells: CellCounts) -> Bound:
+        if not cells.n_cells:
+            raise ValueError("The cells are empty: update them with the training rows first.")
+        self._check_grid(cells)
+        center, half = _domain(cells)
+        reach = float(np.abs(self.model.span(center, half, center, half)).max())
+        geometry = cells._widths(), cells.low, cells.high
+        drift = max(self.model.drift(centers, *geometry) for centers, _ in cells._occupied())
+        cap = largest_loss(self.name, reach)
+        return Bound(min(cap, lipschitz(self.name, reach) * drift), cap)
+
+    def cell_caps(self, cells: CellCounts) -> Array:
+        """The largest loss of any pair that has a row in each occupied cell."""
+        half, domain, caps = cells._widths() / 2, _domain(cells), []
+        for centers, labels in cells._occupied():
+            ends = [end.ravel() for end in self.model.span(centers, half, *domain)]
+            if not self.model.symmetric:
+                ends += [end.ravel() for end in self.model.span(*domain, centers, half)]
+            # Between them, these three partners give every sign that a label can meet.
+            partners = 0, labels, len(cells.labels or ()) - 1
+            signs = [self.model.signs(labels, np.asarray(partner)) for partner in partners]
+            losses = [np.abs(sign) * self._of_margin(sign * end) for sign in signs for end in ends]
+            caps.append(np.max(losses, axis=0))
+        return np.concatenate(caps)
+
+    def share_within(self, epsilon: float, rows: Array, labels: Array, cells: CellCounts) -> float:
+        check_nonnegative(epsilon=epsilon)
+        centers = cells._centers(cells._locate(rows))
+        half = np.broadcast_to(cells._widths() / 2, rows.shape[1])
+        robust = 0
+        for a, b, times in self._blocks(len(rows)):
+            signs = self.model.signs(labels[a, None], labels[b])
+            here = self._of_margin(signs * self.model.values(rows[a], rows[b]))
+            first, last = (
+                signs * end for end in self.model.span(centers[a], half, centers[b], half)
+            )
+            # A convex loss is extreme at the ends, or at the squared loss's minimum between them.
+            between = np.clip(1.0, np.minimum(first, last), np.maximum(first, last))
+            moves = [np.abs(self._of_margin(margin) - here) for margin in (first, last, between)]
+            robust += times * int(np.count_nonzero(np.max(moves, axis=0) <= epsilon))
+        return robust / len(rows) ** 2
+
+    def _check_width(self, width: int, what: str) -> None:
+        if width != len(self.model.weights):
+            raise ValueError(
+                f"{what} has {width} columns, but the model {len(self.model.weights)}."
+            )
+
+    def _check_grid(self, cells: CellCounts) -> None:
+        if cells.labels is None:
+            raise ValueError("The loss reads labels, so the cells must be made with labels=.")
+        if cells.bins.ndim:
+            self._check_width(cells.bins.size, "The grid")
+
+    def _blocks(self, n: int) -> Iterator[tuple[slice, slice, int]]:
+        """Blocks of the n x n pairs, each with the number of times that it counts."""
+        if n > MAX_ROWS:
+            raise ValueError(
+                f"All pairs of {n:,} rows would have to be visited, and the limit is {MAX_ROWS:,} "
+                "rows. Use a random subset: the bounds hold for any such sample."
+            )
+        symmetric = self.model.symmetric
+        for a in range(0, n, _BLOCK):
+            for b in range(a if symmetric else 0, n, _BLOCK):
+                yield slice(a, a + _BLOCK), slice(b, b + _BLOCK), 2 if symmetric and a != b else 1
+
+    def _ranking_sum(self, scores: Array, labels: Array) -> float:
+        """The loss summed over the pairs of a higher and a lower label, in O(n log n) a bit.
+
+        Each pair is met once, at the highest bit in which its two labels differ.
+        """
+        logistic, total = self.name == "logistic", 0.0
+        for bit in range(int(labels.max()).bit_length()):
+            higher, groups = (labels >> bit) % 2 == 1, labels >> (bit + 1)
+            # Raising the lower rows by 1 moves the hinge's kink to a gap of 0.
+            shifted = scores if logistic else scores + ~higher
+            order = np.lexsort((shifted, groups))
+            wrong, right = (
+                sum_gaps(shifted[way], higher[way], groups[way], len(_LOG1P) if logistic else 1)
+                for way in (order, order[::-1])
+            )
+            if logistic:  # max(-m, 0) + log(1 + exp(-|m|))
+                total += wrong[0] + _LOG1P[1:] @ (wrong + right)[3:]
+            elif self.name == "hinge":
+                total += wrong[0]
+            else:
+                total += wrong[1] + (right[1] if self.name == "squared" else 0.0)
+        return float(total)
+
+
+def _domain(cells: CellCounts) -> tuple[Array, Array]:
+    half = (cells.high - cells.low) / 2
+    return (cells.low + half)[None], half
