@@ -20,6 +20,7 @@ class Batch:
     y: Array  # float64: a class's code, a relevance or a target
     weight: Array  # float64, above zero
     position: Array  # int64, in the stream
+    query: Array | None = None  # a ranker's query ids, which `cut` and `take` leave behind
 
     def __len__(self) -> int:
         return len(self.y)
@@ -70,7 +71,8 @@ def chunks(
     n_rows, width = X.shape
     given_dense = isinstance(X, np.ndarray)
     cells_per_row = width if given_dense or not sparse else int(X.indptr[-1]) // max(n_rows, 1)
-    step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(cells_per_row, 1)))
+    # Even, so that a ranker's stated pairs stay whole.
+    step = 2 * max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(cells_per_row, 1)) // 2)
     part = slice(0, 0)
     while part.stop < n_rows:
         part = slice(part.stop, min(part.stop + min(step, max_rows()), n_rows))

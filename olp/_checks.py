@@ -79,5 +79,5 @@ def _check_indices(indices: Any, length: int, kind: str) -> None:
         for index in (indices.min(), indices.max()):
             if not 0 <= index < length:
                 raise ValueError(
-                    f"The sparse matrix has an entry in {kind} {index}, outside its {length} {kind}s."
+                    f"The sparse X has an entry in {kind} {index}, outside its {length} {kind}s."
                 )

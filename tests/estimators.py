@@ -6,4 +6,8 @@ import olp
 ESTIMATORS = {
     "auc": lambda **params: olp.AUCClassifier(**params),
     "auc-olp": lambda **params: olp.AUCClassifier(solver="olp", **params),
+    "ranker": lambda **params: olp.PairwiseRanker(**params),
+    "ranker-olp": lambda **params: olp.PairwiseRanker(solver="olp", **params),
+    "entropy": lambda **params: olp.EntropyRegressor(**params),
+    "entropy-olp": lambda **params: olp.EntropyRegressor(solver="olp", **params),
 }

@@ -163,35 +163,35 @@ class PairwiseEstimator(SavedEstimator):
         ):
             saved = self._get_fitted_state()
             try:
-                self._feed(X, targets, weights, checked=False)
+                self._feed(X, targets, weights, extras.get("qid"), checked=False)
             except InfiniteValueError:
                 self._set_fitted_state(saved)
             else:
                 return
         check_values(self, X, self._allows_nan)
-        self._feed(X, targets, weights, checked=True)
+        self._feed(X, targets, weights, extras.get("qid"), checked=True)
 
-    def _feed(self, X: Matrix, targets: Targets, weights: Array | None, checked: bool) -> None:
+    def _feed(
+        self, X: Matrix, targets: Targets, weights: Array | None, qid: Array | None, checked: bool
+    ) -> None:
         solver = self._fitted_solver()
         with DeferredInterrupt() as interrupt:
             for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows):
                 n_rows, start = part.stop - part.start, solver.n_seen
                 weight = np.ones(n_rows) if weights is None else weights[part]
                 batch = Batch(rows, targets(part), weight, np.arange(start, start + n_rows))
-                kept = None
+                batch.query = query = None if qid is None else qid[part]
                 if weights is not None and not weight.all():
                     kept = weight.nonzero()[0]
                     batch = batch.take(kept)
                     batch.position = np.arange(start, start + len(batch))
+                    batch.query = None if query is None else query[kept]
                 # The kernel does not see the rows that wait in an unfinished block.
                 if not checked and np.isinf(rows[-256:]).any():
                     raise InfiniteValueError
                 if len(batch):
-                    self._learn_batch(batch, part if kept is None else part.start + kept)
+                    solver.learn(batch)
                 interrupt.deliver()
-
-    def _learn_batch(self, batch: Batch, rows_of_call: slice | Array) -> None:
-        self._fitted_solver().learn(batch)
 
     @property
     def _allows_nan(self) -> bool:

@@ -1,10 +1,11 @@
-"""Probabilities and alert thresholds, from the scores of the buffered rows.
+"""Intercepts, probabilities and alert thresholds, from the scores of the buffered rows.
 
 A pair loss cannot see an intercept or the class shares. The buffers are a sample of each class
 and the class totals are exact, so together they stand in for the stream.
 """
 
 import math
+from typing import Self
 
 import numpy as np
 
@@ -17,26 +18,57 @@ from olp._types import Array
 _LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
 
 
-class Calibration(Stateful):
-    """The log-odds of label 1 are ``slope·(score + intercept)``.
+class _FromBuffers(Stateful):
+    """Worked out when first read after a step, and saved only once ``frozen``."""
 
-    It is worked out when first read after a step, and saved only once ``frozen``.
-    """
+    def __init__(self) -> None:
+        self.frozen = False
+        self._n_learned = 0
+        self._blank = super()._get_state()
+
+    def updated(self, solver: Solver) -> Self:
+        if not self.frozen and self._n_learned != solver.n_learned:
+            self._fit(*solver.calibration_sample(), solver.class_totals())
+            self._n_learned = solver.n_learned
+        return self
+
+    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
+        raise NotImplementedError
+
+    def _get_state(self) -> State:
+        return super()._get_state() if self.frozen else self._blank
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._n_learned = 0
+
+
+class Intercept(_FromBuffers):
+    """The centre of a regressor's residuals."""
+
+    _fields = ("frozen", "value")
+
+    def __init__(self, median: bool) -> None:
+        self.median, self.value = median, 0.0
+        super().__init__()
+
+    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
+        if self.median:
+            self.value = float(np.quantile(y - scores, 0.5, method="inverted_cdf", weights=weights))
+        else:
+            self.value = float(np.average(y - scores, weights=weights))
+
+
+class Calibration(_FromBuffers):
+    """The log-odds of label 1 are ``slope·(score + intercept)``."""
 
     _fields = ("frozen", "slope", "intercept", "scores", "masses")
     _growing = ("scores", "masses")
 
     def __init__(self) -> None:
-        self.frozen = False
         self.slope, self.intercept = 1.0, 0.0
         self.scores, self.masses = np.zeros(1), np.ones(1)
-        self._n_learned = 0
-
-    def updated(self, solver: Solver) -> "Calibration":
-        if not self.frozen and self._n_learned != solver.n_learned:
-            self._fit(*solver.calibration_sample(), solver.class_totals())
-            self._n_learned = solver.n_learned
-        return self
+        super().__init__()
 
     def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
         scores = np.clip(np.nan_to_num(scores), -1e150, 1e150)
@@ -58,18 +90,11 @@ class Calibration(Stateful):
         self.slope, self.intercept, self.scores, self.masses = slope, intercept, scores, masses
 
     def threshold(self, sign: float, share: float) -> float:
-        """The lowest t such that at most this share of rows has ``sign·(score + intercept) > t``."""
+        """The lowest t at which at most this share has ``sign·(score + intercept) > t``."""
         values = sign * (self.scores + self.intercept)
         order = np.argsort(-values, kind="stable")
         n_above = int(np.searchsorted(self.masses[order].cumsum(), share + 1e-12, side="right"))
         return float(values[order[n_above]]) if n_above < len(values) else -math.inf
-
-    def _get_state(self) -> State:
-        return Stateful._get_state(self if self.frozen else Calibration())
-
-    def _set_state(self, state: State) -> None:
-        super()._set_state(state)
-        self._n_learned = 0
 
 
 def _standardise(scores: Array) -> tuple[Array, float, float]:

@@ -60,7 +60,7 @@ def _check_column_order(estimator: Any, X: Any) -> None:
         )
 
 
-def check_values(estimator: Any, X: Matrix, allow_nan: bool, first_row: int = 0) -> None:
+def check_values(estimator: Any, X: Matrix, allow_nan: bool, name: str = "X") -> None:
     """Refuse infinities, and NaN unless it may mean missing."""
     is_dense = isinstance(X, np.ndarray)
     values = X if is_dense else X.data[: X.indptr[-1]]
@@ -80,10 +80,12 @@ def check_values(estimator: Any, X: Matrix, allow_nan: bool, first_row: int = 0)
             column = X.indices[start + place[0]]
         if hasattr(estimator, "feature_names_in_"):
             column = repr(estimator.feature_names_in_[column])
-        where = f"in row {first_row + row}, column {column}"
+        where = f"in row {row}, column {column}"
         if np.isnan(part[place]):
-            raise ValueError(f'X has NaN {where}. Only solver="adaptive" takes missing values.')
-        raise ValueError(f"X has an infinity {where}. Use NaN for a missing value.")
+            raise ValueError(
+                f'{name} has NaN {where}. Only solver="adaptive" takes missing values.'
+            )
+        raise ValueError(f"{name} has an infinity {where}. Use NaN for a missing value.")
 
 
 def check_column(name: str, values: Any, n_rows: int) -> Array:

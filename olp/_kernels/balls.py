@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from olp._kernels.jit import kernel
+from olp._kernels.jit import helper, kernel
 from olp._types import Array
 
 
@@ -48,7 +48,7 @@ def project_lp(v: Array, p: float, radius: float) -> None:
         _rescale(v, radius)
 
 
-@kernel
+@helper
 def _project_on_unit_sphere(v: Array, p: float) -> None:
     """Find the λ at which the solutions of a + λ·a^(p−1) = |v_j| have norm 1."""
     low, high = 0.0, _norm(v, p / (p - 1.0))
@@ -75,7 +75,7 @@ def _project_on_unit_sphere(v: Array, p: float) -> None:
         v[j] = np.sign(v[j]) * _shrink(abs(v[j]), multiplier, p)
 
 
-@kernel
+@helper
 def _shrink(size: float, multiplier: float, p: float) -> float:
     """Solve a + multiplier·a^(p−1) = size, in a variable that makes the left side convex."""
     if size == 0.0:
@@ -91,7 +91,7 @@ def _shrink(size: float, multiplier: float, p: float) -> float:
     return float(t if p > 2 else t**power)
 
 
-@kernel
+@helper
 def _norm(v: Array, p: float) -> float:
     largest = total = 0.0
     for j in range(len(v)):
@@ -104,7 +104,7 @@ def _norm(v: Array, p: float) -> float:
     return float(largest * total ** (1.0 / p))
 
 
-@kernel
+@helper
 def _rescale(v: Array, factor: float) -> None:
     for j in range(len(v)):
         v[j] *= factor

@@ -7,7 +7,7 @@ cache lines. That is also why a linear model's weights sit in the same table.
 
 import math
 
-from olp._kernels.jit import inlined, kernel
+from olp._kernels.jit import helper, inlined
 from olp._types import Array
 
 # Moments of the nonzero values, which are clipped on the way in.
@@ -45,7 +45,7 @@ def refresh_if_due(table: Array, j: int, n_rows: float) -> None:
         refresh(table, j, n_rows)
 
 
-@kernel
+@helper
 def refresh_all_due(table: Array, n_rows: float) -> None:
     for j in range(table.shape[1]):
         refresh_if_due(table, j, n_rows)

@@ -16,7 +16,7 @@ from olp._kernels.columns import (
     clip,
     refresh_all_due,
 )
-from olp._kernels.jit import inlined, kernel
+from olp._kernels.jit import helper, inlined, kernel
 from olp._kernels.rows import prefetch
 from olp._types import Array
 
@@ -68,7 +68,7 @@ def _observe(table: Array, X: Array, first: int, n_rows: int) -> None:
         table[RECENT_SQUARES, j] += squares
 
 
-@kernel
+@helper
 def observe_and_score(
     table: Array, X: Array, start: int, stop: int, weights: Array, scores: Array
 ) -> bool:
@@ -103,7 +103,7 @@ def observe(table: Array, X: Array, n_rows: float) -> None:
     refresh_all_due(table, n_rows)
 
 
-@kernel
+@helper
 def score(table: Array, X: Array, ids: Array, weights: Array, scores: Array) -> None:
     for i in ids:
         for cell in range(i * X.shape[1], i * X.shape[1] + min(X.shape[1], 64), 8):
@@ -133,7 +133,7 @@ def _tame(value: float, fill: float, low: float, high: float) -> float:
     return clip(value if value == value else fill, low, high)
 
 
-@kernel
+@helper
 def accumulate(table: Array, X: Array, ids: Array, factors: Array, gradient: Array) -> None:
     """Add Σ factor·(clip(x) − clip(0)) to the gradient."""
     last, total = len(ids) - 1, 0.0

@@ -14,7 +14,8 @@ import numpy as np
 from olp._kernels import dense, sparse
 from olp._kernels.balls import project_lp
 from olp._kernels.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due
-from olp._kernels.jit import by_type, kernel
+from olp._kernels.jit import by_type, helper, kernel
+from olp._kernels.pairs import Side
 from olp._kernels.rows import Rows, is_dense
 from olp._types import Array
 
@@ -66,32 +67,68 @@ def score_old(model: Any, X: Any, *_: Any) -> Callable[..., None]:
     return _score_old_dense if is_dense(X) else _score_old_sparse
 
 
-def _add_rows_dense(
-    model: Linear, X: Rows, ids: Array, factors: Array, n_rows: float, n_touched: int
+def _gather_dense(
+    model: Linear,
+    X: Rows,
+    start: int,
+    stop: int,
+    new: Side,
+    B: Rows,
+    old: Side,
+    n_old: int,
+    n_before: int,
 ) -> int:
-    if n_touched == 0:
-        refresh_all_due(model.table, n_rows)
-        for j in range(X.shape[1]):
-            model.columns[j], model.gradient[j] = j, 0.0
-    dense.accumulate(model.table, X, ids, factors, model.gradient)
+    refresh_all_due(model.table, float(n_before + stop))
+    for j in range(X.shape[1]):
+        model.columns[j], model.gradient[j] = j, 0.0
+    n_old = _list_rows(new, start, stop, old, n_old)
+    dense.accumulate(model.table, X, new.ids[: stop - start], new.factors, model.gradient)
+    dense.accumulate(model.table, B, old.ids[:n_old], old.factors, model.gradient)
     return int(X.shape[1])
 
 
-def _add_rows_sparse(
-    model: Linear, X: Rows, ids: Array, factors: Array, n_rows: float, n_touched: int
+def _gather_sparse(
+    model: Linear,
+    X: Rows,
+    start: int,
+    stop: int,
+    new: Side,
+    B: Rows,
+    old: Side,
+    n_old: int,
+    n_before: int,
 ) -> int:
-    return sparse.accumulate(
-        model.table, X, ids, factors, n_rows, model.columns, model.gradient, n_touched
-    )
+    n_old, n_rows = _list_rows(new, start, stop, old, n_old), float(n_before + stop)
+    table, columns, gradient = model.table, model.columns, model.gradient
+    ids = new.ids[: stop - start]
+    n_touched = sparse.accumulate(table, X, ids, new.factors, n_rows, columns, gradient, 0)
+    ids = old.ids[:n_old]
+    return sparse.accumulate(table, B, ids, old.factors, n_rows, columns, gradient, n_touched)
 
 
 @by_type
-def add_rows(model: Any, X: Any, *_: Any) -> Callable[..., int]:
-    """Add rows to the step's gradient; ``n_touched`` is 0 at first, then the last result."""
-    return _add_rows_dense if is_dense(X) else _add_rows_sparse
+def gather_gradient(model: Any, X: Any, *_: Any) -> Callable[..., int]:
+    """Sum ``X[start:stop]`` and ``B[old.ids[:n_old]]``, each row times its factor.
+
+    Refreshes the scales on the way; ``n_before`` rows came before X. Returns the number of
+    columns touched.
+    """
+    return _gather_dense if is_dense(X) else _gather_sparse
 
 
-@kernel
+@helper
+def _list_rows(new: Side, start: int, stop: int, old: Side, n_old: int) -> int:
+    """Number the new rows, and drop the old ones that add nothing."""
+    for i in range(stop - start):
+        new.ids[i] = start + i
+    n_kept = 0
+    for k in range(n_old):
+        old.ids[n_kept], old.factors[n_kept] = old.ids[k], old.factors[k]
+        n_kept += old.factors[k] != 0.0
+    return n_kept
+
+
+@helper
 def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay: float) -> None:
     """Step, project, and add the iterate to the average with weight ``mass``.
 
@@ -124,7 +161,7 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
     totals[MASS] += totals[BOOST] * mass
 
 
-@kernel
+@helper
 def _settle(model: Linear) -> None:
     """Apply the deferred factors to every column, and project on a ball other than L2."""
     table, totals, iterate = model.table, model.totals, model.gradient
@@ -165,7 +202,7 @@ class Snapshots(NamedTuple):
     iterates: Array  # [copy, column], or no copies if nobody asks for them
 
 
-@kernel
+@helper
 def take_snapshot(model: Linear, snapshots: Snapshots, taken: int, n_learned: int) -> int:
     """Take the next copy if it is due, and return how many have been taken."""
     if taken == len(snapshots.rows) or snapshots.rows[taken] != n_learned:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,9 +26,14 @@ def strict_kernel(function: Function) -> Function:
     return _compile(function, {**OPTIONS, "fastmath": False})
 
 
+def helper(function: Function) -> Function:
+    """A function that only kernels call. It has no entry from Python, so it compiles faster."""
+    return cast(Function, register_jitable(**OPTIONS)(function))
+
+
 def inlined(function: Function) -> Function:
     """A helper that is pasted into its callers, so that their loops vectorise across it."""
-    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
 
 
 def by_type(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._kernels.columns import clip
-from olp._kernels.jit import inlined, kernel
+from olp._kernels.jit import helper, inlined
 from olp._kernels.losses import HINGE, LOGISTIC, SQUARED
 from olp._types import Array
 
@@ -28,14 +28,14 @@ class Side(NamedTuple):
     pulls: Array  # float32
 
 
-@kernel
+@helper
 def new_side(length: int) -> Side:
     single = np.empty((3, length), np.float32)
     ids = np.empty(length, np.int64)
     return Side(ids, np.empty(length), np.empty(length), single[0], single[1], single[2])
 
 
-@kernel
+@helper
 def rough_median(scores: Array, n: int) -> float:
     """The median of five spread-out scores: a centre that two wild ones cannot move."""
     a, b, c, d, e = scores[0], scores[n // 4], scores[n // 2], scores[3 * n // 4], scores[n - 1]
@@ -43,7 +43,7 @@ def rough_median(scores: Array, n: int) -> float:
     return float(max(min(low, high), min(max(low, high), e)))
 
 
-@kernel
+@helper
 def prepare(loss: int, side: Side, n: int, centre: float) -> None:
     scores, values, pulls = side.scores, side.values, side.pulls
     for i in range(n):
@@ -97,13 +97,23 @@ def pull(
     return -signed_weight * total
 
 
-@kernel
+@helper
+def normalise(old: Side, a: int, b: int) -> None:
+    """Turn the sample weights waiting in ``factors`` into weights that sum to 1."""
+    total = 0.0
+    for k in range(a, b):
+        total += old.factors[k]
+    for k in range(a, b):
+        old.weights[k] = old.factors[k] / total
+
+
+@helper
 def finish(old: Side, n: int) -> None:
     for j in range(n):
         old.factors[j] = old.pulls[j] * old.weights[j]
 
 
-@kernel
+@helper
 def two_class_factors(loss: int, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
     """Pair each new row with the other class: ``old[:n_low]`` has label 0, the rest label 1."""
     for i in range(len(y)):
@@ -114,7 +124,7 @@ def two_class_factors(loss: int, new: Side, y: Array, old: Side, n_low: int, n_o
     finish(old, n_old)
 
 
-@kernel
+@helper
 def graded_factors(loss: int, new: Side, y: Array, old: Side, old_y: Array) -> None:
     """Pair each new row with every old row of another label. ``old_y`` is sorted."""
     n_old = len(old_y)
@@ -130,7 +140,22 @@ def graded_factors(loss: int, new: Side, y: Array, old: Side, old_y: Array) -> N
     finish(old, n_old)
 
 
-@kernel
+@helper
+def entropy_factors(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    """Pair every new row with every old one. The scores are errors, in bandwidths."""
+    values, weights, pulls = old.values, old.weights, old.pulls
+    for i in range(n_new):
+        value, weight, total = new.values[i], new.weights[i], _ZERO
+        for j in range(n_old):
+            gap = value - values[j]
+            slope = gap * _exp(max(gap * gap * np.float32(-0.5), np.float32(-_CLAMP)))
+            total += weights[j] * slope
+            pulls[j] -= weight * slope
+        new.factors[i] = weight * total
+    finish(old, n_old)
+
+
+@helper
 def sort_by_label(ids: Array, n: int, y: Array, sorted_y: Array) -> None:
     """Order ``ids[:n]`` by label, stably. Insertion is quickest on so few."""
     for k in range(n):

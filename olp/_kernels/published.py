@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._kernels.jit import kernel
+from olp._kernels.jit import helper, kernel
 from olp._kernels.losses import loss_slope
 from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers, apply_writes
@@ -61,7 +61,7 @@ def learn_published(
         n_written = apply_writes(buffers.slots, buffers.filled, writes, n_written, i + 1)
 
 
-@kernel
+@helper
 def weigh_slopes(loss: int, share: float, weight: Array, ids: Array, margins: Array) -> None:
     """Replace each margin by its pair's weight times the loss's slope there."""
     for k in range(len(ids)):
@@ -69,7 +69,7 @@ def weigh_slopes(loss: int, share: float, weight: Array, ids: Array, margins: Ar
         margins[k] = share * weight[ids[k]] * loss_slope(loss, margin) if margin == margin else 0.0
 
 
-@kernel
+@helper
 def descend(task: Task, model: Published, gradient: Array, t: int, log: StepLog, row: int) -> None:
     """Step t. The first has no pair, and leaves the model alone."""
     iterate, total, square = model.iterate, model.total, 0.0
@@ -84,7 +84,7 @@ def descend(task: Task, model: Published, gradient: Array, t: int, log: StepLog,
     log_step(model, t, square, log, row)
 
 
-@kernel
+@helper
 def log_step(model: Published, t: int, square: float, log: StepLog, row: int) -> None:
     if len(log.gradient_squares):
         log.gradient_squares[row] = square

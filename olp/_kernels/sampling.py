@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from olp._kernels.jit import kernel, strict_kernel
+from olp._kernels.jit import helper, strict_kernel
 from olp._types import Array
 
 
-@kernel
+@helper
 def _put(writes: Array, count: int, row: int, slot: int) -> Array:
     if count == len(writes):
         longer = np.empty((2 * count, 2), np.int64)

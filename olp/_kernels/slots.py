@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from olp._kernels.jit import kernel
+from olp._kernels.jit import helper, kernel
 from olp._kernels.rows import Rows
 from olp._types import Array
 
@@ -41,7 +41,7 @@ def resolve_copies(slots: Array, writes: Array, sources: Array) -> None:
             writes[k, STORED] = slots[writes[k, GROUP], sources[k]]
 
 
-@kernel
+@helper
 def draw_window(slots: Array, filled: int, size: int, turn: int, out: Array) -> int:
     """Put the rows of up to ``size`` of one group's slots in ``out``, and return how many.
 

@@ -20,7 +20,7 @@ from olp._kernels.columns import (
     clip,
     refresh_if_due,
 )
-from olp._kernels.jit import inlined, kernel
+from olp._kernels.jit import helper, inlined, kernel
 from olp._kernels.rows import SparseRows, entries, prefetch
 from olp._types import Array
 
@@ -32,7 +32,7 @@ def _prefetch_columns(table: Array, X: SparseRows, i: int) -> None:
         prefetch(table, X.indices[k] * N_FIELDS + N_FIELDS - 1)
 
 
-@kernel
+@helper
 def observe_and_score(
     table: Array, X: SparseRows, start: int, stop: int, shrink: float, scores: Array
 ) -> None:
@@ -74,7 +74,7 @@ def score(
         scores[row] = total
 
 
-@kernel
+@helper
 def accumulate(
     table: Array,
     X: SparseRows,

@@ -8,14 +8,14 @@ from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.descent import (
     Linear,
     Snapshots,
-    add_rows,
+    gather_gradient,
     score_new,
     score_old,
     take_snapshot,
     take_step,
 )
-from olp._kernels.jit import kernel
-from olp._kernels.pairs import Side, new_side, prepare, rough_median, two_class_factors
+from olp._kernels.jit import helper, kernel
+from olp._kernels.pairs import Side, new_side, normalise, prepare, rough_median, two_class_factors
 from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers, apply_writes, draw_window
 from olp._types import Array
@@ -29,7 +29,7 @@ class Pairing(NamedTuple):
     max_rows: int  # in a block
 
 
-@kernel
+@helper
 def negatives_drawn(pairing: Pairing) -> int:
     """A small top share needs a larger window to be cut from."""
     return min(int(pairing.window / pairing.top_share), 8 * pairing.window)
@@ -46,7 +46,7 @@ def learn_two_class(
     buffers: Buffers,
     writes: Array,
     n_blocks_before: int,
-    n_rows_before: int,
+    n_before: int,
     snapshots: Snapshots,
     windows: Array,
 ) -> bool:
@@ -62,9 +62,8 @@ def learn_two_class(
         n_new, labels = stop - start, y[start:stop]
         n_written = apply_writes(buffers.slots, buffers.filled, writes, n_written, stop)
         n_low, n_old = _draw(buffers, pairing, n_blocks_before + b, old.ids)
-        if len(windows):
-            for k in range(n_old):
-                windows[b, k] = old.ids[k]
+        for k in range(n_old if len(windows) else 0):
+            windows[b, k] = old.ids[k]
 
         if not score_new(model, X, start, stop, new.scores):
             return False
@@ -76,8 +75,8 @@ def learn_two_class(
                 old.factors[k] = buffers.weight[old.ids[k]]
             if pairing.top_share < 1.0:
                 _keep_top(pairing, new, labels, old, n_low, n_old)
-            _normalise(old, 0, n_low)
-            _normalise(old, n_low, n_old)
+            normalise(old, 0, n_low)
+            normalise(old, n_low, n_old)
             centre = rough_median(old.scores, n_old)
             prepare(pairing.loss, new, n_new, centre)
             prepare(pairing.loss, old, n_old, centre)
@@ -86,12 +85,7 @@ def learn_two_class(
             n_old = 0
             new.factors[:n_new] = 0.0
 
-        for i in range(n_new):
-            new.ids[i] = start + i
-        n_rows = float(n_rows_before + stop)
-        n_touched = add_rows(model, X, new.ids[:n_new], new.factors, n_rows, np.int64(0))
-        n_old = _drop_idle(old, n_old)
-        n_touched = add_rows(model, buffers.X, old.ids[:n_old], old.factors, n_rows, n_touched)
+        n_touched = gather_gradient(model, X, start, stop, new, buffers.X, old, n_old, n_before)
         mass = n_new * min(totals[ROWS, 0], totals[ROWS, 1])
         take_step(model, n_touched, exposure, mass, blocks.decays[b])
         n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
@@ -99,7 +93,7 @@ def learn_two_class(
     return True
 
 
-@kernel
+@helper
 def _draw(buffers: Buffers, pairing: Pairing, turn: int, ids: Array) -> tuple[int, int]:
     """Draw a window with label 0 first; return the size of that part and of the whole."""
     slots, filled, larger = buffers.slots, buffers.filled, negatives_drawn(pairing)
@@ -115,7 +109,7 @@ def _draw(buffers: Buffers, pairing: Pairing, turn: int, ids: Array) -> tuple[in
     return n_low, n_old
 
 
-@kernel
+@helper
 def _weigh_new(new: Side, y: Array, weight: Array, totals: Array) -> float:
     """Weigh a row by the other class's share of the stream, as one buffer for both would.
 
@@ -132,17 +126,7 @@ def _weigh_new(new: Side, y: Array, weight: Array, totals: Array) -> float:
     return exposure
 
 
-@kernel
-def _normalise(old: Side, a: int, b: int) -> None:
-    """Turn the sample weights waiting in ``factors`` into weights that sum to 1."""
-    total = 0.0
-    for k in range(a, b):
-        total += old.factors[k]
-    for k in range(a, b):
-        old.weights[k] = old.factors[k] / total
-
-
-@kernel
+@helper
 def _keep_top(pairing: Pairing, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
     """Give no weight to negatives outside the top share, for the partial AUC."""
     sign, a, b = (1.0, 0, n_low) if pairing.negative == 0 else (-1.0, n_low, n_old)
@@ -163,12 +147,3 @@ def _keep_top(pairing: Pairing, new: Side, y: Array, old: Side, n_low: int, n_ol
     for i in range(len(y)):
         if y[i] == pairing.negative:
             new.weights[i] *= (b - a) / n_kept if sign * new.scores[i] >= top[-1] else 0.0
-
-
-@kernel
-def _drop_idle(old: Side, n: int) -> int:
-    n_kept = 0
-    for k in range(n):
-        old.ids[n_kept], old.factors[n_kept] = old.ids[k], old.factors[k]
-        n_kept += old.factors[k] != 0.0
-    return n_kept

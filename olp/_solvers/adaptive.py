@@ -1,13 +1,13 @@
 """The adaptive solver for one linear score a row."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from olp._batch import Batch
 from olp._kernels.blocks import Blocks
-from olp._kernels.descent import Snapshots
+from olp._kernels.graded import Grading, learn_graded
 from olp._kernels.linear_tasks import RankingTask
 from olp._kernels.rows import Rows
 from olp._kernels.slots import ROW, SLOT, STORED
@@ -34,9 +34,8 @@ class LinearBlockSolver(BlockSolver):
         self.model = LinearModel(setup, p)
         self.task, self.loss = RankingTask(p, setup.radius), loss
 
-    def run_kernel(
-        self, batch: Batch, blocks: Blocks, writes: Array, snapshots: Snapshots, windows: Array
-    ) -> bool:
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        """The kernel, and the settings that it takes."""
         raise NotImplementedError
 
     def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
@@ -46,7 +45,10 @@ class LinearBlockSolver(BlockSolver):
         rows = rows if in_full or not len(rows) else snapshot_rows(batch, rows, self.setup.width)
         snapshots = self.model.snapshots(rows, in_full)
         windows = np.full((len(blocks.ends) * in_full, self.window_rows), -1)
-        if not self.run_kernel(batch, blocks, writes, snapshots, windows):
+        loop, settings = self.loop()
+        new = (batch.X, batch.y, batch.weight, blocks)
+        past = (self.reservoir.view(), writes, self.n_blocks, int(batch.position[0]))
+        if not loop(self.model.view(), settings, *new, *past, snapshots, windows):
             raise InfiniteValueError
         if self.observers:
             iterates = snapshots.iterates if in_full else None
@@ -83,20 +85,16 @@ class TwoClassSolver(LinearBlockSolver):
         if self.pairing.top_share < 1:
             self.pairing = self.pairing._replace(negative=label)
 
-    def run_kernel(
-        self, batch: Batch, blocks: Blocks, writes: Array, snapshots: Snapshots, windows: Array
-    ) -> bool:
-        return learn_two_class(
-            self.model.view(),
-            self.pairing,
-            batch.X,
-            batch.y,
-            batch.weight,
-            blocks,
-            self.reservoir.view(),
-            writes,
-            self.n_blocks,
-            int(batch.position[0]),
-            snapshots,
-            windows,
-        )
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        return learn_two_class, self.pairing
+
+
+class GradedSolver(LinearBlockSolver):
+    """For real labels in one buffer: ranks by them or, with the entropy loss, predicts them."""
+
+    def __init__(self, setup: Setup, loss: int, p: float, bandwidth: float = 0.0) -> None:
+        super().__init__(setup, loss, p)
+        self.grading = Grading(loss, self.window_rows, self.max_block_rows, bandwidth)
+
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        return learn_graded, self.grading

@@ -64,16 +64,23 @@ class BlockSolver(Solver):
                 self.pending.append(tail)
                 self._hold(tail)
 
+    def close_block(self) -> None:
+        """Learn the unfinished block as it is."""
+        if self.pending.n_rows:
+            self._learn_whole_blocks(self.pending.rows(), self.pending.n_rows)
+            self.pending.n_rows = 0
+
+    def cut(self, batch: Batch, max_rows: int) -> tuple[Array, Array, Array]:
+        half_life = self.setup.half_life or math.inf
+        return cut_blocks(batch.y, batch.weight, self.totals, max_rows, self.growth, half_life)
+
     def _hold(self, batch: Batch) -> None:
         self.n_seen += len(batch)
         if self.observers:
             self.publish(Steps(batch, learned=False))
 
-    def _learn_whole_blocks(self, batch: Batch) -> int:
-        half_life = self.setup.half_life or math.inf
-        ends, totals, decays = cut_blocks(
-            batch.y, batch.weight, self.totals, self.max_block_rows, self.growth, half_life
-        )
+    def _learn_whole_blocks(self, batch: Batch, max_rows: int | None = None) -> int:
+        ends, totals, decays = self.cut(batch, max_rows or self.max_block_rows)
         if not len(ends):
             return 0
         n_rows = int(ends[-1])

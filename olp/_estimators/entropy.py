@@ -1,0 +1,110 @@
+"""Regression by minimum error entropy, which gross errors in y barely move."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from olp._checks import check_number
+from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.calibration import Intercept
+from olp._estimators.inputs import check_real_target
+from olp._estimators.settings import is_auto, vector_norm
+from olp._kernels.linear_tasks import ResidualTask
+from olp._kernels.losses import ENTROPY
+from olp._solvers.adaptive import GradedSolver
+from olp._solvers.base import Setup, Solver
+from olp._solvers.published import PublishedSolver
+from olp._types import Array
+from olp.buffers._policy import BufferPolicy
+
+
+class EntropyRegressor(RegressorMixin, PairwiseEstimator):
+    """A linear regression that makes the errors of different rows alike.
+
+    Two rows whose errors differ by r cost 1 − exp(−r²/(2·bandwidth²)), so no outlier costs more
+    than 1. The loss is not convex, and no regret bound applies.
+
+    Parameters
+    ----------
+    solver : {"adaptive", "olp"}, default="adaptive"
+    bandwidth : "auto" or float, default="auto"
+        In y's units. Under ``"adaptive"``, ``"auto"`` is 2.5 times the median gap between two
+        rows' current errors. Under ``"olp"`` it is 1.
+    buffer, buffer_size, eta0, alpha, norm, radius, average, half_life, n_passes, random_state
+        As for :class:`AUCClassifier`. Under ``"adaptive"``, y is standardised too.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    intercept_ : float
+    n_samples_seen_, n_features_in_ : int
+    """
+
+    _fields = (*PairwiseEstimator._fields, "_intercept")
+
+    def __init__(
+        self,
+        *,
+        solver: str = "adaptive",
+        bandwidth: str | float = "auto",
+        buffer: str | BufferPolicy = "rsx",
+        buffer_size: int = 4096,
+        eta0: str | float = "auto",
+        alpha: float = 0.0,
+        norm: str | float = "l2",
+        radius: str | float = "auto",
+        average: bool = True,
+        half_life: float | None = None,
+        n_passes: int = 1,
+        random_state: Any = None,
+    ) -> None:
+        self.solver = solver
+        self.bandwidth = bandwidth
+        self.buffer = buffer
+        self.buffer_size = buffer_size
+        self.eta0 = eta0
+        self.alpha = alpha
+        self.norm = norm
+        self.radius = radius
+        self.average = average
+        self.half_life = half_life
+        self.n_passes = n_passes
+        self.random_state = random_state
+
+    def _make_solver(self, setup: Setup) -> Solver:
+        self._intercept = Intercept(median=self.solver == "adaptive")
+        bandwidth = 0.0 if is_auto(self.bandwidth) else check_number("bandwidth", self.bandwidth)
+        p = vector_norm(self.norm)
+        if self.solver == "adaptive":
+            return GradedSolver(setup, ENTROPY, p, bandwidth)
+        task = ResidualTask(p, setup.radius, bandwidth or 1.0)
+        return PublishedSolver(setup, task, ENTROPY, setup.width)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn these rows in the order given."""
+        return self._fit(X, y, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the next rows of the stream. How the stream is cut makes no difference."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+        return check_real_target(y, n_rows).__getitem__
+
+    def _freeze(self) -> None:
+        self._intercept.updated(self._fitted_solver()).frozen = True
+
+    @property
+    def coef_(self) -> Array:
+        """The weight of each column, in its own units."""
+        return self._fitted_solver().served()
+
+    @property
+    def intercept_(self) -> float:
+        """The median residual of the buffered rows; under ``"olp"``, their mean as published."""
+        solver = self._fitted_solver()
+        return self._intercept.updated(solver).value
+
+    def predict(self, X: Any) -> Array:
+        return np.asarray(self._scores(X) + self.intercept_)

@@ -1,0 +1,207 @@
+"""The ranker for graded labels, queries and stated preferences."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from olp._checks import check_choice
+from olp._concordance import ordered_share
+from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.inputs import (
+    check_column,
+    check_real_target,
+    check_rows,
+    check_values,
+    check_weights,
+)
+from olp._estimators.settings import vector_norm
+from olp._kernels.losses import MARGIN_LOSSES
+from olp._solvers.base import Setup, Solver
+from olp._solvers.ranking import (
+    PAIRS,
+    QUERIES,
+    STREAM,
+    AdaptiveRanking,
+    PublishedRanking,
+    RankingSolver,
+)
+from olp._types import Array
+from olp.buffers._policy import BufferPolicy
+
+
+class PairwiseRanker(PairwiseEstimator):
+    """Learn a score that orders rows as their labels do, from a stream, in one pass.
+
+    Only the order of the labels matters. With ``qid``, only rows of one query are compared.
+
+    Parameters
+    ----------
+    solver : {"adaptive", "olp"}, default="adaptive"
+    buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
+    buffer_size : int, default=4096
+        The rows held in all. A query holds at most 64 of them, and the query that was seen least
+        recently is dropped to make room. If queries come interleaved, make it as large as the
+        number of rows between a query's first and last.
+    loss, eta0, alpha, norm, radius, average, half_life, n_passes, trackers, random_state
+        As for :class:`AUCClassifier`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    n_queries_evicted_ : int
+    n_samples_seen_, n_features_in_ : int
+        A stated pair counts as two rows.
+    trackers_ : list
+    """
+
+    _fields = (*PairwiseEstimator._fields, "_has_queries")
+    _has_queries: bool | None = None
+
+    def __init__(
+        self,
+        *,
+        solver: str = "adaptive",
+        buffer: str | BufferPolicy = "rsx",
+        buffer_size: int = 4096,
+        loss: str = "logistic",
+        eta0: str | float = "auto",
+        alpha: float = 0.0,
+        norm: str | float = "l2",
+        radius: str | float = "auto",
+        average: bool = True,
+        half_life: float | None = None,
+        n_passes: int = 1,
+        trackers: list[Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.solver = solver
+        self.buffer = buffer
+        self.buffer_size = buffer_size
+        self.loss = loss
+        self.eta0 = eta0
+        self.alpha = alpha
+        self.norm = norm
+        self.radius = radius
+        self.average = average
+        self.half_life = half_life
+        self.n_passes = n_passes
+        self.trackers = trackers
+        self.random_state = random_state
+
+    def _make_solver(self, setup: Setup) -> Solver:
+        loss = MARGIN_LOSSES[check_choice("loss", self.loss, MARGIN_LOSSES)]
+        kind = AdaptiveRanking if self.solver == "adaptive" else PublishedRanking
+        return kind(setup, loss, vector_norm(self.norm))
+
+    def _ranking_solver(self) -> RankingSolver:
+        solver = self._fitted_solver()
+        assert isinstance(solver, RankingSolver)
+        return solver
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> Self:
+        """Forget everything, then learn these rows in the order given."""
+        return self._fit(X, y, sample_weight, qid=_check_queries(qid))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> Self:
+        """Learn the next rows of the stream. How the stream is cut makes no difference.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+        y : array of shape (n_rows,)
+            Any real relevance. Higher is better.
+        sample_weight : array of shape (n_rows,), optional
+            A pair weighs the product of its rows' weights.
+        qid : array of shape (n_rows,), optional
+            Numbers or text, in any order. A query may span calls. Give it in every call or none.
+        """
+        return self._partial_fit(X, y, sample_weight, qid=_check_queries(qid))
+
+    def partial_fit_pairs(self, X_preferred: Any, X_other: Any, sample_weight: Any = None) -> Self:
+        """Learn that each row of ``X_preferred`` should outscore the same row of ``X_other``.
+
+        ``sample_weight`` has one weight a pair. Calls may be mixed with ``partial_fit``.
+        """
+        with self._continuing():
+            preferred = self._check_training_rows(X_preferred, least=0)
+            other = check_rows(self, self._encode(X_other), reset=False, sparse=True, least=0)
+            n_pairs = preferred.shape[0]
+            if other.shape[0] != n_pairs:
+                raise ValueError(f"X_preferred has {n_pairs} rows, but X_other {other.shape[0]}.")
+            check_values(self, preferred, self._allows_nan, "X_preferred")
+            check_values(self, other, self._allows_nan, "X_other")
+            weights = check_weights(sample_weight, n_pairs)
+            if sp.issparse(preferred) or sp.issparse(other):
+                stacked = sp.vstack([sp.csr_matrix(other), sp.csr_matrix(preferred)], format="csr")
+                X = stacked[np.arange(2 * n_pairs).reshape(2, -1).T.ravel()]
+            else:
+                X = np.stack([other, preferred], axis=1).reshape(2 * n_pairs, other.shape[1])
+            weights = None if weights is None else np.sqrt(weights).repeat(2)
+            self._learn(X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
+        return self
+
+    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+        y, qid = check_real_target(y, n_rows), extras.get("qid")
+        source = PAIRS if extras.get("are_pairs") else STREAM if qid is None else QUERIES
+        if qid is not None:
+            check_column("qid", qid, n_rows)
+        is_idle = not n_rows or (weights is not None and not weights.any())
+        if source != STREAM and self.trackers_:
+            raise ValueError(
+                "Regret is defined on pairs drawn from the whole stream, so trackers cannot follow "
+                "queries or stated pairs."
+            )
+        if source != PAIRS and not is_idle and self._has_queries == (qid is None):
+            began = "with" if self._has_queries else "without"
+            raise ValueError(f"This model began {began} qid, so every call must come {began} it.")
+
+        def targets(part: slice) -> Array:
+            if not is_idle:
+                self._ranking_solver().set_source(source)
+                self._has_queries = self._has_queries if source == PAIRS else source == QUERIES
+            return np.asarray(y[part])
+
+        return targets
+
+    @property
+    def coef_(self) -> Array:
+        """The weight of each column, in its own units."""
+        return self._fitted_solver().served()
+
+    @property
+    def n_queries_evicted_(self) -> int:
+        """Queries dropped to make room. Later rows of such a query miss its earlier ones."""
+        return self._ranking_solver().queries.n_evicted
+
+    def predict(self, X: Any) -> Array:
+        """Each row's score. Only the order of scores has a meaning."""
+        return self._scores(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
+        """The share of pairs with different labels, within a query, that are in the right order.
+
+        A tie in the scores counts half. With no such pair, the result is NaN.
+        """
+        scores = self.predict(X)
+        y, weights = check_real_target(y, len(scores)), check_weights(sample_weight, len(scores))
+        qid = None if qid is None else check_column("qid", _check_queries(qid), len(scores))
+        return ordered_share(y, scores, weights, qid)
+
+
+def _check_queries(qid: Any) -> Array | None:
+    if qid is None:
+        return None
+    # NumPy would round a list of large integers to floats if their signs differ.
+    ids = np.asarray(qid, dtype=object if isinstance(qid, list | tuple) else None)
+    ids = check_column("qid", ids, len(ids) if ids.ndim else 1)
+    if ids.dtype.kind in "biuU":
+        return ids
+    if ids.dtype.kind in "mM" and not np.isnat(ids).any():
+        return ids.astype("datetime64[ns]" if ids.dtype.kind == "M" else "m8[ns]").astype(np.int64)
+    values = ids.astype(str).tolist() if ids.dtype.kind == "S" else ids.tolist()
+    for row, value in enumerate(values):
+        if not isinstance(value, str | numbers.Real) or value != value:
+            raise ValueError(f"qid has {value!r} in row {row}; a query id is text or a number.")
+    return np.array(values, dtype=object)

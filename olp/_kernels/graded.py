@@ -1,0 +1,133 @@
+"""The adaptive solver's loop for real labels: each block against a window of the one buffer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._kernels.blocks import ROWS, WEIGHT, Blocks
+from olp._kernels.descent import (
+    Linear,
+    Snapshots,
+    gather_gradient,
+    score_new,
+    score_old,
+    take_snapshot,
+    take_step,
+)
+from olp._kernels.jit import helper, kernel
+from olp._kernels.losses import ENTROPY
+from olp._kernels.pairs import (
+    entropy_factors,
+    graded_factors,
+    new_side,
+    normalise,
+    prepare,
+    rough_median,
+    sort_by_label,
+)
+from olp._kernels.rows import Rows
+from olp._kernels.slots import Buffers, apply_writes, draw_window
+from olp._types import Array
+
+# In median gaps between two errors. For normal errors that is 2.4 standard deviations of one,
+# which keeps about 90% of least squares' efficiency.
+_AUTO_BANDWIDTH = 2.5
+# An error of one bandwidth moves the loss about as far as a margin of several units does.
+_ENTROPY_REACH = 0.25
+
+
+class Grading(NamedTuple):
+    loss: int
+    window: int
+    max_rows: int  # in a block
+    bandwidth: float  # of the entropy loss; 0 follows the errors as they shrink
+
+
+@kernel
+def learn_graded(
+    model: Linear,
+    grading: Grading,
+    X: Rows,
+    y: Array,
+    weight: Array,
+    blocks: Blocks,
+    buffers: Buffers,
+    writes: Array,
+    n_blocks_before: int,
+    n_before: int,
+    snapshots: Snapshots,
+    windows: Array,
+) -> bool:
+    """Take one step a block. The result and ``windows`` are as for ``learn_two_class``."""
+    new, old = new_side(grading.max_rows), new_side(grading.window)
+    old_y, gaps = np.empty(grading.window), np.empty(grading.window)
+    start = n_written = n_snapshots = 0
+    for b in range(len(blocks.ends)):
+        stop, totals = blocks.ends[b], blocks.totals[b]
+        n_written = apply_writes(buffers.slots, buffers.filled, writes, np.int64(n_written), stop)
+        turn, n_new = n_blocks_before + b, stop - start
+        n_old = draw_window(buffers.slots[0], buffers.filled[0], grading.window, turn, old.ids)
+        if grading.loss != ENTROPY:
+            sort_by_label(old.ids, n_old, buffers.y, old_y)
+        if not score_new(model, X, start, stop, new.scores):
+            return False
+        score_old(model, buffers.X, old.ids[:n_old], old.scores)
+        for k in range(n_old):
+            old.factors[k], old_y[k] = buffers.weight[old.ids[k]], buffers.y[old.ids[k]]
+        for k in range(n_old if len(windows) else 0):
+            windows[b, k] = old.ids[k]
+        normalise(old, 0, n_old)
+        exposure, mass, stepper = 0.0, n_new * totals[ROWS, 0], model
+        for i in range(n_new):
+            new.weights[i] = weight[start + i] * totals[ROWS, 0] / totals[WEIGHT, 0]
+            exposure += new.weights[i]
+
+        if grading.loss == ENTROPY:
+            for k in range(n_old):
+                old.scores[k] -= old_y[k]
+            unit = _median_gap(old_y, n_old, gaps)
+            gap = max(_median_gap(old.scores, n_old, gaps), 1e-9 * unit, 1e-140)
+            bandwidth = grading.bandwidth or _AUTO_BANDWIDTH * gap
+            for k in range(n_old):
+                old.scores[k] /= bandwidth
+            for i in range(n_new):
+                new.scores[i] = (new.scores[i] - y[start + i]) / bandwidth
+            # The weights are in y's units. Steps shrink with the errors, and an iterate counts
+            # for more in the average as they do.
+            stepper = _in_units(model, _ENTROPY_REACH * _AUTO_BANDWIDTH * gap, max(unit, gap))
+            mass *= (unit / gap) ** 2
+        centre = rough_median(old.scores, n_old)
+        prepare(grading.loss, new, n_new, centre)
+        prepare(grading.loss, old, n_old, centre)
+        if grading.loss == ENTROPY:
+            entropy_factors(new, n_new, old, n_old)
+        else:
+            graded_factors(grading.loss, new, y[start:stop], old, old_y[:n_old])
+
+        n_touched = gather_gradient(model, X, start, stop, new, buffers.X, old, n_old, n_before)
+        take_step(stepper, n_touched, exposure, mass, blocks.decays[b])
+        n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
+        start = stop
+    return True
+
+
+@helper
+def _in_units(model: Linear, reach: float, unit: float) -> Linear:
+    arrays = (model.table, model.totals, model.columns, model.gradient, model.weights)
+    alpha, radius = model.alpha / unit, model.radius * unit
+    return Linear(*arrays, model.eta * reach, alpha, model.p, radius, model.average)
+
+
+@helper
+def _median_gap(values: Array, n: int, gaps: Array) -> float:
+    """The median distance between neighbours that differ: a scale that outliers cannot move."""
+    n_gaps = 0
+    for k in range(1, n):
+        gap, place = abs(values[k] - values[k - 1]), n_gaps
+        if 0.0 < gap < np.inf:
+            while place > 0 and gaps[place - 1] > gap:
+                gaps[place] = gaps[place - 1]
+                place -= 1
+            gaps[place] = gap
+            n_gaps += 1
+    return float(gaps[(n_gaps - 1) // 2]) if n_gaps else 0.0
