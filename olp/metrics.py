@@ -15,7 +15,7 @@ from olp._types import Array
 __all__ = ["NDCG", "AUCInterval", "auc_interval", "grouped_ndcg"]
 
 # With fewer rows of the rarer class, DeLong's interval misses clearly more often than it claims.
-_FEW_ROWS = 30
+_FEW_ROWS = 50
 
 
 class AUCInterval(NamedTuple):
@@ -69,7 +69,7 @@ def auc_interval(
     Warns
     -----
     UserWarning
-        If DeLong's interval rests on fewer than 30 rows of a class: it is then too narrow.
+        If DeLong's interval rests on fewer than 50 rows of a class: it is then too narrow.
 
     Examples
     --------

@@ -14,6 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+import olp
+from olp import plot
 from olp.bounds import CellCounts, _pairs, certify, model_epsilon, robust_share, robustness_bound
 
 LOSSES = {
@@ -294,3 +296,32 @@ def test_refusals(monkeypatch):
             certify(**{"model": model, "X": frame, "y": y, **options})
     with pytest.raises(NotFittedError):
         certify(LogisticRegression(), X, y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("width", [1, 400])
+def test_plot_draws_every_grid_even_when_a_bound_overflows(width):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    rng = np.random.default_rng(0)
+    X, y = rng.random((400, width)), rng.integers(2, size=400)
+    model = SimpleNamespace(coef_=np.ones(width))
+    result = certify(model, X[:300], y[:300], low=0, high=1, X_test=X[300:], y_test=y[300:])
+    ax = figure.subplots()
+    assert plot.certificate(result, ax=ax) is ax
+    figure.draw_without_rendering()
+    lines = {line.get_label(): line.get_xydata().tolist() for line in ax.lines}
+    assert lines["total-variation"] == [
+        [grid.bins, result.training_risk + grid.bounds["total-variation"]] for grid in result.grids
+    ]
+    assert ("uniform (off the scale)" in lines) == (width == 400)
+
+
+def test_the_classifier_is_certified_in_the_order_of_its_classes():
+    X = sample(400)[0] * [1, 1000]
+    y = np.where(X[:, 0] > 1, "fraud", "ok")
+    for pos_label, first in itertools.product([None, "fraud"], ["fraud", "ok"]):
+        order = np.roll(np.arange(300), -np.argmax(y == first))
+        model = olp.AUCClassifier(pos_label=pos_label, random_state=0).fit(X[order], y[order])
+        result = certify(model, X[:300], y[:300], bins=2, X_test=X[300:], y_test=y[300:])
+        assert result.held_out_auc.estimate == pytest.approx(model.score(X[300:], y[300:]))
+        assert result.training_risk < result.zero_model_risk / 2

@@ -56,7 +56,7 @@ def certify(
     bins : int or sequence of int, default=(2, 4, ..., 256)
         Bins a column. Several grids share ``delta``, so the best of them may be taken.
     labels : sequence, optional
-        Every label that can occur. By default the model's ``classes_``, or else those seen.
+        Every label that can occur. By default the model's ``classes_`` and those seen.
     loss : {"hinge", "logistic", "squared_hinge", "squared"}, optional
         By default the model's ``loss`` if that is one of these; else logistic for a ranker and
         hinge for a matrix.
@@ -84,13 +84,14 @@ def certify(
     rows, names = pair_loss.read_rows(X, "X"), column_names(X)
     notes = [f"Each statement fails with probability at most {delta:g}, if rows are i.i.d."]
 
+    is_ranker = pair_loss.model.kind == "ranker"
     if labels is None:
-        labels = getattr(model, "classes_", None)
-    if labels is None:
-        labels = as_codes(y, "y", len(rows))[1]
-        if y_test is not None:
-            labels = list(dict.fromkeys(labels + as_codes(y_test, "y_test", np.size(y_test))[1]))
-        notes.append("Only the labels seen here are taken to be possible; labels= adds more.")
+        labels = list(getattr(model, "classes_", ()))
+        if not (is_ranker and labels):  # only a binary classifier admits no further label
+            labels += as_codes(y, "y", len(rows))[1]
+            labels += [] if y_test is None else as_codes(y_test, "y_test", np.size(y_test))[1]
+            labels = list(dict.fromkeys(labels))
+            notes.append("Only the labels seen so far are taken to be possible; labels= adds more.")
     known = pair_loss.in_order(labels)
     positions = label_positions(y, known, len(rows))
 
@@ -113,11 +114,13 @@ def certify(
         if len(test_rows) < 2 or np.array_equal(test_rows, rows):
             raise ValueError("X_test must have two rows or more, and not be the training rows.")
         test_positions = label_positions(y_test, known, len(test_rows), "y_test")
-        if pair_loss.model.kind == "ranker" and len(known) == 2 and np.ptp(test_positions):
+        if is_ranker and len(known) == 2 and np.ptp(test_positions):
             held_out_auc = _auc(pair_loss.model.values(test_rows, rows[:1]), test_positions, delta)
             notes.append(
                 f"AUC is the chance that a row of {known[1]!r} outranks one of {known[0]!r}."
             )
+        elif is_ranker:
+            notes.append("There is no held-out AUC: it needs two classes in all, both in y_test.")
         if fixed:
             check_inside(test_rows, domain.low, domain.high, "X_test", names)
         else:

@@ -52,7 +52,7 @@ class Ranker(PairModel):
 
     def values(self, a: Array, b: Array) -> Array:
         # Measuring from a row keeps a large offset, such as a timestamp's, out of the rounding.
-        return np.subtract.outer((a - a[0]) @ self.weights, (b - a[0]) @ self.weights)
+        return np.asarray(((a - a[0]) @ self.weights)[:, None] - (b - a[0]) @ self.weights)
 
     def span(self, a: Array, half_a: Array, b: Array, half_b: Array) -> tuple[Array, Array]:
         middle, slack = self.values(a, b), np.abs(self.weights) @ (half_a + half_b)

@@ -1,3 +1,5 @@
 """Pictures of runs and bounds. Each takes ``ax=`` and returns the axes; they need matplotlib."""
 
-__all__: list[str] = []
+from olp.plot._certificate import certificate
+
+__all__ = ["certificate"]

@@ -27,7 +27,8 @@ def certificate(result: "Certificate", *, ax: "Axes | None" = None) -> "Axes":
     """
     ax = get_axes(ax)
     bins, risk = [grid.bins for grid in result.grids], result.training_risk
-    top = 2 * result.loss_bound or 1.0
+    top = 4 * result.loss_bound or 1.0
+    bottom = max(min(risk, result.zero_model_risk) / 2, top * 1e-5)
     for method, marker in zip(result.bounds, "sD^o", strict=True):
         # Far above the picture, where the uniform bound can be, only the direction matters.
         risks = [min(risk + grid.bounds[method], 100 * top) for grid in result.grids]
@@ -45,9 +46,9 @@ def certificate(result: "Certificate", *, ax: "Axes | None" = None) -> "Axes":
     is_guarantee = all(bound.guarantee for bound in result.bounds.values())
     status = f"δ = {result.delta:g}" if is_guarantee else "ranges from the rows: no guarantee"
     ax.set_title(f"{result.model}, {result.n_samples:,} rows ({status})", parse_math=False)
-    ax.set_xscale("log")
+    ax.set(xscale="log", yscale="log", ylim=(bottom, top))
     ax.set_xticks(bins, map(str, bins))
     ax.set_xticks([], minor=True)
-    ax.set(xlabel="bins a column", ylabel=f"bound on the {result.loss} pair risk", ylim=(0, top))
+    ax.set(xlabel="bins a column", ylabel=f"bound on the {result.loss} pair risk")
     ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
