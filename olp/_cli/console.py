@@ -36,7 +36,7 @@ def drop_stdout() -> None:
 
 def some(names: Sequence[str], limit: int = 12) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(name[:40] for name in names[:limit]) + rest
+    return ", ".join(name[:60] for name in names[:limit]) + rest
 
 
 def flag(name: str) -> str:

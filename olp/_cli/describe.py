@@ -8,6 +8,7 @@ import numpy as np
 from olp._cli.console import some
 from olp._cli.record import Record
 from olp._types import Array
+from olp.trackers import LiveAUC
 
 SORTED = "the rows come sorted by label, so live figures mislead; use olp evaluate on other rows"
 
@@ -39,8 +40,12 @@ def _run_facts(record: Record, n_weightless: int) -> list[tuple[str, str]]:
     ]
     if schema.task == "auc":
         share = record.n_positive / max(1, record.n_rows)
-        others = [f"{name[:24]!r} ({n:,})" for name, n in record.labels if name != schema.positive]
-        lines.append(("positive", f"{schema.positive!r} ({record.n_positive:,}, or {share:.2%})"))
+        others = [
+            f"{schema.shown(name)} ({n:,})" for name, n in record.labels if name != schema.positive
+        ]
+        lines.append(
+            ("positive", f"{schema.shown(schema.positive)} ({record.n_positive:,}, or {share:.2%})")
+        )
         lines.append(("negative", some(others)))
     return [(topic, text) for topic, text in lines if text]
 
@@ -52,16 +57,19 @@ def settings(model: Any) -> list[tuple[str, str]]:
 def live_auc(model: Any) -> str | None:
     """The test-then-train AUC with its interval, once there is one."""
     tracker = _live_tracker(model)
-    report = tracker.report() if tracker else None
-    if report is None or report.auc is None or np.isnan(report.auc):
+    report = None if tracker is None else tracker.report()
+    if report is None or not report.n_rounds:
         return None
     return f"{report.auc:.4f} (95% interval {report.low:.4f} to {report.high:.4f})"
 
 
 def live_history(model: Any) -> Array | None:
     """Four rows: the rows learned, the live AUC, and its interval's ends."""
-    return None
+    tracker = _live_tracker(model)
+    reports = [] if tracker is None else [*tracker.history, tracker.report()]
+    points = [(one.n_samples, one.auc, one.low, one.high) for one in reports if one.n_rounds]
+    return np.array(points).T if len(points) > 1 else None
 
 
-def _live_tracker(model: Any) -> Any:
-    return next((one for one in model.trackers_ if type(one).__name__ == "LiveAUC"), None)
+def _live_tracker(model: Any) -> LiveAUC | None:
+    return next((tracker for tracker in model.trackers_ if isinstance(tracker, LiveAUC)), None)

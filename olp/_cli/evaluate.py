@@ -95,7 +95,7 @@ def _auc(scoring: Scoring, chunks: Iterator[Rows], keep: bool) -> tuple[Measures
     if positive.all() or not positive.any():
         raise ValueError(
             f"{'Every' if positive.any() else 'No'} row has the positive label "
-            f"{schema.positive!r}. An AUC needs a file with both classes."
+            f"{schema.shown(schema.positive)}. An AUC needs a file with both classes."
         )
     auc, low, high = auc_interval(positive, score)
     max_fpr = getattr(model, "max_fpr", None) or _MAX_FPR

@@ -2,10 +2,12 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import io
 import sys
 import warnings
+from types import ModuleType
 
 from olp._cli.arguments import UsageError, parse
 from olp._cli.console import Interrupted, Signals, drop_stdout, warn
@@ -47,11 +49,24 @@ def _run(arguments: argparse.Namespace, signals: Signals) -> None:
     if arguments.command == "train":
         # The plan is on disk before the slow imports, so that even the first second can resume.
         with planned(arguments) as given:
-            importlib.import_module("olp._cli.train").run(given, signals)
+            _import("train").run(given, signals)
     elif arguments.command == "demo":
-        importlib.import_module("olp._cli.demo").run()
+        _import("demo").run()
     else:
-        importlib.import_module(f"olp._cli.{arguments.command}").run(arguments)
+        _import(arguments.command).run(arguments)
+
+
+def _import(command: str) -> ModuleType:
+    """Looking for garbage among the libraries' objects would add half a second to each run."""
+    name = f"olp._cli.{command}"
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 def _fail(message: str) -> int:

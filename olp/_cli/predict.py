@@ -53,4 +53,4 @@ def _cells(column: Column) -> list[str]:
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula; after an apostrophe it won't."""
     formula = cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in ("=", "+", "-", "@")
-    return f"'{cell}" if formula and not PLAIN_NUMBER.fullmatch(cell.strip().lower()) else cell
+    return f"'{cell}" if formula and not PLAIN_NUMBER.fullmatch(cell.strip()) else cell

@@ -44,11 +44,15 @@ class Schema:
     # While there is a ``negative``, a third label is refused.
     positive: str | None = None
     negative: str | None = None
+    spellings: list[str] = field(default_factory=list)  # of the first labels, for display
     classes: list[Any] = field(default_factory=lambda: [0, 1])
     # For LIBSVM input
     n_features: int | None = None
     zero_based: bool = False
     dense: bool = False
+
+    def shown(self, label: str | None) -> str:
+        return shown(next((one for one in self.spellings if one.casefold() == label), label))
 
 
 @dataclass
@@ -92,11 +96,20 @@ def column_named(wanted: str, option: str, table: Table, names: Sequence[str] | 
 
 
 @contextlib.contextmanager
-def located(chunk: Chunk) -> Iterator[None]:
+def located(chunk: Chunk, settled: bool = True) -> Iterator[None]:
     """Word a bad cell's error with the file's line and the command's flags."""
     try:
         yield
     except CellError as error:
+        if settled:  # only a new model can read a column another way
+            error.mends = [
+                (
+                    name,
+                    value,
+                    effect + " when a model is first trained" * (name in ("categorical", "ignore")),
+                )
+                for name, value, effect in error.mends
+            ]
         raise ValueError(error.describe(chunk.place(error.row), _spell_flag)) from None
 
 
@@ -247,7 +260,7 @@ class Feed:
             if schema.negative is not None:
                 known = (schema.positive, schema.negative)
                 third = np.array([name not in known for name in names], dtype=bool)[codes]
-                problem = f"is a third label, beside {known[0]!r} and {known[1]!r}"
+                problem = f"is a third label, beside {' and '.join(map(schema.shown, known))}"
                 mend = ("positive", str(schema.positive), "to set that one against all others")
                 _refuse(column, third, problem, [mend])
             positive = np.array([name == schema.positive for name in names], dtype=np.int64)

@@ -12,7 +12,7 @@ from olp._cli.plan import Flags
 from olp._cli.schema import Schema, column_named, label_names, located, read_options
 from olp._estimators.encoder import DEFAULT_SLOTS, MAX_DENSE_SLOTS, TableEncoder
 from olp._features.categories import category_names
-from olp._features.cells import Column, Frame, canonical
+from olp._features.cells import Column, Frame, canonical, spelled
 from olp._io.layout import UNNAMED
 from olp._io.libsvm import LABEL, QUERY, LibsvmTable
 from olp._io.opening import is_pipe, open_table
@@ -22,6 +22,7 @@ _YES = ("1", "true", "yes", "y", "t", "positive", "pos")
 _NO = ("0", "-1", "false", "no", "n", "f", "negative", "neg")
 _MAX_SLOTS = 2**18
 _SLOTS_PER_VALUE = 8
+_FEW_ROWS = 100
 _ENOUGH_ROWS = 1000  # to tell a column of ids from one of categories
 _MAX_DENSE_WIDTH, _MIN_DENSITY = 1024, 0.25
 
@@ -62,7 +63,7 @@ class Survey:
         if not len(head.frame):
             raise ValueError(f"{table.name} has a header but no rows. Check the export.")
         if head.features is None:
-            with located(head):
+            with located(head, settled=False):
                 self._fit_encoder(head.frame.drop(columns=list(roles.values())))
         else:
             n_rows, width = head.features.shape
@@ -115,27 +116,37 @@ class Survey:
             decimal=flags.get("decimal"),
             date_format=flags.get("date_format"),
         )
-        notation, slots, frame = encoder._notation, {}, frame.copy()
+        notation, slots, notes = encoder._notation, {}, []
         left_out = {name: "" for name in ignored if name in frame}
-        for name in [name for name in frame.columns if name not in left_out]:
+        examples = {}
+        for name, column in frame.items():
             asked = name in categorical
             if name.startswith(UNNAMED) and not asked:
-                left_out[name] = " (no name)"
-            elif asked or notation.kind_of(frame[name]) == "category":
-                values = set(category_names(frame[name], notation.missing)[1])
-                if values == {""} and not asked:
-                    frame[name] = np.nan
-                elif len(values) == len(frame) >= _ENOUGH_ROWS and not asked:
+                left_out.setdefault(name, " (no name)")
+            if name in left_out:
+                continue
+            kind = "category" if asked else notation.kind_of(column)
+            examples[name] = column
+            if kind == "category":
+                n_values = len(set(category_names(column, notation.missing)[1]) - {""})
+                if n_values == len(frame) >= _ENOUGH_ROWS and not asked:
                     left_out[name] = " (no value comes twice)"
+                    del examples[name]
+                elif n_values or asked:
+                    slots[name] = flags.get("slots") or self._slots_for(n_values)
                 else:
-                    slots[name] = flags.get("slots") or self._slots_for(len(values))
+                    kind = "number"
+            if kind == "number":
+                examples[name] = np.zeros(len(frame))  # its cells are read in training
+                if _counts_rows(notation.numbers(column.iloc[:_FEW_ROWS])):
+                    notes.append(f"{name} counts the rows; if it is an id, pass --ignore")
         if len(left_out) == frame.shape[1]:
             raise ValueError(
                 f"{self._table.name} has no columns left to learn from. If it has more than "
                 f"{some(self._table.columns)}, pass --delimiter."
             )
         encoder.set_params(n_slots=slots or DEFAULT_SLOTS)
-        self.encoder = encoder.fit(frame.drop(columns=list(left_out)))
+        self.encoder = encoder.fit(pd.DataFrame(examples))
 
         for kind, topic in (("number", "numbers"), ("boolean", "booleans"), ("date", "dates")):
             if names := [name for name, its in encoder.kinds_.items() if its == kind]:
@@ -143,10 +154,9 @@ class Survey:
         if slots:
             self._tell("categories", some(list(slots), 30))
         if left_out:
-            self._tell("left out", some([name[:16] + why for name, why in left_out.items()], 30))
-        for name, kind in encoder.kinds_.items():
-            if kind == "number" and _counts_rows(notation.numbers(frame[name])):
-                self._tell("note", f"{name} counts the rows; if it is an id, pass --ignore")
+            self._tell("left out", some([name[:36] + why for name, why in left_out.items()], 30))
+        for note in notes[:5]:
+            self._tell("note", note)
 
     def _listed(self, option: str) -> list[str]:
         """The columns of a repeated flag, each of which may also be a list with commas."""
@@ -158,7 +168,7 @@ class Survey:
 
     def _slots_for(self, n_values: int) -> int:
         if self._narrow:
-            return min(MAX_DENSE_SLOTS, 4 * (n_values + 4) // 3)
+            return min(MAX_DENSE_SLOTS, 4 * (n_values + 5) // 3)
         return min(_MAX_SLOTS, max(DEFAULT_SLOTS, _SLOTS_PER_VALUE * n_values))
 
     def _choose_labels(self, column: Column) -> str:
@@ -179,7 +189,7 @@ class Survey:
         elif len(counts) == 2:
             schema.negative, schema.positive = _negative_and_positive(counts)
         else:
-            found = some([repr(name) for name in counts]) or "none"
+            found = some([repr(spelled(label)) for label in spellings.values()]) or "none"
             mend = "Name the one to score high with --positive"
             if len(counts) > 2:
                 mend += ", or pass --task rank or --task metric"
@@ -191,10 +201,9 @@ class Survey:
         others = [name for name in counts if name != schema.positive]
         if len(others) == 1 and schema.positive in counts:
             schema.classes = _classes(spellings[others[0]], spellings[schema.positive])
-        positive = chosen if chosen is not None else _spelled(spellings[schema.positive or ""])
-        if schema.negative is None:
-            return f"positive label {positive!r}, against all others"
-        return f"positive label {positive!r}, against {_spelled(spellings[schema.negative])!r}"
+        schema.spellings = [spelled(label) for label in [*spellings.values()][:50] + [chosen or ""]]
+        against = "all others" if schema.negative is None else schema.shown(schema.negative)
+        return f"positive label {schema.shown(schema.positive)}, against {against}"
 
     def _label_columns(self, first: Column) -> Iterator[Column]:
         """The first rows' labels, and then the files': a sorted file starts with one class."""
@@ -238,10 +247,6 @@ def _classes(negative: object, positive: object) -> list[object]:
     elif not isinstance(negative, str):
         return [0, 1]
     return classes if classes == sorted(classes) else [0, 1]  # type: ignore[type-var]
-
-
-def _spelled(label: object) -> str:
-    return label.strip().strip("'") if isinstance(label, str) else canonical(label)
 
 
 def _counts_rows(values: np.ndarray) -> bool:

@@ -23,6 +23,7 @@ from olp._cli.survey import Survey
 from olp._io.libsvm import LibsvmTable
 from olp._io.opening import open_table
 from olp._io.table import Chunk, Mark, Table
+from olp.trackers import LiveAUC
 
 _MAX_STEP = 2**14  # rows between two looks at the signals
 _N_KEPT_FEATURES = 200
@@ -62,8 +63,8 @@ def new_model(survey: Survey, flags: Flags) -> Any:
         if name not in model.get_params():
             raise ValueError(f"{flag(name)} does not apply to --task {task}. Leave it out.")
     model.set_params(**chosen)
-    if task == "auc" and hasattr(olp.trackers, "LiveAUC"):
-        model.set_params(trackers=[olp.trackers.LiveAUC()])
+    if task == "auc":
+        model.set_params(trackers=[LiveAUC()])
     model._encoder = survey.encoder
     return model
 
@@ -187,10 +188,10 @@ def finish(model: Any, record: Record, path: str) -> None:
     if record.n_rows < 2:
         raise ValueError(f"Only {record.n_rows} rows could be read. Training needs at least two.")
     if schema.task == "auc" and record.n_positive in (0, record.n_rows):
-        labels = some([repr(label) for label, _ in record.labels])
+        labels = some([schema.shown(label) for label, _ in record.labels])
         raise ValueError(
             f"{'Every' if record.n_positive else 'No'} row has the positive label "
-            f"{schema.positive!r}; the labels are {labels}. Check --positive and --target."
+            f"{schema.shown(schema.positive)}; the labels are {labels}. Check --positive and --target."
         )
     if record.flags.get("no_buffers"):
         record.importance = weightiest(model, record, _N_KEPT_FEATURES)

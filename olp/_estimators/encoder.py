@@ -119,7 +119,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     @property
     def categories_(self) -> dict[str, list[str]]:
-        return {name: list(categories.slots) for name, categories in self._categories.items()}
+        return {name: list(categories.names) for name, categories in self._categories.items()}
 
     @property
     def _notation(self) -> Notation:
@@ -141,13 +141,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             rows = fresh._encode(X, learn=True)
             self._set_layout(fresh._get_state()["layout"])
             return rows
-        columns = self._select(frame, hasattr(X, "columns"))
+        at = self._select(frame, hasattr(X, "columns"))
         plain = [name for name in self.kinds_ if name not in self._categories]
-        numbers = np.empty((len(plain), len(frame)))
-        for row, name in zip(numbers, plain, strict=True):
-            read = notation.dates if self.kinds_[name] == "date" else notation.numbers
-            row[:] = read(columns[name])
-        values = [category_names(columns[name], notation.missing) for name in self._categories]
+        numbers = self._numbers(frame, {name: at[name] for name in plain}, notation)
+        values = [
+            category_names(frame.iloc[:, at[name]], notation.missing) for name in self._categories
+        ]
 
         # Every cell has been read by now, so a refused call has changed nothing.
         hot = np.empty((len(frame), len(values)), dtype=np.int64)
@@ -161,7 +160,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             sparse |= categories.n_slots > MAX_DENSE_SLOTS
         if not sparse:
             check_size(8 * len(frame) * start, "The encoded rows", "Pass fewer rows a call.")
-        return assemble(numbers.T, hot, start, sparse)
+        return assemble(numbers, hot, start, sparse)
+
+    def _numbers(self, frame: Frame, at: dict[str, int], notation: Notation) -> Array:
+        names, positions = list(at), list(at.values())
+        numbers = np.empty((len(frame), len(names)))
+        # Columns that are floats already go in one copy, unless they may hold a code for missing.
+        dtypes = frame.dtypes.tolist()
+        ready = np.array(
+            [dtypes[at[name]] == np.float64 and self.kinds_[name] != "date" for name in names], bool
+        ) & (not _as_list(self.missing))
+        if ready.any():
+            block = frame.iloc[:, np.array(positions)[ready]].to_numpy()
+            numbers[:, slice(None) if ready.all() else ready] = block
+            ready[ready] = ~np.isinf(block).any(axis=0)
+        for index in np.flatnonzero(~ready):
+            read = notation.dates if self.kinds_[names[index]] == "date" else notation.numbers
+            numbers[:, index] = read(frame.iloc[:, positions[index]])
+        return numbers
 
     def _lay_out(self, frame: Frame, named: bool) -> None:
         names = [str(name) for name in frame.columns]
@@ -189,7 +205,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ]
         self._set_layout({"named": named, "columns": columns})
 
-    def _select(self, frame: Frame, labelled: bool) -> dict[str, Any]:
+    def _select(self, frame: Frame, labelled: bool) -> dict[str, int]:
         names = [str(name) for name in frame.columns]
         by_name = labelled and not (self._named is False and _has_names(frame))
         if not by_name:
@@ -199,8 +215,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             names = self._names
-        found = _positions(list(self.kinds_), names)
-        return {name: frame.iloc[:, at] for name, at in zip(self.kinds_, found, strict=True)}
+        return dict(zip(self.kinds_, _positions(list(self.kinds_), names), strict=True))
 
     def _set_layout(self, layout: State) -> None:
         used = [column for column in layout["columns"] if column["kind"] is not None]
@@ -230,7 +245,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             columns = []
             for name in self._names:
                 categories = self._categories.get(name) or Categories(DEFAULT_SLOTS)
-                slots = {"n_slots": categories.n_slots, "values": list(categories.slots)}
+                slots = {"n_slots": categories.n_slots, "values": list(categories.names)}
                 columns.append({"name": name, "kind": self.kinds_.get(name), **slots})
             layout = {"named": self._named, "columns": columns}
         return {"format": FORMAT, "parameters": parameters, "layout": layout}
