@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from olp._kernels.jit import by_type
+from olp._kernels.kernel_task import KernelTask, kernel_gradient, kernel_margins, project_weights
 from olp._kernels.linear_tasks import (
     RankingTask,
     ResidualTask,
@@ -16,6 +17,15 @@ from olp._kernels.linear_tasks import (
     ranking_margins,
     residual_gradient,
     residual_margins,
+)
+from olp._kernels.matrix_tasks import (
+    MetricTask,
+    SimilarityTask,
+    metric_gradient,
+    metric_margins,
+    project_square,
+    similarity_gradient,
+    similarity_margins,
 )
 
 Task: TypeAlias = Any  # an instance of one of the classes below
@@ -31,6 +41,9 @@ class _Functions(NamedTuple):
 _TASKS: dict[type, _Functions] = {
     RankingTask: _Functions(ranking_margins, ranking_gradient, project_vector),
     ResidualTask: _Functions(residual_margins, residual_gradient, project_vector),
+    MetricTask: _Functions(metric_margins, metric_gradient, project_square),
+    SimilarityTask: _Functions(similarity_margins, similarity_gradient, project_square),
+    KernelTask: _Functions(kernel_margins, kernel_gradient, project_weights),
 }
 
 

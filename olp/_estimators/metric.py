@@ -1,0 +1,227 @@
+"""The estimator of a Mahalanobis distance."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from olp._checks import check_choice, check_count, check_number
+from olp._estimators.same_class import (
+    MAX_MATRIX_WIDTH,
+    SameClassEstimator,
+    check_matrix_width,
+    neighbor_precision,
+)
+from olp._estimators.settings import is_auto
+from olp._features.landmarks import Landmarks
+from olp._kernels.matrix_balls import FROBENIUS, MATRIX_BALLS
+from olp._kernels.matrix_tasks import MetricTask
+from olp._limits import check_size
+from olp._solvers.base import Setup, Solver
+from olp._solvers.metric import (
+    FactorSolver,
+    MetricSolver,
+    PublishedLandmarkSolver,
+    PublishedMetricSolver,
+)
+from olp._types import Array
+from olp.buffers._policy import BufferPolicy
+
+
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClassEstimator):
+    """Learn a distance under which rows of one class are close, from a stream, in one pass.
+
+    The squared distance is (a − b)ᵀM(a − b), with M positive semi-definite. It is the Euclidean
+    distance after :meth:`transform`, so any nearest-neighbour method can follow.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The width of the output. The neighbour loss in the Frobenius ball learns that many
+        directions directly, and takes any number of columns. Otherwise the whole of M is
+        learned, and cut to its leading directions.
+    n_landmarks : int, optional
+        Learn the metric in an RBF kernel's feature space, as spanned by this many rows.
+    gamma : "auto" or float, default="auto"
+        That kernel's exp(−gamma·‖a − b‖²), on standardised columns under ``"adaptive"``.
+        ``"auto"`` is 0.5/n_features.
+    solver : {"adaptive", "olp"}, default="adaptive"
+        ``"olp"`` is Kar et al. (2013) to the letter. It needs scaled columns and a tuned ``eta0``.
+    loss : {"auto", "neighbor", "hinge", "logistic", "squared_hinge", "squared"}, default="auto"
+        ``"neighbor"`` asks that a row's nearest buffered rows be of its class. The others are
+        convex losses on pairs, which trackers can follow. ``"auto"`` is ``"neighbor"``, or
+        ``"hinge"`` under ``"olp"``.
+    eta0 : "auto" or float, default="auto"
+        The step size.
+    norm : {"fro", "trace", "l1", "l21"}, default="fro"
+        The ball that M is kept in. With a small ``radius``, ``"trace"`` gives low rank, ``"l1"``
+        few entries and ``"l21"`` few columns.
+    radius : "auto" or float, default="auto"
+        Its radius, in standardised coordinates under ``"adaptive"``. ``"auto"`` is 100.
+    buffer, buffer_size, alpha, average, half_life, n_passes, trackers, random_state
+        As in :class:`AUCClassifier`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        In the columns' own units: ``transform(X)`` is ``(X - mean_) @ components_.T``. With
+        landmarks it has a column for each, and acts on the kernel's features.
+    mean_, scale_ : ndarray of shape (n_features,)
+        The running standardisation; 0 and 1 under ``"olp"``.
+    landmarks_ : ndarray of shape (n_landmarks, n_features)
+        Only with ``n_landmarks``. They are training rows, and stay in every model file.
+    classes_ : ndarray
+    n_samples_seen_, n_features_in_ : int
+    trackers_ : list
+    """
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        n_landmarks: int | None = None,
+        gamma: str | float = "auto",
+        solver: str = "adaptive",
+        buffer: str | BufferPolicy = "rsx",
+        buffer_size: int = 4096,
+        loss: str = "auto",
+        eta0: str | float = "auto",
+        alpha: float = 0.0,
+        norm: str = "fro",
+        radius: str | float = "auto",
+        average: bool = True,
+        half_life: float | None = None,
+        n_passes: int = 1,
+        trackers: list[Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_landmarks = n_landmarks
+        self.gamma = gamma
+        self.solver = solver
+        self.buffer = buffer
+        self.buffer_size = buffer_size
+        self.loss = loss
+        self.eta0 = eta0
+        self.alpha = alpha
+        self.norm = norm
+        self.radius = radius
+        self.average = average
+        self.half_life = half_life
+        self.n_passes = n_passes
+        self.trackers = trackers
+        self.random_state = random_state
+
+    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
+        ball = MATRIX_BALLS[check_choice("norm", self.norm, MATRIX_BALLS)]
+        landmarks = self._make_landmarks(setup.width)
+        width = rank = setup.width if landmarks is None else landmarks.size
+        if self.n_components is not None:
+            rank = check_count("n_components", self.n_components)
+            if rank > width:
+                limit = "n_features" if landmarks is None else "n_landmarks"
+                raise ValueError(f"n_components={rank} is more than {limit}={width}.")
+        is_factored = loss is None and ball == FROBENIUS
+        if not is_factored or rank * width > MAX_MATRIX_WIDTH**2:
+            check_matrix_width(
+                width,
+                "columns",
+                f"With the default solver, loss and norm, set n_components to at most "
+                f"{MAX_MATRIX_WIDTH**2 // width:,}. Or set n_landmarks, or use fewer columns.",
+            )
+        task = MetricTask(width, ball, setup.radius, True)
+        if is_factored:
+            return FactorSolver(setup, task, landmarks, rank)
+        if self.solver == "adaptive":
+            return MetricSolver(setup, task, loss, landmarks, rank)
+        assert loss is not None
+        if landmarks is None:
+            return PublishedMetricSolver(setup, task, loss, rank)
+        return PublishedLandmarkSolver(setup, task, loss, rank, landmarks)
+
+    def _make_landmarks(self, width: int) -> Landmarks | None:
+        if self.n_landmarks is None:
+            if not is_auto(self.gamma):
+                raise ValueError("gamma belongs to the kernelised metric, so it needs n_landmarks.")
+            return None
+        size = check_count("n_landmarks", self.n_landmarks)
+        check_matrix_width(size, "landmarks", "Lower n_landmarks; a few hundred usually do.")
+        check_size(8 * size * width, f"{size:,} landmarks of {width:,} columns", "Use fewer.")
+        if self.trackers:
+            raise ValueError(
+                "Regret compares a run with the best fixed model, but landmarks are taken from "
+                "the stream, so there is no fixed set of models. Leave out trackers or n_landmarks."
+            )
+        gamma = 0.5 / width if is_auto(self.gamma) else check_number("gamma", self.gamma)
+        return Landmarks(size, width, gamma)
+
+    def _check_learned(self) -> None:
+        super()._check_learned()
+        solver = self._metric_solver()
+        if isinstance(solver, PublishedLandmarkSolver) and not solver.landmarks.n_placed:
+            raise ValueError(
+                f"n_landmarks={self.n_landmarks} needs as many rows, not {solver.n_seen}."
+            )
+
+    def _metric_solver(self) -> MetricSolver | PublishedMetricSolver:
+        solver = self._fitted_solver()
+        assert isinstance(solver, MetricSolver | PublishedMetricSolver)
+        return solver
+
+    @property
+    def _units(self) -> Array:
+        """What takes each column of the model from standardised to its own units."""
+        solver = self._metric_solver()
+        if isinstance(solver, MetricSolver) and solver.landmarks is None:
+            return solver.scales.inverse_scale
+        return np.ones(solver.task.width)
+
+    @property
+    def components_(self) -> Array:
+        return np.asarray(self._metric_solver().factor() * self._units)
+
+    @property
+    def landmarks_(self) -> Array:
+        landmarks = self._metric_solver().landmarks
+        if landmarks is None:
+            raise AttributeError("landmarks_ exists only with n_landmarks.")
+        return landmarks.rows[: landmarks.n_placed].copy()
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._metric_solver().rank
+
+    def get_mahalanobis_matrix(self) -> Array:
+        """M, which is ``components_.T @ components_``."""
+        solver, units = self._metric_solver(), self._units
+        width = len(units)
+        check_size(24 * width**2, f"A matrix of {width:,} x {width:,}", "Use components_.")
+        if isinstance(solver, FactorSolver) or solver.rank < width:
+            components = self.components_
+            return np.asarray(components.T @ components)
+        return solver.served().reshape(width, width) * np.outer(units, units)  # zeros stay exact
+
+    def transform(self, X: Any) -> Array:
+        """Rows whose Euclidean distances are the learned ones."""
+        return self._transform(X)
+
+    def _transform(self, X: Any) -> Array:
+        """Always an array, whatever ``set_output`` says."""
+        solver = self._metric_solver()
+        factor = solver.factor()
+        return self._map_rows(X, lambda rows: solver.embed_new(rows) @ factor.T)
+
+    def paired_distances(self, X_a: Any, X_b: Any) -> Array:
+        """The distance from each row of ``X_a`` to the same row of ``X_b``."""
+        A, B = self._transform(X_a), self._transform(X_b)
+        if len(A) != len(B):
+            raise ValueError(
+                f"X_a has {len(A)} rows and X_b has {len(B)}; they are paired in order."
+            )
+        return np.asarray(np.linalg.norm(A - B, axis=1))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of each row's 3 nearest other rows of ``X`` that are of its class."""
+        Z = self._transform(X)
+        return neighbor_precision(lambda rows: -cdist(Z[rows], Z), y, len(Z), 3)

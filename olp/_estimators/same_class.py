@@ -1,0 +1,163 @@
+"""What the estimators share that learn whether two rows are of one class."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from olp._batch import chunks
+from olp._checks import check_choice
+from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.inputs import check_column
+from olp._estimators.labels import Labels
+from olp._estimators.settings import is_auto
+from olp._kernels.losses import MARGIN_LOSSES
+from olp._limits import check_size
+from olp._solvers.base import Setup, Solver
+from olp._solvers.windows import WindowSolver
+from olp._types import Array
+
+MAX_MATRIX_WIDTH = 4096
+MAX_QUERIES = 2000  # the rows that `score` looks up, which keeps its time linear
+
+
+class SameClassEstimator(PairwiseEstimator):
+    """Takes any number of classes. Sparse rows are made dense, a piece at a time."""
+
+    _fields: ClassVar[tuple[str, ...]] = (*PairwiseEstimator._fields, "_labels")
+    # What loss="auto" means under the adaptive solver.
+    _adaptive_loss: ClassVar[str] = "neighbor"
+
+    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
+        """``loss`` is None for the neighbour loss."""
+        raise NotImplementedError
+
+    def _make_solver(self, setup: Setup) -> Solver:
+        self._labels = Labels()
+        names = dict.fromkeys(["auto", self._adaptive_loss, *MARGIN_LOSSES])
+        loss = check_choice("loss", self.loss, names)
+        if is_auto(loss):
+            loss = self._adaptive_loss if self.solver == "adaptive" else "hinge"
+        if loss == "neighbor" and self.solver != "adaptive":
+            raise ValueError(
+                'loss="neighbor" is not a loss on pairs, so it needs solver="adaptive".'
+            )
+        if loss == "neighbor" and self.trackers:
+            raise ValueError(
+                "Trackers need a convex loss on pairs, and the neighbour loss is neither convex "
+                'nor a sum over pairs. Choose one, such as loss="hinge".'
+            )
+        return self._make_dense_solver(
+            dataclasses.replace(setup, sparse=False), MARGIN_LOSSES.get(loss)
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn these rows in the order given."""
+        return self._fit(X, y, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the next rows of the stream. How the stream is cut makes no difference.
+
+        A new class may appear at any time. A refused call changes nothing.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+        y : array of shape (n_rows,)
+        classes : array, optional
+            If given, any other label is refused.
+        sample_weight : array of shape (n_rows,), optional
+            A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
+        """
+        return self._partial_fit(X, y, sample_weight, classes=classes)
+
+    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+        y, declared = check_column("y", y, n_rows), extras.get("classes")
+        labels = self._labels if declared is None else self._labels.declare(declared)
+        labels = labels.extended(y, None if weights is None else weights > 0)
+        if not n_rows:
+            self._labels = labels
+
+        def targets(part: slice) -> Array:
+            self._labels = labels
+            return labels.encode(y[part])
+
+        return targets
+
+    def _check_learned(self) -> None:
+        if len(self._labels.seen) < 2:
+            raise ValueError(
+                f"fit needs two classes or more, but got one class: {self._labels.seen[0]!r}."
+            )
+
+    @property
+    def classes_(self) -> Array:
+        self._fitted_solver()
+        return self._labels.classes
+
+    @property
+    def mean_(self) -> Array:
+        """What is subtracted from each column, and what a missing value reads as."""
+        solver = self._fitted_solver()
+        if isinstance(solver, WindowSolver):
+            return solver.scales.mean.copy()
+        return np.zeros(solver.setup.width)
+
+    @property
+    def scale_(self) -> Array:
+        """What each column is divided by: infinite for one that has not varied."""
+        solver = self._fitted_solver()
+        if not isinstance(solver, WindowSolver):
+            return np.ones(solver.setup.width)
+        with np.errstate(divide="ignore"):
+            return 1 / solver.scales.inverse_scale
+
+    def _map_rows(self, X: Any, function: Callable[[Array], Array]) -> Array:
+        """Check rows to predict on, and hand them to a function in dense pieces."""
+        pieces = chunks(self._check_new_rows(X), False, lambda: 4096)
+        return np.concatenate([function(rows) for _, rows in pieces])
+
+    def _embedded(self, X: Any) -> Array:
+        """Rows to predict on, in the model's coordinates."""
+        solver = self._fitted_solver()
+        return self._map_rows(
+            X, solver.embed_new if isinstance(solver, WindowSolver) else np.asarray
+        )
+
+
+def check_matrix_width(width: int, what: str, way_out: str) -> None:
+    if width > MAX_MATRIX_WIDTH:
+        raise ValueError(
+            f"{width:,} {what} would need a {width:,} x {width:,} matrix, and the limit is "
+            f"{MAX_MATRIX_WIDTH:,} {what}. {way_out}"
+        )
+
+
+def check_table_size(n_a: int, n_b: int) -> None:
+    check_size(8 * n_a * n_b, f"A table of {n_a:,} x {n_b:,} pairs", "Pass fewer rows at a time.")
+
+
+def query_pieces(y: Any, n_rows: int) -> tuple[Array, list[Array]]:
+    """For ``score``: the labels as numbers, and the rows to look up, a few at a time."""
+    y = check_column("y", y, n_rows)
+    codes = Labels().extended(y).encode(y)
+    if n_rows < 2:
+        raise ValueError("score compares the rows with each other, so it needs at least two.")
+    queries = np.linspace(0, n_rows - 1, min(n_rows, MAX_QUERIES)).round().astype(np.intp)
+    step = max(1, 2**22 // n_rows)
+    return codes, [queries[start : start + step] for start in range(0, len(queries), step)]
+
+
+def neighbor_precision(closeness: Callable[[Array], Array], y: Any, n_rows: int, k: int) -> float:
+    """The share of each row's k closest other rows that have its label. Ties share their place."""
+    codes, pieces = query_pieces(y, n_rows)
+    k, shares = min(k, n_rows - 1), []
+    for queries in pieces:
+        values, is_same = closeness(queries), codes[queries, None] == codes
+        values[np.arange(len(queries)), queries] = -np.inf
+        last = np.partition(values, -k, axis=1)[:, -k, None]
+        inside, tied = values > last, values == last
+        tied_share = (tied & is_same).sum(axis=1) / tied.sum(axis=1)
+        shares.append((inside & is_same).sum(axis=1) + (k - inside.sum(axis=1)) * tied_share)
+    return float(np.concatenate(shares).mean() / k)

@@ -1,0 +1,129 @@
+"""The estimator of a bilinear similarity."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+
+from olp._checks import check_choice
+from olp._estimators.same_class import (
+    SameClassEstimator,
+    check_matrix_width,
+    check_table_size,
+    neighbor_precision,
+)
+from olp._kernels.matrix_balls import MATRIX_BALLS
+from olp._kernels.matrix_tasks import SimilarityTask
+from olp._solvers.base import Setup, Solver
+from olp._solvers.closeness import SimilaritySolver
+from olp._solvers.published import PublishedSolver
+from olp._types import Array
+from olp.buffers._policy import BufferPolicy
+
+
+class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimator):
+    """Learn a similarity that is high for rows of one class, from a stream, in one pass.
+
+    The similarity of a to b is ``transform(a) @ matrix_ @ transform(b)``. The default solver
+    starts from the cosine of the standardised rows, and improves on it.
+
+    Parameters
+    ----------
+    psd : bool, default=False
+        Keep the matrix symmetric and positive semi-definite, which makes the similarity a kernel.
+    solver : {"adaptive", "olp"}, default="adaptive"
+        ``"olp"`` is Kar et al. (2013) to the letter: aᵀMb on the rows as they come. It needs
+        scaled columns and a tuned ``eta0``.
+    loss : {"auto", "neighbor", "hinge", "logistic", "squared_hinge", "squared"}, default="auto"
+        ``"neighbor"`` asks that a row's most similar buffered rows be of its class. The others
+        are convex losses on pairs, which trackers can follow. ``"auto"`` is ``"neighbor"``, or
+        ``"hinge"`` under ``"olp"``.
+    eta0 : "auto" or float, default="auto"
+        The step size.
+    norm : {"fro", "trace", "l1", "l21"}, default="fro"
+        The ball that ``matrix_`` is kept in. With a small ``radius``, ``"trace"`` gives low rank,
+        ``"l1"`` few entries and ``"l21"`` few columns.
+    radius : "auto" or float, default="auto"
+        Its radius. ``"auto"`` is 100.
+    buffer, buffer_size, alpha, average, half_life, n_passes, trackers, random_state
+        As in :class:`AUCClassifier`.
+
+    Attributes
+    ----------
+    matrix_ : ndarray of shape (n_features, n_features)
+    mean_, scale_ : ndarray of shape (n_features,)
+        The running standardisation; 0 and 1 under ``"olp"``.
+    classes_ : ndarray
+    n_samples_seen_, n_features_in_ : int
+    trackers_ : list
+    """
+
+    def __init__(
+        self,
+        *,
+        psd: bool = False,
+        solver: str = "adaptive",
+        buffer: str | BufferPolicy = "rsx",
+        buffer_size: int = 4096,
+        loss: str = "auto",
+        eta0: str | float = "auto",
+        alpha: float = 0.0,
+        norm: str = "fro",
+        radius: str | float = "auto",
+        average: bool = True,
+        half_life: float | None = None,
+        n_passes: int = 1,
+        trackers: list[Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.psd = psd
+        self.solver = solver
+        self.buffer = buffer
+        self.buffer_size = buffer_size
+        self.loss = loss
+        self.eta0 = eta0
+        self.alpha = alpha
+        self.norm = norm
+        self.radius = radius
+        self.average = average
+        self.half_life = half_life
+        self.n_passes = n_passes
+        self.trackers = trackers
+        self.random_state = random_state
+
+    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
+        check_matrix_width(
+            setup.width,
+            "columns",
+            "Reduce the columns first, as with TruncatedSVD or MetricLearner(n_components=...).",
+        )
+        ball = MATRIX_BALLS[check_choice("norm", self.norm, MATRIX_BALLS)]
+        psd = bool(check_choice("psd", self.psd, (False, True)))
+        task = SimilarityTask(setup.width, ball, setup.radius, psd)
+        if self.solver == "adaptive":
+            return SimilaritySolver(setup, task, loss)
+        assert loss is not None
+        return PublishedSolver(setup, task, loss, setup.width**2)
+
+    @property
+    def matrix_(self) -> Array:
+        return self._fitted_solver().served().reshape(self.n_features_in_, -1)
+
+    def transform(self, X: Any) -> Array:
+        """The rows that ``matrix_`` acts on.
+
+        They are ``(X - mean_) / scale_``, each scaled to length 1. Under ``"olp"`` they are X.
+        """
+        return self._embedded(X)
+
+    def pairwise_similarities(self, X_a: Any, X_b: Any = None) -> Array:
+        """The similarity of every row of ``X_a`` to every row of ``X_b``, or of ``X_a``."""
+        A = self._embedded(X_a)
+        B = A if X_b is None else self._embedded(X_b)
+        check_table_size(len(A), len(B))
+        return np.asarray(A @ self.matrix_ @ B.T)
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of each row's 10 most similar other rows of ``X`` that are of its class."""
+        Z, matrix = self._embedded(X), self.matrix_
+        return neighbor_precision(lambda rows: Z[rows] @ matrix @ Z.T, y, len(Z), 10)

@@ -1,0 +1,133 @@
+"""The adaptive loop for models of a pair: each block meets a window of the buffer, in one step."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from olp._batch import Batch
+from olp._features.scales import Scales
+from olp._kernels.blocks import ROWS, WEIGHT, Blocks
+from olp._kernels.slots import apply_writes, draw_window
+from olp._solvers.base import Partners, Setup, Steps
+from olp._solvers.blocks import BlockSolver
+from olp._types import Array
+
+# A smaller block is made up to this many anchors with buffered rows, so that a short stream
+# still gives gradients worth following.
+LEAST_ANCHORS = 64
+# Steps grow to their full size over this many rows, before which the scales mean little.
+WARM_ROWS = 64
+
+
+class WindowSolver(BlockSolver):
+    """A subclass brings ``gradient`` and ``project``, and may change what a row becomes.
+
+    ``iterate`` and ``average`` are in the coordinates that ``embed`` gives.
+    """
+
+    _fields: ClassVar[tuple[str, ...]] = (
+        *BlockSolver._fields,
+        *("scales", "iterate", "average", "mass", "squares"),
+    )
+    growth = 1 / 16
+    window_rows: int
+
+    def __init__(self, setup: Setup, start: Array, default_eta: float) -> None:
+        super().__init__(setup, start.size)
+        self.scales = Scales(setup.width)
+        self.eta = setup.eta or default_eta
+        self.iterate = start
+        self.project()
+        self.average, self.mass = self.iterate.copy(), 0.0
+        self.squares = np.zeros(1)  # of the past gradients
+
+    def gradient(self, anchors: Batch, partners: Batch) -> Array:
+        """Of the anchors' summed loss, for embedded rows. The anchors' weights sum to about 1."""
+        raise NotImplementedError
+
+    def project(self) -> None:
+        raise NotImplementedError
+
+    def embed(self, X: Array) -> Array:
+        """Training rows in the model's coordinates."""
+        return self.scales.standardise(X)
+
+    def embed_new(self, X: Array) -> Array:
+        """The same for rows to predict on, which are never clipped."""
+        scales = self.scales
+        return np.asarray((scales.fill_missing(X) - scales.mean) * scales.inverse_scale)
+
+    def prepare(self, block: Batch, n_rows: float, decay: float) -> None:
+        """Take in a block before its step; ``n_rows`` is the stream's length, as it has faded."""
+        self.scales.observe(block.X, int(block.position[-1]) + 1)
+
+    def direction(self, gradient: Array) -> Array:
+        """The gradient over the root of the sum of all squared gradients."""
+        self.squares += np.vdot(gradient, gradient)
+        return gradient / math.sqrt(self.squares[0] + 1e-12)
+
+    def penalty_gradient(self) -> Array:
+        return self.iterate
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        reservoir = self.reservoir
+        writes, n_written, start = reservoir.admit(batch), 0, 0
+        for k, stop in enumerate(blocks.ends.tolist()):
+            block, totals = batch.cut(start, stop), blocks.totals[k, :, 0]
+            self.prepare(block, totals[ROWS], blocks.decays[k])
+            self._step(block, self.n_blocks + k, totals, blocks.decays[k])
+            n_written = apply_writes(reservoir.slots, reservoir.filled, writes, n_written, stop)
+            start = stop
+
+    def draw(self, size: int, turn: int) -> Batch:
+        """Up to ``size`` buffered rows, spread over the whole buffer."""
+        reservoir, ids = self.reservoir, np.empty(size, np.int64)
+        n_drawn = draw_window(reservoir.slots[0], reservoir.filled[0], size, turn, ids)
+        return reservoir.store.room.take(ids[:n_drawn])
+
+    def _step(self, block: Batch, turn: int, totals: Array, decay: float) -> None:
+        anchors, partners = block, self.draw(self.window_rows, turn)
+        if len(block) < LEAST_ANCHORS:
+            anchors = _joined(block, self.draw(LEAST_ANCHORS - len(block), 7919 * turn))
+        anchors, partners = self._embedded(anchors), self._embedded(partners)
+        if self.observers:
+            self._publish(anchors.cut(0, len(block)), partners)
+        if not len(partners):
+            return
+        mean_weight = totals[WEIGHT] / totals[ROWS]
+        anchors.weight = anchors.weight / (mean_weight * len(anchors))
+        partners.weight = partners.weight / mean_weight
+        gradient = self.gradient(anchors, partners)
+        if self.setup.alpha:
+            gradient += self.setup.alpha * self.penalty_gradient()
+        self.squares *= decay
+        warmth = min(1.0, (block.position[-1] + 1) / WARM_ROWS)
+        self.iterate -= (warmth * self.eta) * self.direction(gradient)
+        self.project()
+        share = len(block) * totals[ROWS]  # later iterates count for more
+        self.mass = float(decay * self.mass + share)
+        self.average += (self.iterate - self.average) * (share / self.mass)
+
+    def _embedded(self, batch: Batch) -> Batch:
+        return dataclasses.replace(batch, X=self.embed(batch.X))
+
+    def _publish(self, block: Batch, partners: Batch) -> None:
+        """Trackers get the rows as the learner saw them, in the coordinates of its ball."""
+        slots, no_writes = np.arange(len(partners))[None], np.empty((0, 4), np.int64)
+        window = Partners(partners, slots, np.array([len(partners)]), no_writes)
+        served, iterate = self.served()[None], self.iterate.reshape(1, -1)
+        self.publish(Steps(block, np.zeros(1, np.int64), served, None, iterate, window))
+
+    def served(self) -> Array:
+        """Flat, and in the model's coordinates."""
+        return (self.average if self.setup.average else self.iterate).flatten()
+
+    def max_batch_rows(self) -> int:
+        return 2**62  # trackers hear of one block at a time
+
+
+def _joined(first: Batch, second: Batch) -> Batch:
+    names = ("X", "y", "weight", "position")
+    return Batch(*(np.concatenate([getattr(first, n), getattr(second, n)]) for n in names))
