@@ -12,11 +12,12 @@ from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.calibration import Calibration
 from olp._estimators.inputs import check_column
 from olp._estimators.labels import Labels
-from olp._estimators.settings import is_auto, vector_norm
+from olp._estimators.settings import is_auto, vector_norm, wants_trees
 from olp._kernels.linear_tasks import RankingTask
 from olp._kernels.losses import MARGIN_LOSSES
 from olp._solvers.adaptive import TwoClassSolver
 from olp._solvers.base import Setup, Solver
+from olp._solvers.boosting import BoostedTwoClassSolver
 from olp._solvers.published import PublishedSolver
 from olp._state import State
 from olp._types import Array
@@ -30,6 +31,9 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
 
     Parameters
     ----------
+    features : {"linear", "nonlinear"}, default="linear"
+        ``"nonlinear"`` learns on the leaves of trees that it grows from the buffer. That model
+        has no ``coef_``, and takes no ``alpha``, ``norm`` or ``radius``.
     solver : {"adaptive", "olp", "oam-seq", "oam-gra"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter, and the two OAM solvers are Zhao et al.
         (2011). Those three need scaled columns and a tuned ``eta0``.
@@ -79,6 +83,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     def __init__(
         self,
         *,
+        features: str = "linear",
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
@@ -96,6 +101,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         trackers: list[Any] | None = None,
         random_state: Any = None,
     ) -> None:
+        self.features = features
         self.solver = solver
         self.buffer = buffer
         self.buffer_size = buffer_size
@@ -126,8 +132,11 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         n_groups = 2 if (self.solver != "olp" if is_auto(stratify) else stratify) else 1
         if setup.buffer_size < n_groups:
             raise ValueError("One buffer a class needs a buffer_size of at least 2.")
+        is_nonlinear = wants_trees(self.get_params(deep=False))
         if self.solver == "adaptive":
             top = 1.0 if self.max_fpr is None else check_number("max_fpr", self.max_fpr, high=1)
+            if is_nonlinear:
+                return BoostedTwoClassSolver(setup, loss, n_groups, top)
             return TwoClassSolver(setup, loss, p, n_groups, top)
         if self.max_fpr is not None:
             raise ValueError('max_fpr needs solver="adaptive".')

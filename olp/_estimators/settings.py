@@ -37,6 +37,19 @@ def make_setup(params: dict[str, Any], width: int, sparse: bool, seed: int) -> S
     )
 
 
+def wants_trees(params: dict[str, Any]) -> bool:
+    """Whether ``features`` is ``"nonlinear"``; if so, refuse what only a linear model can do."""
+    if check_choice("features", params["features"], ("linear", "nonlinear")) == "linear":
+        return False
+    for name, default in {"solver": "adaptive", "alpha": 0, "norm": "l2", "radius": "auto"}.items():
+        if params[name] != default:
+            raise ValueError(
+                f'{name}={params[name]!r} is for linear models. With features="nonlinear", '
+                f"leave it at {default!r}."
+            )
+    return True
+
+
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 

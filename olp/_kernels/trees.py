@@ -1,0 +1,69 @@
+"""Route rows through small trees, and read and step the weights of their leaves."""
+
+import math
+
+import numpy as np
+
+from olp._kernels.jit import kernel
+from olp._types import Array
+
+
+@kernel
+def route(
+    table: Array, parents: Array, columns: Array, thresholds: Array, missing_moves: Array
+) -> Array:
+    """The leaf of each row, as [tree, row], from a table that is [column, row].
+
+    A tree is a list of splits. Rows start in leaf 0, and split k moves those of leaf
+    ``parents[k]`` that are above its threshold to leaf k + 1. Testing every split on every row
+    vectorises, which walking from node to node does not.
+    """
+    n_rows = table.shape[1]
+    leaves = np.empty((len(parents), n_rows), np.uint8)
+    current = np.empty(n_rows, np.int64)  # as wide as a value, so that both fill the same lanes
+    for tree in range(len(parents)):
+        for i in range(n_rows):
+            current[i] = 0
+        for k in range(parents.shape[1]):
+            parent, column, threshold = parents[tree, k], columns[tree, k], thresholds[tree, k]
+            if parent < 0:
+                break
+            if missing_moves[tree, k]:
+                for i in range(n_rows):
+                    stays = (current[i] != parent) | (table[column, i] <= threshold)
+                    current[i] = current[i] if stays else k + 1
+            else:
+                for i in range(n_rows):
+                    moves = (current[i] == parent) & (table[column, i] > threshold)
+                    current[i] = k + 1 if moves else current[i]
+        for i in range(n_rows):
+            leaves[tree, i] = current[i]
+    return leaves
+
+
+@kernel
+def sum_leaves(leaves: Array, values: Array) -> Array:
+    """For each row, the sum over the trees of its leaf's value."""
+    sums = np.zeros(leaves.shape[1])
+    for tree in range(len(leaves)):
+        for i in range(len(sums)):
+            sums[i] += values[tree, leaves[tree, i]]
+    return sums
+
+
+@kernel
+def step_leaves(
+    leaves: Array, slopes: Array, weights: Array, squares: Array, eta: float, damping: float
+) -> Array:
+    """One AdaGrad step, given the loss's slope at each row's score. Returns the leaves' steps."""
+    steps = np.zeros((len(leaves), weights.shape[1]))
+    gradient = np.zeros(weights.shape[1])
+    for tree in range(len(leaves)):
+        for i in range(len(slopes)):
+            gradient[leaves[tree, i]] += slopes[i]
+        for leaf in range(len(gradient)):
+            squares[tree, leaf] += gradient[leaf] ** 2
+            steps[tree, leaf] = eta / math.sqrt(squares[tree, leaf] + damping)
+            weights[tree, leaf] -= steps[tree, leaf] * gradient[leaf]
+            gradient[leaf] = 0.0
+    return steps

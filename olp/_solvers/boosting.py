@@ -1,0 +1,253 @@
+"""The adaptive solver on tree leaves: each block steps their weights, and the buffer grows more."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from olp._batch import Batch
+from olp._kernels.blocks import ROWS, WEIGHT, Blocks
+from olp._kernels.rows import Rows
+from olp._kernels.slots import draw_window
+from olp._kernels.trees import sum_leaves
+from olp._kernels.window import window_slopes
+from olp._solvers.base import Setup, Steps
+from olp._solvers.blocks import BlockSolver
+from olp._solvers.leaves import ROUND_SHRINK, LeafModel
+from olp._solvers.own_moves import OwnMoves
+from olp._types import Array
+
+WINDOW = 64  # slots of each class
+ROUND_GROWTH = 0.1
+IMBALANCE_MEMORY = 0.9
+
+
+class BoostedSolver(BlockSolver):
+    """Ranks by graded labels, or by two classes.
+
+    Its clock is *exposure*: each row counts for the share of the past whose label differs. So a
+    class that comes late, or seldom, sets the pace at which trees are added.
+    """
+
+    _fields: ClassVar[tuple[str, ...]] = (
+        *BlockSolver._fields,
+        *("model", "exposure", "unboosted", "imbalance"),
+    )
+
+    def __init__(
+        self, setup: Setup, loss: int, n_groups: int = 1, two_classes: bool = False
+    ) -> None:
+        super().__init__(setup, 1, n_groups, two_classes)
+        self.model = LeafModel(setup)
+        self.loss = loss
+        self.window_sizes = [2 * WINDOW // n_groups] * n_groups
+        self.exposure = 0.0
+        self.unboosted = 0.0  # the exposure since the last round of trees
+        self.imbalance = 0.0  # the recent blocks' mean sum of slopes
+
+    def score(self, X: Rows) -> Array:
+        return self.model.score(X)
+
+    def served(self) -> Array:
+        # Estimators' `coef_` reads this, and `hasattr` must find none.
+        raise AttributeError('A model with features="nonlinear" has no weight for each column.')
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        live_scores, start = np.empty(len(batch)), 0
+        for turn, (stop, totals, decay) in enumerate(zip(*blocks, strict=True), self.n_blocks):
+            block = batch.cut(start, stop)
+            leaves = self.model.forest.leaves(block.X)
+            if self.observers:
+                live_scores[start:stop] = sum_leaves(leaves, self.model.served)
+            self.totals = totals
+            self._admit(block)
+            added = self._step(block, leaves, turn, float(decay))
+            self.exposure = float(decay * self.exposure + added)
+            self.unboosted += added
+            # Rounds come less often among the first rows, where each would show little new.
+            if self.unboosted > max(ROUND_GROWTH * self.exposure, min(self.exposure / 2, 8.0)):
+                self.unboosted = 0.0
+                self._boost()
+            start = stop
+        if self.observers:
+            self.publish(Steps(batch, blocks.ends, scores=live_scores))
+
+    def _hold(self, batch: Batch) -> None:
+        self.n_seen += len(batch)
+        if self.observers:
+            self.publish(Steps(batch, learned=False, scores=self.score(batch.X)))
+
+    def _admit(self, block: Batch) -> None:
+        self.reservoir.add(block)
+
+    def _step(self, block: Batch, leaves: Array, turn: int, decay: float) -> float:
+        """Pair a block with a window of the buffer. Returns the block's exposure."""
+        window = self.reservoir.store.room.take(self._draw_window(turn))
+        shares = self._shares(window)
+        exposure = float(_differing(block.y, window.y, shares).sum())
+        if not exposure:
+            return 0.0
+        window_leaves = self.model.forest.leaves(window.X)
+        scores, window_scores = (
+            sum_leaves(part, self.model.weights) for part in (leaves, window_leaves)
+        )
+        groups = self._groups(block.y)
+        weights = block.weight / self.totals[WEIGHT, groups] * self.totals[ROWS, groups]
+        slopes, window_slopes = self._slopes(
+            scores, block.y, weights, window_scores, window.y, shares
+        )
+        window_slopes = self._counterweight(slopes, window_slopes)
+        used = np.flatnonzero(window_slopes)
+        self._descend(
+            np.concatenate([block.position, window.position[used]]),
+            np.concatenate([leaves, window_leaves.take(used, axis=1)], axis=1),
+            np.concatenate([slopes, window_slopes[used]]),
+            exposure,
+            decay,
+        )
+        return exposure
+
+    def _counterweight(self, slopes: Array, window_slopes: Array) -> Array:
+        """Keep only as much of the window's side of the pairs as balances the new rows.
+
+        In a mixed stream new rows pull both ways and are enough; leaves that were also stepped
+        on the buffer in every block would learn it by heart. In a sorted one, all of it is kept.
+        """
+        self.imbalance += (1 - IMBALANCE_MEMORY) * (float(slopes.sum()) - self.imbalance)
+        opposing = np.where(window_slopes * self.imbalance < 0, window_slopes, 0.0)
+        return opposing * min(1.0, abs(self.imbalance / (opposing.sum() or 1.0)))
+
+    def _descend(
+        self, positions: Array, leaves: Array, slopes: Array, exposure: float, decay: float
+    ) -> None:
+        self.model.step(leaves, slopes, exposure, decay)
+
+    def _boost(self) -> None:
+        self._boost_on(self._sample())
+
+    def _sample(self) -> Batch:
+        """Each buffered row once, in stream order."""
+        held, stored = self.reservoir.held(), self.reservoir.store.room
+        _, first, repeats = np.unique(stored.position[held], return_index=True, return_counts=True)
+        sample = stored.take(held[first])
+        if self.setup.half_life is not None:  # here repeats mark the recent rows
+            sample.weight = sample.weight / sample.weight.max() * repeats
+        return sample
+
+    def _boost_on(self, sample: Batch) -> Array:
+        shares, order = self._shares(sample), sample.y.argsort(kind="stable")
+        exposures = shares * _differing(sample.y, sample.y[order], shares[order])
+        # Slopes count in rows: the exposures add up to the sample's effective size.
+        weights = shares * (exposures.sum() / (np.square(exposures).sum() or 1.0))
+
+        def slopes_at(scores: Array) -> Array:
+            ids = self._draw_window(int(self.model.rng.integers(2**24)))
+            window = self.reservoir.store.room.take(ids)
+            window_scores = scores[sample.position.searchsorted(window.position)]
+            pairs = (scores, sample.y, weights, window_scores, window.y, self._shares(window))
+            return self._slopes(*pairs)[0]
+
+        return self.model.boost(sample, slopes_at)
+
+    def _draw_window(self, turn: int) -> Array:
+        """Stored rows, sorted by label."""
+        reservoir, n_drawn = self.reservoir, 0
+        ids = np.empty(sum(self.window_sizes), np.int64)
+        for group, size in enumerate(self.window_sizes):
+            slots, filled = reservoir.slots[group], reservoir.filled[group]
+            n_drawn += draw_window(slots, filled, size, turn, ids[n_drawn:])
+        ids = ids[:n_drawn]
+        return ids[reservoir.store.room.y[ids].argsort(kind="stable")]
+
+    def _groups(self, y: Array) -> Array:
+        return y.astype(np.intp) if self.totals.shape[1] == 2 else np.zeros(len(y), np.intp)
+
+    def _shares(self, rows: Batch) -> Array:
+        """The share of the stream that each of some buffered rows stands for."""
+        groups, counts = self._groups(rows.y), self.totals[ROWS]
+        within = rows.weight / np.bincount(groups, rows.weight)[groups]
+        return np.asarray(within * (counts / counts.sum())[groups])
+
+    def _slopes(
+        self,
+        scores: Array,
+        y: Array,
+        weights: Array,
+        window_scores: Array,
+        window_y: Array,
+        shares: Array,
+    ) -> tuple[Array, Array]:
+        return window_slopes(self.loss, scores, y, weights, window_scores, window_y, shares)
+
+
+def _differing(y: Array, sorted_y: Array, shares: Array) -> Array:
+    """For each label, the total share of the sorted rows that have another."""
+    below = np.concatenate([[0.0], shares.cumsum()])
+    above = below[-1] - below[sorted_y.searchsorted(y, side="right")]
+    return np.asarray(below[sorted_y.searchsorted(y)] + above)
+
+
+class BoostedTwoClassSolver(BoostedSolver):
+    """Maximises the AUC, or with ``top_share`` below 1 the partial AUC."""
+
+    _fields: ClassVar[tuple[str, ...]] = (*BoostedSolver._fields, "own_moves")
+
+    def __init__(self, setup: Setup, loss: int, n_groups: int, top_share: float) -> None:
+        super().__init__(setup, loss, n_groups, two_classes=True)
+        self.top_share = top_share
+        self.own_moves = OwnMoves()
+        self.set_negative(0)
+
+    def set_negative(self, label: int) -> None:
+        self.negative = label
+        sizes = [WINDOW, WINDOW]
+        sizes[label] = min(int(WINDOW / self.top_share), 8 * WINDOW)
+        self.window_sizes = sizes if len(self.window_sizes) == 2 else [sum(sizes)]
+
+    def calibration_sample(self) -> tuple[Array, Array, Array]:
+        scores, y, weights = super().calibration_sample()
+        return scores - self.own_moves.of(self._held_positions()), y, weights
+
+    def forget_rows(self) -> None:
+        super().forget_rows()
+        self.own_moves = OwnMoves()
+
+    def _held_positions(self) -> Array:
+        return np.asarray(self.reservoir.store.room.position[self.reservoir.held()])
+
+    def _admit(self, block: Batch) -> None:
+        if len(self.own_moves) > 2 * self.reservoir.filled.sum() + 1024:
+            self.own_moves.keep(self._held_positions())
+        super()._admit(block)
+        self.own_moves.extend(block.position)
+
+    def _descend(
+        self, positions: Array, leaves: Array, slopes: Array, exposure: float, decay: float
+    ) -> None:
+        steps = self.model.step(leaves, slopes, exposure, decay)
+        self.own_moves.add(positions, -slopes * sum_leaves(leaves, steps))
+
+    def _boost(self) -> None:
+        sample = self._sample()
+        self.own_moves.moves *= ROUND_SHRINK
+        self.own_moves.add(sample.position, self._boost_on(sample))
+
+    def _slopes(
+        self,
+        scores: Array,
+        y: Array,
+        weights: Array,
+        window_scores: Array,
+        window_y: Array,
+        shares: Array,
+    ) -> tuple[Array, Array]:
+        is_negative = window_y == self.negative
+        if self.top_share < 1 and is_negative.any():
+            sign = 1.0 if self.negative == 0 else -1.0
+            tail = np.sort(sign * window_scores[is_negative])
+            cut = tail[-max(1, round(self.top_share * len(tail)))]
+            boost = 1 / np.mean(tail >= cut)
+            in_top = np.where(sign * scores >= cut, boost, 0.0)
+            weights = weights * np.where(y == self.negative, in_top, 1.0)
+            in_top = np.where(sign * window_scores >= cut, boost, 0.0)
+            shares = shares * np.where(is_negative, in_top, 1.0)
+        return super()._slopes(scores, y, weights, window_scores, window_y, shares)
