@@ -273,7 +273,6 @@ def test_refusals(monkeypatch):
         ({"model": SVC().fit(X, y)}, "not a model that is linear"),
         ({"model": make_pipeline(StandardScaler(), Ridge()).fit(X, y)}, "last step"),
         ({"model": LogisticRegression().fit(*sample(30))}, "3 rows of coef_"),
-        ({"model": SimpleNamespace(coef_=[1, 1], features="nonlinear")}, "not linear"),
         ({"model": SimpleNamespace(coef_=[1, np.nan])}, "finite"),
         ({"model": make_model("metric")[0]}, "limit is 29"),
         ({"X": frame[["b", "a"]]}, "Column 0 is 'b'"),
@@ -325,3 +324,36 @@ def test_the_classifier_is_certified_in_the_order_of_its_classes():
         result = certify(model, X[:300], y[:300], bins=2, X_test=X[300:], y_test=y[300:])
         assert result.held_out_auc.estimate == pytest.approx(model.score(X[300:], y[300:]))
         assert result.training_risk < result.zero_model_risk / 2
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "olp"])
+@pytest.mark.parametrize("name", ["PairwiseRanker", "MetricLearner", "SimilarityLearner"])
+def test_the_certified_loss_is_that_of_the_estimators_own_predictions(name, solver):
+    X = np.c_[sample(200)[0] * [1, 5], np.ones(200)]
+    y = np.digitize(X[:, 0], [0, 1])
+    model = getattr(olp, name)(solver=solver, loss="hinge", random_state=0).fit(X, y)
+    X, y = X[:60].copy(), y[:60]
+    X[0] = 1000  # beyond any clipping that a model might do
+    same = np.where(y[:, None] == y, 1, -1)
+    if name == "PairwiseRanker":
+        scores, order = model.predict(X), np.sign(y[:, None] - y)
+        margins = np.where(order == 0, np.nan, order * (scores[:, None] - scores))
+    elif name == "MetricLearner":
+        distances = model.paired_distances(X.repeat(60, axis=0), np.tile(X, (60, 1)))
+        margins = same * (1 - distances.reshape(60, 60) ** 2)
+    else:
+        margins = same * model.pairwise_similarities(X, X)
+    result = certify(model, X, y, low=-1, high=1000)
+    assert result.training_risk == pytest.approx(losses("hinge", margins).mean(), 1e-9)
+    assert losses("hinge", margins).max() <= result.loss_bound < np.inf
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("MetricLearner", {"n_landmarks": 2}), ("AUCClassifier", {"features": "nonlinear"})],
+)
+def test_nonlinear_estimators_are_refused_with_the_reason(name, options):
+    X, y = sample(100, 2)
+    model = getattr(olp, name)(random_state=0, **options).fit(X, y)
+    with pytest.raises(ValueError, match=f"With {next(iter(options))}=.*{name} is not linear"):
+        certify(model, X, y)

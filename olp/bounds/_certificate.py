@@ -144,7 +144,7 @@ class Certificate:
             bounds.append([method, str(grid.bins), cells, epsilon, *figures, self._verdict(bound)])
         bounds.append(["trivial", "", "", "", f"{self.trivial:.4g}", f"{self.loss_bound:.4g}", ""])
         held_out = [
-            [name, *(f"{value:.4g}" for value in interval)]
+            [name, *(f"{round(value, 10):.4g}" for value in interval)]
             for name, interval in (("pair risk", self.held_out_risk), ("AUC", self.held_out_auc))
             if interval is not None
         ]
