@@ -8,6 +8,8 @@ ESTIMATORS = {
     "auc-olp": lambda **params: olp.AUCClassifier(solver="olp", **params),
     "ranker": lambda **params: olp.PairwiseRanker(**params),
     "ranker-olp": lambda **params: olp.PairwiseRanker(solver="olp", **params),
+    "auc-nonlinear": lambda **params: olp.AUCClassifier(features="nonlinear", **params),
+    "ranker-nonlinear": lambda **params: olp.PairwiseRanker(features="nonlinear", **params),
     "entropy": lambda **params: olp.EntropyRegressor(**params),
     "entropy-olp": lambda **params: olp.EntropyRegressor(solver="olp", **params),
 }

@@ -16,9 +16,10 @@ from olp._estimators.inputs import (
     check_values,
     check_weights,
 )
-from olp._estimators.settings import vector_norm
+from olp._estimators.settings import vector_norm, wants_trees
 from olp._kernels.losses import MARGIN_LOSSES
 from olp._solvers.base import Setup, Solver
+from olp._solvers.boosted_ranking import BoostedRanking
 from olp._solvers.ranking import (
     PAIRS,
     QUERIES,
@@ -38,6 +39,8 @@ class PairwiseRanker(PairwiseEstimator):
 
     Parameters
     ----------
+    features : {"linear", "nonlinear"}, default="linear"
+        ``"nonlinear"`` learns on the leaves of trees that it grows from the buffered rows.
     solver : {"adaptive", "olp"}, default="adaptive"
     buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
     buffer_size : int, default=4096
@@ -62,6 +65,7 @@ class PairwiseRanker(PairwiseEstimator):
     def __init__(
         self,
         *,
+        features: str = "linear",
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
@@ -76,6 +80,7 @@ class PairwiseRanker(PairwiseEstimator):
         trackers: list[Any] | None = None,
         random_state: Any = None,
     ) -> None:
+        self.features = features
         self.solver = solver
         self.buffer = buffer
         self.buffer_size = buffer_size
@@ -92,6 +97,8 @@ class PairwiseRanker(PairwiseEstimator):
 
     def _make_solver(self, setup: Setup) -> Solver:
         loss = MARGIN_LOSSES[check_choice("loss", self.loss, MARGIN_LOSSES)]
+        if wants_trees(self.get_params(deep=False)):
+            return BoostedRanking(setup, loss)
         kind = AdaptiveRanking if self.solver == "adaptive" else PublishedRanking
         return kind(setup, loss, vector_norm(self.norm))
 

@@ -7,9 +7,8 @@ import numpy as np
 from olp._batch import Batch
 from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.rows import Rows
-from olp._kernels.slots import draw_window
 from olp._kernels.trees import sum_leaves
-from olp._kernels.window import window_slopes
+from olp._kernels.window import draw_windows, window_slopes
 from olp._solvers.base import Setup, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._solvers.leaves import ROUND_SHRINK, LeafModel
@@ -59,7 +58,6 @@ class BoostedSolver(BlockSolver):
             if self.observers:
                 live_scores[start:stop] = sum_leaves(leaves, self.model.served)
             self.totals = totals
-            self._admit(block)
             added = self._step(block, leaves, turn, float(decay))
             self.exposure = float(decay * self.exposure + added)
             self.unboosted += added
@@ -81,7 +79,8 @@ class BoostedSolver(BlockSolver):
 
     def _step(self, block: Batch, leaves: Array, turn: int, decay: float) -> float:
         """Pair a block with a window of the buffer. Returns the block's exposure."""
-        window = self.reservoir.store.room.take(self._draw_window(turn))
+        self._admit(block)
+        window = self._draw_window(turn)
         shares = self._shares(window)
         exposure = float(_differing(block.y, window.y, shares).sum())
         if not exposure:
@@ -140,23 +139,18 @@ class BoostedSolver(BlockSolver):
         weights = shares * (exposures.sum() / (np.square(exposures).sum() or 1.0))
 
         def slopes_at(scores: Array) -> Array:
-            ids = self._draw_window(int(self.model.rng.integers(2**24)))
-            window = self.reservoir.store.room.take(ids)
+            window = self._draw_window(int(self.model.rng.integers(2**24)))
             window_scores = scores[sample.position.searchsorted(window.position)]
             pairs = (scores, sample.y, weights, window_scores, window.y, self._shares(window))
             return self._slopes(*pairs)[0]
 
         return self.model.boost(sample, slopes_at)
 
-    def _draw_window(self, turn: int) -> Array:
-        """Stored rows, sorted by label."""
-        reservoir, n_drawn = self.reservoir, 0
-        ids = np.empty(sum(self.window_sizes), np.int64)
-        for group, size in enumerate(self.window_sizes):
-            slots, filled = reservoir.slots[group], reservoir.filled[group]
-            n_drawn += draw_window(slots, filled, size, turn, ids[n_drawn:])
-        ids = ids[:n_drawn]
-        return ids[reservoir.store.room.y[ids].argsort(kind="stable")]
+    def _draw_window(self, turn: int) -> Batch:
+        """Buffered rows, sorted by label."""
+        reservoir = self.reservoir
+        ids = draw_windows(reservoir.slots, reservoir.filled, np.array(self.window_sizes), turn)
+        return reservoir.store.room.take(ids[reservoir.store.room.y[ids].argsort(kind="stable")])
 
     def _groups(self, y: Array) -> Array:
         return y.astype(np.intp) if self.totals.shape[1] == 2 else np.zeros(len(y), np.intp)

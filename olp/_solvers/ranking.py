@@ -12,6 +12,7 @@ from olp._kernels.linear_tasks import RankingTask
 from olp._kernels.queries import Segments, learn_in_queries, learn_published_in_queries
 from olp._solvers.adaptive import GradedSolver
 from olp._solvers.base import InfiniteValueError, Setup, Solver
+from olp._solvers.blocks import BlockSolver
 from olp._solvers.published import PublishedSolver
 from olp._types import Array
 from olp.buffers._queries import QueryBuffers
@@ -49,13 +50,10 @@ class RankingSolver(Solver):
         return super().max_batch_rows()
 
 
-class AdaptiveRanking(RankingSolver, GradedSolver):
-    _fields: ClassVar[tuple[str, ...]] = (*GradedSolver._fields, "queries", "source", "waiting")
+class BlockRanking(RankingSolver, BlockSolver):
+    """Blocks that have one source of partners, and that keep stated pairs whole."""
 
-    def __init__(self, setup: Setup, loss: int, p: float) -> None:
-        GradedSolver.__init__(self, setup, loss, p)
-        self.queries = self.new_query_buffers()
-        self.waiting: list[Hashable] = []  # the query ids of the rows not yet learned
+    waiting: list[Hashable]  # the query ids of the rows not yet learned
 
     def set_source(self, source: str) -> None:
         if source != self.source:
@@ -81,6 +79,19 @@ class AdaptiveRanking(RankingSolver, GradedSolver):
         )
         return 2 * ends, 2 * totals, decays
 
+    def forget_rows(self) -> None:
+        super().forget_rows()
+        self.waiting = []
+
+
+class AdaptiveRanking(BlockRanking, GradedSolver):
+    _fields: ClassVar[tuple[str, ...]] = (*GradedSolver._fields, "queries", "source", "waiting")
+
+    def __init__(self, setup: Setup, loss: int, p: float) -> None:
+        GradedSolver.__init__(self, setup, loss, p)
+        self.queries = self.new_query_buffers()
+        self.waiting = []
+
     def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
         if self.source == STREAM:
             super().learn_blocks(batch, blocks)
@@ -98,10 +109,6 @@ class AdaptiveRanking(RankingSolver, GradedSolver):
         past = (segments, int(batch.position[0]), max_partners)
         if not learn_in_queries(self.model.view(), self.grading.loss, *new, *past):
             raise InfiniteValueError
-
-    def forget_rows(self) -> None:
-        super().forget_rows()
-        self.waiting = []
 
 
 class PublishedRanking(RankingSolver, PublishedSolver):

@@ -71,6 +71,11 @@ class QueryBuffers(Stateful):
         lists = (np.array(part, np.int64) for part in (rows, row_ends, partners, partner_ends))
         return Segments(*lists, self.store.room.X, self.store.room.y, self.store.room.weight)  # type: ignore[call-arg]
 
+    def contents(self) -> tuple[Batch, Array]:
+        """A copy of the rows held, query after query, and how many each query has."""
+        sizes = np.array([len(query.slots) for query in self.queries.values()], np.int64)
+        return self.store.room.take(self._held()), sizes
+
     def _offer(self, query: _Query, arrivals: list[int]) -> None:
         n_free = min(self.capacity - len(query.slots), len(arrivals))
         query.slots += arrivals[:n_free]
@@ -101,13 +106,13 @@ class QueryBuffers(Stateful):
             self.n_held += size
 
     def _get_state(self) -> State:
-        queries = self.queries.values()
+        queries, (rows, sizes) = self.queries.values(), self.contents()
         return {
             **super()._get_state(),
             "ids": list(self.queries),
-            "sizes": np.array([len(query.slots) for query in queries], np.int64),
+            "sizes": sizes,
             "samplers": [query.sampler and query.sampler._get_state() for query in queries],
-            "rows": batch_state(self.store.room.take(self._held())),
+            "rows": batch_state(rows),
         }
 
     def _set_state(self, state: State) -> None:
