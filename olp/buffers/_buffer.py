@@ -10,7 +10,7 @@ from olp._checks import as_csr, check_count, draw_seed
 from olp._state import FORMAT, State, check_format
 from olp._types import Array, Matrix
 from olp.buffers._builtin import as_policy
-from olp.buffers._merging import merge_into, merge_seed
+from olp.buffers._merging import check_mergeable, merge_into, merge_seed, samples_of
 from olp.buffers._policy import BufferPolicy
 from olp.buffers._reservoir import Reservoir
 from olp.buffers._sampler import Sampler
@@ -96,15 +96,11 @@ class Buffer:
             raise ValueError(f"Cannot merge {self} with {other}: policy or capacity differs.")
         if self.n_seen and other.n_seen and self._layout != other._layout:
             raise ValueError("Cannot merge buffers of different widths, or dense with sparse.")
-        layout = (self if self.n_seen else other)._layout
-        merged = Buffer(self.policy, self.capacity, 0)
-        merged._start(*layout)
-        first, second = (
-            side._reservoir if side.n_seen else merged._reservoir for side in (self, other)
-        )
-        merged._seed = merge_seed(self._seed, [self._reservoir, other._reservoir])
-        merged._start(*layout)
-        merge_into(merged._reservoir, first, second, self.n_seen)
+        check_mergeable(self.policy)
+        sides = [self._reservoir, other._reservoir]
+        merged = Buffer(self.policy, self.capacity, merge_seed(self._seed, sides))
+        merged._start(*(self if self.n_seen else other)._layout)
+        merge_into(merged._reservoir, list(map(samples_of, sides)), [self.n_seen, other.n_seen])
         return merged
 
     def __getstate__(self) -> State:
