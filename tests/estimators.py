@@ -6,6 +6,8 @@ import olp
 ESTIMATORS = {
     "auc": lambda **params: olp.AUCClassifier(**params),
     "auc-olp": lambda **params: olp.AUCClassifier(solver="olp", **params),
+    "auc-oam-seq": lambda **params: olp.AUCClassifier(solver="oam-seq", **params),
+    "auc-oam-gra": lambda **params: olp.AUCClassifier(solver="oam-gra", **params),
     "ranker": lambda **params: olp.PairwiseRanker(**params),
     "ranker-olp": lambda **params: olp.PairwiseRanker(solver="olp", **params),
     "auc-nonlinear": lambda **params: olp.AUCClassifier(features="nonlinear", **params),

@@ -18,6 +18,7 @@ from olp._kernels.losses import MARGIN_LOSSES
 from olp._solvers.adaptive import TwoClassSolver
 from olp._solvers.base import Setup, Solver
 from olp._solvers.boosting import BoostedTwoClassSolver
+from olp._solvers.oam import OAMSolver
 from olp._solvers.published import PublishedSolver
 from olp._state import State
 from olp._types import Array
@@ -36,7 +37,8 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         has no ``coef_``, and takes no ``alpha``, ``norm`` or ``radius``.
     solver : {"adaptive", "olp", "oam-seq", "oam-gra"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter, and the two OAM solvers are Zhao et al.
-        (2011). Those three need scaled columns and a tuned ``eta0``.
+        (2011). Those three need scaled columns and a tuned ``eta0``. OAM always has the hinge
+        loss, an RS reservoir for each class and no ball, and ``eta0`` is its C.
     buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
         Which past rows are kept to pair new ones with.
     buffer_size : int, default=4096
@@ -78,6 +80,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     """
 
     _fields = (*PairwiseEstimator._fields, "_labels", "_calibration")
+    _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
     _two_classes = True
 
     def __init__(
@@ -140,6 +143,8 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
             return TwoClassSolver(setup, loss, p, n_groups, top)
         if self.max_fpr is not None:
             raise ValueError('max_fpr needs solver="adaptive".')
+        if self.solver != "olp":
+            return OAMSolver(setup, self.get_params(deep=False))
         return PublishedSolver(setup, RankingTask(p, setup.radius), loss, setup.width, n_groups)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

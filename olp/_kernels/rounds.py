@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from olp._kernels.jit import by_type, kernel
+from olp._kernels.jit import by_type, helper, kernel
 from olp._kernels.rows import Rows, dot, entries, is_dense, prefetch
 from olp._types import Array
 
@@ -51,7 +51,8 @@ def _filled_sparse(X: Rows, i: int, weights: Array, fills: Array) -> float:
 
 
 @by_type
-def _score(X: Any, *_: Any) -> Callable[..., float]:
+def filled_dot(X: Any, *_: Any) -> Callable[..., float]:
+    """``filled_dot(X, i, weights, fills)``: row i times a vector, NaN reading as its fill."""
     return _filled_dense if is_dense(X) else _filled_sparse
 
 
@@ -74,7 +75,7 @@ def play_rounds(rounds: Rounds, scorers: Scorers, X: Rows, y: Array, start: int,
     return owner
 
 
-@kernel
+@helper
 def _play(
     rounds: Rounds, weights: Array, fills: Array, X: Rows, y: Array, i: int, until: int, stop: int
 ) -> int:
@@ -87,7 +88,7 @@ def _play(
         n_high += y[i]
         label = y[i] if length == 0 else label
         if length < RUN_SCORES or y[i] != label:
-            score = _score(X, i, weights, fills)
+            score = filled_dot(X, i, weights, fills)
             if y[i] == label:
                 run[length] = score
                 length += 1

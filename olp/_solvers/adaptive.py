@@ -80,6 +80,8 @@ class TwoClassSolver(LinearBlockSolver):
         super().__init__(setup, loss, p, n_groups, two_classes=True)
         self.pairing = Pairing(loss, WINDOW, top_share, 0, self.max_block_rows)
         self.window_rows = WINDOW + negatives_drawn(self.pairing)
+        if top_share < 1:  # which pairs count then depends on the model
+            self.loss = None
 
     def set_negative(self, label: int) -> None:
         if self.pairing.top_share < 1:

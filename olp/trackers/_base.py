@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 
+from olp._checks import check_number
 from olp._solvers.base import Solver, Steps
 from olp._state import FORMAT, State, Stateful, check_format
 
@@ -63,6 +64,11 @@ class Tracker(Stateful):
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
         return f"{type(self).__name__}({arguments})"
+
+
+def check_confidence(confidence: Any) -> None:
+    if check_number("confidence", confidence, low=0.5, high=1, closed=True) == 1:
+        raise ValueError("confidence must be below 1.")
 
 
 def next_mark(n_rows: int, per_doubling: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from olp._batch import Batch
-from olp._checks import check_count, check_number
+from olp._checks import check_count
 from olp._kernels.rounds import (
     CURRENT,
     FROZEN,
@@ -24,7 +24,7 @@ from olp._solvers.base import Solver, Steps
 from olp._state import State
 from olp._types import Array
 from olp.bounds._bernstein import bernstein_interval
-from olp.trackers._base import Tracker, next_mark
+from olp.trackers._base import Tracker, check_confidence, next_mark
 
 _MARKS_PER_DOUBLING = 4
 
@@ -115,8 +115,7 @@ class LiveAUC(Tracker):
         self._allocate(solver.n_parameters)
 
     def _allocate(self, width: int) -> None:
-        if check_number("confidence", self.confidence, high=1) == 1:
-            raise ValueError("confidence must be below 1.")
+        check_confidence(self.confidence)
         window = check_count("window", self.window)
         check_size(8 * window, f"A window of {window:,} rounds", "Use a smaller window.")
         self._tally, self._run = np.zeros(RUN_LABEL + 1), np.zeros(RUN_SCORES)

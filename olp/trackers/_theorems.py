@@ -1,0 +1,149 @@
+"""Which theorems cover a run, and their values for it."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._batch import is_sparse
+from olp._kernels.losses import MARGIN_LOSSES
+from olp._solvers.base import Solver, Steps
+from olp._solvers.published import PublishedSolver
+from olp._types import Array
+from olp.bounds._constants import Constants
+from olp.bounds._regret import all_pairs_regret_bound, buffer_regret_bound, excess_risk_bound
+from olp.bounds._result import Bound
+from olp.buffers._builtin import policy_name
+from olp.trackers._balls import task_constants
+from olp.trackers._ledger import Bracket
+
+N_SUMS = 5  # the facts that add up over the rows; the others are maxima
+
+
+class Facts(NamedTuple):
+    """Of the rows so far. Only the first two are kept for an adaptive solver."""
+
+    n_rows: float
+    n_high: float  # rows of label 1
+    n_weighted: float  # rows whose weight is not 1
+    penalties: float
+    moves: float  # the sum of step size times squared gradient
+    max_norm: float
+    highest: float  # value in any column, or 0
+    deepest: float  # the same below zero, without its sign
+
+
+def facts_after_each(before: Array, solver: Solver, steps: Steps, iterates: Array) -> Array:
+    """[fact, rows of the batch taken]. Sums run in order, so they do not show the stream's cuts."""
+    batch, X, alpha = steps.batch, steps.batch.X, solver.setup.alpha
+    table = np.zeros((len(before), len(batch) + 1))
+    table[:, 0], table[0, 1:], table[1, 1:] = before, 1.0, batch.y == 1
+    if not isinstance(solver, PublishedSolver):
+        table[:2].cumsum(axis=1, out=table[:2])
+        return table
+    new = Facts(*table[:, 1:])
+    t = batch.position + 1
+    rates = 1 / (alpha * np.maximum(t - 1, 1)) if alpha else solver.eta / np.sqrt(t)
+    columns = {"n_weighted": batch.weight != 1, "moves": rates * steps.gradient_squares}
+    if alpha:
+        columns["penalties"] = alpha / 2 * np.square(iterates[:-1]).sum(axis=1)
+    if is_sparse(X):
+        data = X.data[X.indptr[0] : X.indptr[-1]]
+        rows = np.arange(len(batch)).repeat(np.diff(X.indptr))
+        columns["max_norm"] = np.sqrt(np.bincount(rows, data * data, len(batch)))
+        np.maximum.at(new.highest, rows, data)
+        np.maximum.at(new.deepest, rows, -data)
+    else:
+        columns["max_norm"] = np.sqrt(np.square(X).sum(axis=1))
+        columns["highest"], columns["deepest"] = X.max(axis=1), -X.min(axis=1)
+    for name, values in columns.items():
+        table[Facts._fields.index(name), 1:] = values
+    table[:N_SUMS].cumsum(axis=1, out=table[:N_SUMS])
+    np.maximum.accumulate(table[N_SUMS:], axis=1, out=table[N_SUMS:])
+    return table
+
+
+class Theorems:
+    """A bound is None where no theorem covers the run, and ``notes`` then says why."""
+
+    def __init__(
+        self, solver: Solver, all_pairs: bool, facts: Facts, bracket: Bracket, delta: float
+    ) -> None:
+        self.solver, self.all_pairs, self.facts, self.bracket = solver, all_pairs, facts, bracket
+        self.n_rows, self.delta = int(facts.n_rows), delta
+        self.policy = policy_name(solver.setup.policy) or ""
+        self.notes: list[str] = []
+
+    def bounds(self, is_exact: bool, max_norm: float | None) -> tuple[Bound | None, Bound | None]:
+        """On the regret, and on the excess risk."""
+        facts = self.facts
+        if not isinstance(self.solver, PublishedSolver):
+            self.notes.append('No bounds: the theorems cover the steps of solver="olp" only.')
+            return None, None
+        try:
+            seen = self._constants(facts.max_norm, -facts.deepest, facts.highest)
+            regret = self._regret(self.solver, seen)
+            return regret, self._excess_risk(seen, regret, is_exact, max_norm)
+        except (OverflowError, ValueError):
+            self.notes.append("No bounds: the rows are so large that the constants overflow.")
+            return None, None
+
+    def _regret(self, solver: PublishedSolver, constants: Constants) -> Bound | None:
+        setup, n = solver.setup, self.n_rows
+        step = {"alpha": setup.alpha} if setup.alpha else {"eta0": solver.eta}
+        on_buffer = buffer_regret_bound(constants, n, gradient_sum=self.facts.moves, **step)
+        if not self.all_pairs:
+            return on_buffer
+        reason = self._why_not_a_fair_buffer()
+        if self.policy == "fifo" and n > setup.buffer_size + 1:
+            reason = "FIFO forgets the early rows, so its pairs can differ from all pairs at will"
+        if reason:
+            self.notes.append(f"No regret bound: {reason}.")
+            return None
+        options = {"buffer_regret": on_buffer, "policy": self.policy, "delta": self.delta}
+        return all_pairs_regret_bound(constants, n, setup.buffer_size, **options)
+
+    def _excess_risk(
+        self, seen: Constants, bound: Bound | None, is_exact: bool, max_norm: float | None
+    ) -> Bound | None:
+        # The all-pairs regret turns into a risk whatever buffer the learner used.
+        reason = self._why_not_alike() if self.all_pairs else self._why_not_a_fair_buffer()
+        if not self.solver.setup.average:
+            reason = "the theorem is about the average of the iterates, and average=False"
+        if max_norm is not None and self.facts.max_norm > max_norm * (1 + 1e-12):
+            reason = f"a row of length {self.facts.max_norm:.6g} is longer than max_norm"
+        if reason:
+            self.notes.append(f"No excess-risk bound: {reason}.")
+            return None
+        if is_exact or bound is None:
+            bound = Bound(self.bracket.high, guarantee=is_exact)
+        if max_norm is None:
+            constants = dataclasses.replace(seen, guarantee=False)
+            self.notes.append(
+                "The excess-risk bound assumes independent rows, none longer than the longest so "
+                "far. Give max_norm to state that length in advance."
+            )
+        else:
+            constants = self._constants(max_norm, -max_norm, max_norm)
+        buffer = {"buffer_size": self.solver.setup.buffer_size, "policy": self.policy}
+        options = {} if self.all_pairs else buffer
+        return excess_risk_bound(constants, self.n_rows, bound, delta=self.delta, **options)
+
+    def _why_not_alike(self) -> str:
+        return "the theorem takes no sample weights" if self.facts.n_weighted else ""
+
+    def _why_not_a_fair_buffer(self) -> str:
+        if len(self.solver.reservoir.samplers) == 2:
+            return "one buffer a class reads the labels, and the theorem needs one that does not"
+        if not self.policy:
+            return "the theorem covers the built-in buffer policies only"
+        return self._why_not_alike()
+
+    def _constants(self, max_norm: float, lowest: float, highest: float) -> Constants:
+        solver = self.solver
+        loss = next(name for name, code in MARGIN_LOSSES.items() if code == solver.loss)
+        sizes = (solver.n_parameters, max_norm, lowest, highest)
+        # The yardstick is what never learning would have lost on this run's pairs.
+        zero_loss = self.bracket.zero_loss or math.inf
+        return dataclasses.replace(task_constants(solver.task, loss, *sizes), zero_loss=zero_loss)
