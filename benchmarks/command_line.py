@@ -26,7 +26,8 @@ MEASURE = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 976.6))
+unit = 1 if sys.platform == "darwin" else 1024
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6)
 """
 
 

@@ -28,6 +28,7 @@ PARAMETERS = {
     "average": "true, or false to serve the last iterate",
     "n_components": "dimensions that a metric keeps",
     "n_landmarks": "rows on which a metric is kernelised",
+    "gamma": "with --n-landmarks: the RBF kernel's coefficient",
 }
 
 

@@ -74,7 +74,7 @@ class _Plot:
 def live_auc(rows: Array, auc: Array, low: Array, high: Array) -> str:
     powers = np.log10(rows)
     first = int(powers[0])
-    floor = 0.5 if auc[-1] > 0.6 else 0.0
+    floor = 0.5 if auc.min() >= 0.5 else 0.0
     plot = _Plot(
         "Rows learned",
         "AUC",

@@ -7,9 +7,6 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 def printable(text: object) -> str:
@@ -76,31 +73,39 @@ class Signals:
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
-            yield self
+            with self._unmasked():
+                yield self
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
     def hold(self) -> None:
-        """From now on, a signal waits for ``check`` or ``waiting_for``."""
+        """From now on, a signal waits for ``check`` or ``allowed``."""
         self._held = True
 
     def check(self) -> None:
         if self._pending is not None:
             raise Interrupted(self._pending)
 
-    def waiting_for(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The items, with signals let through while one is awaited: a pipe may never deliver."""
-        while True:
-            self._held = False
-            try:
-                self.check()
-                item = next(items)
-            except StopIteration:
-                return
-            finally:
-                self._held = True
-            yield item
+    @contextlib.contextmanager
+    def allowed(self) -> Iterator[None]:
+        """Let signals through while input is awaited, since a pipe may never deliver."""
+        self._held = False
+        try:
+            self.check()
+            with self._unmasked():
+                yield
+        finally:
+            self._held = True
+
+    @contextlib.contextmanager
+    def _unmasked(self) -> Iterator[None]:
+        """duckdb, and an import in progress, turn an interruption into an error of their own."""
+        try:
+            yield
+        except Exception:
+            self.check()
+            raise
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self._pending = number

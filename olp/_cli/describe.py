@@ -14,24 +14,29 @@ SORTED = "the rows come sorted by label, so live figures mislead; use olp evalua
 
 
 def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
-    lines = [("rows seen", f"{model.n_samples_seen_:,}")]
+    # A model saved for serving does not count its unfinished block; one may also learn in Python.
+    n_rows = max(model.n_samples_seen_, record.n_rows - record.n_weightless if record else 0)
+    lines = [("rows seen", f"{n_rows:,}")]
     if record is None:
         lines.append(("features", f"{model.n_features_in_:,}"))
         if hasattr(model, "classes_"):
             lines.append(("labels", some([str(label) for label in model.classes_])))
     else:
-        lines += _run_facts(record, record.n_rows - model.n_samples_seen_)
+        lines += _run_facts(record)
+    categories = {} if model._encoder is None else model._encoder._categories
+    if full := [name for name, its in categories.items() if len(its.names) == its.n_named]:
+        lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
     if auc := live_auc(model):
         lines.append(("live AUC", auc))
     return lines
 
 
-def _run_facts(record: Record, n_weightless: int) -> list[tuple[str, str]]:
+def _run_facts(record: Record) -> list[tuple[str, str]]:
     schema = record.schema
     counts = {
         "empty": record.n_blank,
         "without a label": record.n_unlabelled,
-        "of weight zero": n_weightless,
+        "of weight zero": record.n_weightless,
     }
     lines = [
         ("passed over", ", ".join(f"{n:,} {why}" for why, n in counts.items() if n > 0)),

@@ -20,4 +20,4 @@ def run(arguments: argparse.Namespace) -> None:
     meaning, features = weightiest(model, record, arguments.top)
     say(f"Weightiest features. {meaning}")
     for name, effect in features:
-        say(f"  {effect:>+10.4g}  {name}")
+        say(f"  {effect:>10.4g}  {name}")

@@ -70,6 +70,7 @@ class Record:
     n_rows: int = 0
     n_blank: int = 0
     n_unlabelled: int = 0
+    n_weightless: int = 0
     n_positive: int = 0
     n_label_changes: int = 0
     last_positive: bool = False
@@ -114,6 +115,8 @@ class Record:
 
     def count(self, rows: Rows) -> None:
         self.n_rows += len(rows)
+        if rows.weight is not None:
+            self.n_weightless += int((rows.weight == 0).sum())
         if self.schema.task != "auc" or rows.labels is None:
             return
         positive = rows.y == self.schema.classes[1]

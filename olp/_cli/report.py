@@ -109,11 +109,15 @@ def _sampled(record: Record) -> charts.Scored | None:
 
 
 def _curves(scored: charts.Scored) -> list[str]:
+    each = scored.weight[~scored.positive].max()
+    rough = f" A sampled negative stands for {each:,.0f} rows, so the left end is rough." * bool(
+        each > 2
+    )
     return [
         _figure("ROC curve", "The dashed line is chance.", charts.roc(scored)),
         _figure(
             "Precision-recall curve",
-            "The dashed line is the share of positives.",
+            f"The dashed line is the share of positives.{rough}",
             charts.precision_recall(scored),
         ),
         _figure(
@@ -132,7 +136,7 @@ def _features(model: Any, record: Record | None) -> str:
     meaning, features = weightiest(model, record, _N_FEATURES)
     largest = max((abs(effect) for _, effect in features), default=1.0)
     rows = "".join(
-        f"<tr><td><bdi>{_text(name)}</bdi></td><td>{effect:+.3g}</td><td>"
+        f"<tr><td><bdi>{_text(name)}</bdi></td><td>{effect:.3g}</td><td>"
         f'<div class="{"up" if effect > 0 else "down"}" '
         f'style="width: {abs(effect) / largest:.1%}"></div></td></tr>'
         for name, effect in features

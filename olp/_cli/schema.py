@@ -22,6 +22,7 @@ from olp._features.cells import (
     find_columns,
     shown,
 )
+from olp._io.delimited import DelimitedTable
 from olp._io.libsvm import LibsvmTable
 from olp._io.opening import open_table
 from olp._io.table import Chunk, Mark, ReadOptions, Request, Table
@@ -184,7 +185,7 @@ class Feed:
     def _match(self, table: Table, kinds: dict[str, str], headless: bool) -> dict[str, str]:
         """For each column that is needed, its name in this table."""
         names = table.columns
-        if headless and self.encoder is not None and table.description != "Parquet":
+        if headless and isinstance(table, DelimitedTable):
             names = self._names_by_position(table)
         source = {}
         wanted = [*kinds, *self._roles.values()]

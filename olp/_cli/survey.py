@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -121,7 +122,7 @@ class Survey:
         examples = {}
         for name, column in frame.items():
             asked = name in categorical
-            if name.startswith(UNNAMED) and not asked:
+            if name.startswith((UNNAMED, "__index_level_")) and not asked:
                 left_out.setdefault(name, " (no name)")
             if name in left_out:
                 continue
@@ -201,7 +202,7 @@ class Survey:
         others = [name for name in counts if name != schema.positive]
         if len(others) == 1 and schema.positive in counts:
             schema.classes = _classes(spellings[others[0]], spellings[schema.positive])
-        schema.spellings = [spelled(label) for label in [*spellings.values()][:50] + [chosen or ""]]
+        schema.spellings = [*map(spelled, islice(spellings.values(), 50)), spelled(chosen or "")]
         against = "all others" if schema.negative is None else schema.shown(schema.negative)
         return f"positive label {schema.shown(schema.positive)}, against {against}"
 

@@ -123,11 +123,11 @@ class Training:
     def _learn_file(self, entry: Input, opened: Table | None) -> None:
         record = self._record
         start, n_skipped = Mark(*entry.mark) if entry.mark else None, entry.n_learned
-        with (
-            self._feed.open(entry.path, start, opened) as (table, chunks),
-            contextlib.closing(Progress(entry.path, self._status)) as progress,
-        ):
-            for chunk in self._signals.waiting_for(chunks):
+        with contextlib.ExitStack() as stack:
+            with self._signals.allowed():
+                table, chunks = stack.enter_context(self._feed.open(entry.path, start, opened))
+            progress = stack.enter_context(contextlib.closing(Progress(entry.path, self._status)))
+            while (chunk := self._next(chunks)) is not None:
                 rows = self._feed.rows(chunk, learn=True)
                 if n_skipped and n_skipped >= len(rows):
                     n_skipped -= len(rows)
@@ -141,6 +141,10 @@ class Training:
         if isinstance(table, LibsvmTable) and table.n_dropped:
             warn(f"olp: note: {table.name} has features past the model's last; they were left out")
         entry.done, entry.mark, entry.n_learned = True, None, 0
+
+    def _next(self, chunks: Iterator[Chunk]) -> Chunk | None:
+        with self._signals.allowed():
+            return next(chunks, None)
 
     def _learn_chunk(self, entry: Input, chunk: Chunk, rows: Rows, start: int) -> None:
         for part in self._parts(start, len(rows)):
@@ -191,7 +195,8 @@ def finish(model: Any, record: Record, path: str) -> None:
         labels = some([schema.shown(label) for label, _ in record.labels])
         raise ValueError(
             f"{'Every' if record.n_positive else 'No'} row has the positive label "
-            f"{schema.shown(schema.positive)}; the labels are {labels}. Check --positive and --target."
+            f"{schema.shown(schema.positive)}; the labels are {labels}. "
+            "Check --positive and --target."
         )
     if record.flags.get("no_buffers"):
         record.importance = weightiest(model, record, _N_KEPT_FEATURES)
