@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from olp._kernels.matrix_balls import MATRIX_BALLS, project_matrix
+from olp._kernels.matrix_balls import DYKSTRA_ROUNDS, MATRIX_BALLS, project_matrix
 
 NORMS = {
     "fro": np.linalg.norm,
@@ -17,9 +17,9 @@ every_set = pytest.mark.parametrize(
 )
 
 
-def projected(matrix, norm, radius, psd):
+def projected(matrix, norm, radius, psd, rounds=DYKSTRA_ROUNDS):
     matrix = np.array(matrix, dtype=float, order="C")
-    project_matrix(matrix, MATRIX_BALLS[norm], float(radius), psd)
+    project_matrix(matrix, MATRIX_BALLS[norm], float(radius), psd, rounds)
     return matrix
 
 
@@ -80,3 +80,11 @@ def test_sparse_balls_give_exact_zeros_within_the_cone(norm):
 @every_set
 def test_an_overflowed_matrix_is_left_for_the_caller_to_see(norm, psd):
     assert np.isinf(projected([[np.inf, 0], [0, 1]], norm, 1, psd)[0, 0])
+
+
+@pytest.mark.parametrize("norm", ["l1", "l21"])
+@pytest.mark.parametrize("rounds", [1, 3, 20])
+def test_a_projection_cut_short_is_still_feasible(norm, rounds):
+    result = projected(np.random.default_rng(0).standard_normal((12, 12)), norm, 8, True, rounds)
+    assert NORMS[norm](result) <= 8 + 1e-12
+    assert np.linalg.eigvalsh(result)[0] >= -1e-12

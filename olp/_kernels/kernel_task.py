@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._kernels.balls import project_l1, project_l2
-from olp._kernels.jit import inlined, kernel
+from olp._kernels.jit import helper, inlined, kernel
 from olp._kernels.losses import loss_slope
 from olp._kernels.matrix_tasks import agreement
 from olp._kernels.rows import add_row, dot
@@ -50,7 +50,7 @@ def _decay(t: float) -> float:
     return value if t < 40.0 else 0.0
 
 
-@kernel
+@helper
 def _evaluate(kernels: BaseKernels, which: int, x: Array, columns: Array, out: Array) -> None:
     """One base kernel between a row and others, which come as [column, row]."""
     degree = kernels.degrees[which]
@@ -77,7 +77,7 @@ def _evaluate(kernels: BaseKernels, which: int, x: Array, columns: Array, out: A
             out[k] **= degree
 
 
-@kernel
+@helper
 def _as_columns(B: Array, ids: Array) -> Array:
     columns = np.empty((B.shape[1], len(ids)))
     for k in range(len(ids)):
@@ -107,7 +107,7 @@ def combine(kernels: BaseKernels, weights: Array, A: Array, B: Array, out: Array
                     add_row(values, 0, weights[which], out[i, start:stop])
 
 
-@kernel
+@helper
 def _margins(
     task: KernelTask, model: Array, values: Array, y: float, By: Array, ids: Array, out: Array
 ) -> None:

@@ -3,20 +3,21 @@
 import numpy as np
 
 from olp._kernels.balls import project_l1, project_l2
-from olp._kernels.jit import kernel
+from olp._kernels.jit import helper, kernel
 from olp._types import Array
 
 FROBENIUS, TRACE, ENTRYWISE, COLUMNWISE = range(4)
 MATRIX_BALLS = {"fro": FROBENIUS, "trace": TRACE, "l1": ENTRYWISE, "l21": COLUMNWISE}
 
 DYKSTRA_TOLERANCE = 1e-10  # of the radius
-DYKSTRA_ROUNDS = 2000
+DYKSTRA_ROUNDS = 2000  # enough to reach that tolerance
 
 
 @kernel
-def project_matrix(matrix: Array, ball: int, radius: float, psd: bool) -> None:
+def project_matrix(matrix: Array, ball: int, radius: float, psd: bool, max_rounds: int) -> None:
     """Move a C-ordered square matrix, in place, to the nearest point of the set.
 
+    Where that takes Dykstra's method, too few rounds give a point of the set near the nearest.
     A matrix that has overflowed is left as it is, for the caller to report.
     """
     if not np.isfinite(_entrywise_norm(matrix)):
@@ -26,10 +27,10 @@ def project_matrix(matrix: Array, ball: int, radius: float, psd: bool) -> None:
     elif ball in (FROBENIUS, TRACE):
         _project_spectrum(matrix, ball, radius)
     else:
-        _dykstra(matrix, ball, radius)
+        _dykstra(matrix, ball, radius, max_rounds)
 
 
-@kernel
+@helper
 def _project_on_ball(matrix: Array, ball: int, radius: float) -> None:
     if ball == FROBENIUS:
         project_l2(matrix.reshape(-1), radius)
@@ -49,7 +50,7 @@ def _project_on_ball(matrix: Array, ball: int, radius: float) -> None:
         _recompose(left, values, right, matrix)
 
 
-@kernel
+@helper
 def _project_spectrum(matrix: Array, ball: int, radius: float) -> None:
     _symmetrise(matrix)
     values, vectors = np.linalg.eigh(matrix)
@@ -63,36 +64,41 @@ def _project_spectrum(matrix: Array, ball: int, radius: float) -> None:
     _symmetrise(matrix)
 
 
-@kernel
-def _dykstra(matrix: Array, ball: int, radius: float) -> None:
-    """Alternate between cone and ball, each time undoing that set's last correction.
+@helper
+def _dykstra(matrix: Array, ball: int, radius: float, max_rounds: int) -> None:
+    """Alternate between cone and ball, undoing the ball's last correction each time.
 
-    Plain alternation would reach a point of both sets, but not the nearest.
+    Plain alternation would reach a point of both sets, but not the nearest. This is gradient
+    ascent on the dual problem, so Nesterov's momentum applies, restarted when it overshoots.
     """
     flat = matrix.reshape(-1)
-    corrections = np.zeros((2, flat.size))
-    for round_ in range(DYKSTRA_ROUNDS):
-        change = 0.0
-        for side in range(2):
-            correction = corrections[side]
-            before = flat.copy()
-            for i in range(flat.size):
-                flat[i] += correction[i]
-            if side == 0:
-                _project_spectrum(matrix, np.int64(FROBENIUS), np.inf)
-                if round_ == 0 and _sparse_norm(matrix, ball) <= radius:
-                    return
-            else:
-                _project_on_ball(matrix, ball, radius)
-            for i in range(flat.size):
-                correction[i] += before[i] - flat[i]
-                change += (before[i] - flat[i]) ** 2
-        if np.sqrt(change) <= DYKSTRA_TOLERANCE * radius:
+    start, correction, ahead = flat.copy(), np.zeros(flat.size), np.zeros(flat.size)
+    since_restart = 0
+    for round_ in range(max_rounds):
+        for i in range(flat.size):
+            flat[i] = start[i] - ahead[i]
+        _project_spectrum(matrix, np.int64(FROBENIUS), np.inf)
+        if round_ == 0 and _sparse_norm(matrix, ball) <= radius:
+            return
+        in_cone = flat.copy()
+        for i in range(flat.size):
+            flat[i] += ahead[i]
+        _project_on_ball(matrix, ball, radius)
+        momentum, gap, progress = since_restart / (since_restart + 3), 0.0, 0.0
+        for i in range(flat.size):
+            step = in_cone[i] - flat[i]
+            change = ahead[i] + step - correction[i]
+            correction[i] += change
+            ahead[i] = correction[i] + momentum * change
+            gap += step * step
+            progress += step * change
+        if np.sqrt(gap) <= DYKSTRA_TOLERANCE * radius:
             break
+        since_restart = since_restart + 1 if progress > 0.0 else 0
     _make_feasible(matrix, ball, radius)
 
 
-@kernel
+@helper
 def _make_feasible(matrix: Array, ball: int, radius: float) -> None:
     """Put a nearly feasible matrix in both sets, keeping the zeros that the ball has made."""
     used = _column_norms(matrix)
@@ -111,12 +117,12 @@ def _make_feasible(matrix: Array, ball: int, radius: float) -> None:
             flat[i] *= radius / norm
 
 
-@kernel
+@helper
 def _sparse_norm(matrix: Array, ball: int) -> float:
     return _entrywise_norm(matrix) if ball == ENTRYWISE else float(_column_norms(matrix).sum())
 
 
-@kernel
+@helper
 def _entrywise_norm(matrix: Array) -> float:
     total = 0.0
     for entry in matrix.reshape(-1):
@@ -124,7 +130,7 @@ def _entrywise_norm(matrix: Array) -> float:
     return total
 
 
-@kernel
+@helper
 def _column_norms(matrix: Array) -> Array:
     norms = np.zeros(len(matrix))
     for i in range(len(matrix)):
@@ -135,14 +141,14 @@ def _column_norms(matrix: Array) -> Array:
     return norms
 
 
-@kernel
+@helper
 def _symmetrise(matrix: Array) -> None:
     for i in range(len(matrix)):
         for j in range(i):
             matrix[i, j] = matrix[j, i] = (matrix[i, j] + matrix[j, i]) / 2
 
 
-@kernel
+@helper
 def _recompose(left: Array, values: Array, right: Array, out: Array) -> None:
     """Write left · diag(values) · right, spoiling ``left``."""
     for k in range(len(values)):

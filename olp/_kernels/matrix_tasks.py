@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._kernels.jit import inlined, kernel
-from olp._kernels.matrix_balls import project_matrix
+from olp._kernels.jit import helper, inlined
+from olp._kernels.matrix_balls import DYKSTRA_ROUNDS, project_matrix
 from olp._kernels.rows import add_row, dot
 from olp._types import Array
 
@@ -73,7 +73,7 @@ def metric_gradient(
         out[j] -= total[j]
 
 
-@kernel
+@helper
 def _gaps(x: Array, B: Array, ids: Array) -> Array:
     gaps = np.empty((len(ids), len(x)))
     for k in range(len(ids)):
@@ -120,4 +120,5 @@ def similarity_gradient(
 
 
 def project_square(task: MetricTask | SimilarityTask, M: Array) -> None:
-    project_matrix(M.reshape(task.width, task.width), task.ball, task.radius, task.psd)
+    square = M.reshape(task.width, task.width)
+    project_matrix(square, task.ball, task.radius, task.psd, np.int64(DYKSTRA_ROUNDS))

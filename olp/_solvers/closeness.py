@@ -16,9 +16,11 @@ from olp._solvers.base import Setup
 from olp._solvers.windows import WindowSolver
 from olp._types import Array
 
-NEIGHBOR_WINDOW, PAIR_WINDOW = 512, 64
+NEIGHBOR_WINDOW, PAIR_WINDOW = 384, 64
 # The softmax runs on this multiple of a similarity, so that the identity is a fair start.
-SHARPNESS = 30.0
+SHARPNESS = 40.0
+# Each is an eigendecomposition, and a noisy step gains nothing from an exact projection.
+PROJECTION_ROUNDS = 20
 
 
 class ClosenessSolver(WindowSolver):
@@ -40,7 +42,9 @@ class ClosenessSolver(WindowSolver):
         super().__init__(setup, start, default_eta)
 
     def project(self) -> None:
-        project_matrix(self.iterate, self.task.ball, self.task.radius, self.task.psd)
+        project_matrix(
+            self.iterate, self.task.ball, self.task.radius, self.task.psd, PROJECTION_ROUNDS
+        )
 
     def slopes(self, closeness: Array, anchors: Batch, partners: Batch) -> Array:
         """Turn each pair's closeness into the loss's slope in it, in place."""

@@ -21,7 +21,7 @@ from olp.buffers._store import RowStore
 START_TRACE = 6.0
 # Up to this width, steps are shaped by the gradients' whole covariance; above it, its diagonal.
 FULL_CURVATURE_WIDTH = 256
-DAMPING = 0.03
+DAMPING = 0.02
 
 
 class Factoring:
@@ -61,7 +61,7 @@ class MetricSolver(ClosenessSolver, Factoring):
         if start is None:
             # A pair loss starts with the typical pair on its threshold.
             start = np.eye(task.width) * ((START_TRACE if loss is None else 0.5) / task.width)
-        super().__init__(setup, task, loss, start, 4.0 if loss is None else 0.5)
+        super().__init__(setup, task, loss, start, 8.0 if loss is None else 0.5)
 
     def prepare(self, block: Batch, n_rows: float, decay: float) -> None:
         super().prepare(block, n_rows, decay)
@@ -92,7 +92,7 @@ class MetricSolver(ClosenessSolver, Factoring):
     def gradient(self, anchors: Batch, partners: Batch) -> Array:
         A, B, matrix = single(anchors.X), single(partners.X), single(self.iterate)
         slopes = self.slopes(_closeness(A @ matrix, A, B @ matrix, B), anchors, partners)
-        return _pull(slopes, A, A, B, B)
+        return _pull(slopes, A, B)
 
 
 class FactorSolver(MetricSolver):
@@ -125,7 +125,13 @@ class FactorSolver(MetricSolver):
     def gradient(self, anchors: Batch, partners: Batch) -> Array:
         A, B, factor = single(anchors.X), single(partners.X), single(self.iterate)
         U, V = A @ factor.T, B @ factor.T
-        return 2 * _pull(self.slopes(_closeness(U, U, V, V), anchors, partners), U, A, V, B)
+        slopes = self.slopes(_closeness(U, U, V, V), anchors, partners)
+        if 2 * self.rank > self.task.width:
+            return np.asarray(2 * self.iterate @ _pull(slopes, A, B))
+        # The same product, in an order that never forms a square matrix.
+        on_anchors = slopes @ V - slopes.sum(axis=1)[:, None] * U
+        on_partners = slopes.T @ U - slopes.sum(axis=0)[:, None] * V
+        return np.asarray(2 * (on_anchors.T @ A + on_partners.T @ B), np.float64)
 
     def factor(self) -> Array:
         return self.served().reshape(self.rank, -1)
@@ -159,11 +165,14 @@ def _closeness(AM: Array, A: Array, BM: Array, B: Array) -> Array:
     return np.asarray(left @ right.T)
 
 
-def _pull(slopes: Array, U: Array, A: Array, V: Array, B: Array) -> Array:
-    """−Σ slope·(u − v)(a − b)ᵀ over all pairs, without forming one difference."""
-    on_anchors = slopes @ V - slopes.sum(axis=1)[:, None] * U
-    on_partners = slopes.T @ U - slopes.sum(axis=0)[:, None] * V
-    return np.asarray(on_anchors.T @ A + on_partners.T @ B, np.float64)
+def _pull(slopes: Array, A: Array, B: Array) -> Array:
+    """−Σ slope·(a − b)(a − b)ᵀ over all pairs, without forming one difference."""
+    row_sums, column_sums = (
+        slopes @ np.ones(len(B), np.float32),
+        np.ones(len(A), np.float32) @ slopes,
+    )
+    half = A.T @ (2 * (slopes @ B) - row_sums[:, None] * A) - B.T @ (column_sums[:, None] * B)
+    return np.asarray((half + half.T) / 2, np.float64)
 
 
 class PublishedMetricSolver(PublishedSolver, Factoring):

@@ -9,7 +9,8 @@ import numpy as np
 from olp._batch import Batch
 from olp._features.scales import Scales
 from olp._kernels.blocks import ROWS, WEIGHT, Blocks
-from olp._kernels.slots import apply_writes, draw_window
+from olp._kernels.slots import apply_writes
+from olp._kernels.windows import standardise, window_ids
 from olp._solvers.base import Partners, Setup, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._types import Array
@@ -18,7 +19,7 @@ from olp._types import Array
 # still gives gradients worth following.
 LEAST_ANCHORS = 64
 # Steps grow to their full size over this many rows, before which the scales mean little.
-WARM_ROWS = 64
+WARM_ROWS = 80
 
 
 class WindowSolver(BlockSolver):
@@ -31,7 +32,7 @@ class WindowSolver(BlockSolver):
         *BlockSolver._fields,
         *("scales", "iterate", "average", "mass", "squares"),
     )
-    growth = 1 / 16
+    growth = 1 / 24
     window_rows: int
 
     def __init__(self, setup: Setup, start: Array, default_eta: float) -> None:
@@ -52,7 +53,7 @@ class WindowSolver(BlockSolver):
 
     def embed(self, X: Array) -> Array:
         """Training rows in the model's coordinates."""
-        return self.scales.standardise(X)
+        return standardise(self.scales.table, X)
 
     def embed_new(self, X: Array) -> Array:
         """The same for rows to predict on, which are never clipped."""
@@ -83,9 +84,10 @@ class WindowSolver(BlockSolver):
 
     def draw(self, size: int, turn: int) -> Batch:
         """Up to ``size`` buffered rows, spread over the whole buffer."""
-        reservoir, ids = self.reservoir, np.empty(size, np.int64)
-        n_drawn = draw_window(reservoir.slots[0], reservoir.filled[0], size, turn, ids)
-        return reservoir.store.room.take(ids[:n_drawn])
+        reservoir = self.reservoir
+        return reservoir.store.room.take(
+            window_ids(reservoir.slots[0], reservoir.filled[0], size, turn)
+        )
 
     def _step(self, block: Batch, turn: int, totals: Array, decay: float) -> None:
         anchors, partners = block, self.draw(self.window_rows, turn)
