@@ -48,15 +48,21 @@ class Intercept(_FromBuffers):
 
     _fields = ("frozen", "value")
 
-    def __init__(self, median: bool) -> None:
-        self.median, self.value = median, 0.0
+    def __init__(self, robust: bool) -> None:
+        self.robust, self.value = robust, 0.0
         super().__init__()
 
     def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        if self.median:
-            self.value = float(np.quantile(y - scores, 0.5, method="inverted_cdf", weights=weights))
-        else:
-            self.value = float(np.average(y - scores, weights=weights))
+        residuals = y - scores
+        if not self.robust:
+            self.value = float(np.average(residuals, weights=weights))
+            return
+        self.value = _median(residuals, weights)
+        # Outliers on one side shift even the median, so climb from it to the mode.
+        bandwidth = 3 * _median(np.abs(residuals - self.value), weights)
+        for _ in range(5 if bandwidth else 0):
+            gaps = np.clip((residuals - self.value) / bandwidth, -30, 30)
+            self.value += bandwidth * np.average(gaps, weights=weights * np.exp(-gaps * gaps / 2))
 
 
 class Calibration(_FromBuffers):
@@ -95,6 +101,10 @@ class Calibration(_FromBuffers):
         order = np.argsort(-values, kind="stable")
         n_above = int(np.searchsorted(self.masses[order].cumsum(), share + 1e-12, side="right"))
         return float(values[order[n_above]]) if n_above < len(values) else -math.inf
+
+
+def _median(values: Array, weights: Array) -> float:
+    return float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
 
 
 def _standardise(scores: Array) -> tuple[Array, float, float]:

@@ -52,7 +52,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         Maximise the partial AUC up to this false positive rate.
     loss : {"logistic", "hinge", "squared_hinge", "squared"}, default="logistic"
     eta0 : "auto" or float, default="auto"
-        The step size. ``"auto"`` is 2 under ``"adaptive"`` and 1 otherwise.
+        The step size. ``"auto"`` is 1.5 under ``"adaptive"`` and 1 otherwise.
     alpha : float, default=0
         The L2 penalty. Under ``"olp"`` it selects the strongly convex step.
     norm : {"l2", "l1"} or float, default="l2"

@@ -73,7 +73,7 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         self.random_state = random_state
 
     def _make_solver(self, setup: Setup) -> Solver:
-        self._intercept = Intercept(median=self.solver == "adaptive")
+        self._intercept = Intercept(robust=self.solver == "adaptive")
         bandwidth = 0.0 if is_auto(self.bandwidth) else check_number("bandwidth", self.bandwidth)
         p = vector_norm(self.norm)
         if self.solver == "adaptive":
@@ -102,7 +102,7 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
 
     @property
     def intercept_(self) -> float:
-        """The median residual of the buffered rows; under ``"olp"``, their mean as published."""
+        """The mode of the buffered rows' residuals; under ``"olp"``, their mean as published."""
         solver = self._fitted_solver()
         return self._intercept.updated(solver).value
 

@@ -4,10 +4,8 @@ import math
 from typing import Any
 
 from olp._checks import check_choice, check_count, check_number
-from olp._solvers.base import Setup
+from olp._solvers.base import AUTO_RADIUS, Setup
 from olp.buffers._builtin import as_policy
-
-AUTO_RADIUS = 100.0
 
 
 def make_setup(params: dict[str, Any], width: int, sparse: bool, seed: int) -> Setup:

@@ -39,11 +39,6 @@ class Scales(Stateful):
     def fill_missing(self, X: Array) -> Array:
         return np.where(np.isnan(X), self.mean, X)
 
-    def standardise(self, X: Array) -> Array:
-        """Dense rows filled, clipped, centred and scaled: what a gradient should see."""
-        clipped = np.clip(self.fill_missing(X), self.table[columns.LOW], self.table[columns.HIGH])
-        return np.asarray((clipped - self.mean) * self.inverse_scale)
-
     def _get_state(self) -> State:
         used = np.flatnonzero(self.table.any(axis=0))
         return {"columns": used, "fields": np.ascontiguousarray(self.table.T[used])}

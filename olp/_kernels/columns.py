@@ -34,21 +34,36 @@ def clip(value: float, low: float, high: float) -> float:
 
 
 @inlined
-def refresh_if_due(table: Array, j: int, n_rows: float) -> None:
-    """Refresh once the column's count or spread, or the stream, has grown by a quarter."""
+def refresh_if_due(table: Array, j: int, n_rows: float, jitter: float) -> float:
+    """Refresh once the column's count or spread, or the stream, has grown by a quarter.
+
+    A weight stays put in standardised coordinates, so that it follows a column that really
+    changes scale. But a change within the factor ``jitter`` is sampling noise, and there it stays
+    put in raw units. Returns what that adds to the iterate's squared norm.
+    """
+    before = table[INVERSE_SCALE, j]
     if (
         4.0 * table[RECENT_COUNT, j] > table[COUNT, j]
         or n_rows > 1.25 * table[REFRESHED_AT, j]
         or 4.0 * table[RECENT_SQUARES, j] > table[M2, j]
-        or (table[INVERSE_SCALE, j] == 0.0 and table[COUNT, j] > 0.0)
+        or (before == 0.0 and table[COUNT, j] > 0.0)
     ):
         refresh(table, j, n_rows)
+        ratio = before / table[INVERSE_SCALE, j]
+        if ratio < jitter and ratio * jitter > 1.0:
+            iterate = table[ITERATE, j]
+            table[ITERATE, j] *= ratio
+            table[LAG, j] *= ratio
+            return float(iterate * iterate * (ratio * ratio - 1.0))
+    return 0.0
 
 
 @helper
-def refresh_all_due(table: Array, n_rows: float) -> None:
+def refresh_all_due(table: Array, n_rows: float, jitter: float) -> float:
+    growth = 0.0
     for j in range(table.shape[1]):
-        refresh_if_due(table, j, n_rows)
+        growth += refresh_if_due(table, j, n_rows, jitter)
+    return growth
 
 
 @inlined
@@ -60,7 +75,9 @@ def refresh(table: Array, j: int, n_rows: float) -> None:
     if recent > 0.0:
         offset = table[RECENT_SUM, j] / recent
         recent_mean = table[SHIFT, j] + offset
-        recent_m2 = max(table[RECENT_SQUARES, j] - recent * offset * offset, 0.0)
+        recent_m2 = table[RECENT_SQUARES, j] - recent * offset * offset
+        if recent_m2 < 1e-12 * table[RECENT_SQUARES, j]:  # equal values, and rounding
+            recent_m2 = 0.0
         if recent >= 4.0 and _was_junk(count, mean, m2, recent_mean, recent_m2 / recent, share):
             mean, m2 = recent_mean, recent_m2 * count / recent
         gap, step = recent_mean - mean, recent / (count + recent)

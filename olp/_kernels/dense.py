@@ -100,7 +100,7 @@ def observe_and_score(
 def observe(table: Array, X: Array, n_rows: float) -> None:
     """For solvers with no linear score: take in finite rows, ``n_rows`` being the new total."""
     observe_and_score(table, X, 0, len(X), np.zeros(X.shape[1]), np.empty(len(X)))
-    refresh_all_due(table, n_rows)
+    refresh_all_due(table, n_rows, 1.0)
 
 
 @helper

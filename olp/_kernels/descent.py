@@ -21,12 +21,13 @@ from olp._types import Array
 
 # The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
 # factor by which a new iterate outweighs one from before the past began to fade.
-SHRINK, NORM2, GRADIENT2, CARRY, MASS, BOOST = range(6)
+SHRINK, NORM2, GRADIENT2, CARRY, MASS, BOOST, N_WHITENED = range(7)
 
 
 class Linear(NamedTuple):
     table: Array
     totals: Array
+    whitening: Array  # see `_whiten`; empty where it is not used
     columns: Array  # scratch: the columns that this step touches
     gradient: Array  # scratch: their gradient, in raw units
     weights: Array  # scratch, dense rows only: the iterate in raw units
@@ -34,6 +35,7 @@ class Linear(NamedTuple):
     alpha: float
     p: float
     radius: float
+    jitter: float  # see `refresh_if_due`
     average: bool
 
 
@@ -78,7 +80,7 @@ def _gather_dense(
     n_old: int,
     n_before: int,
 ) -> int:
-    refresh_all_due(model.table, float(n_before + stop))
+    model.totals[NORM2] += refresh_all_due(model.table, float(n_before + stop), model.jitter)
     for j in range(X.shape[1]):
         model.columns[j], model.gradient[j] = j, 0.0
     n_old = _list_rows(new, start, stop, old, n_old)
@@ -98,12 +100,15 @@ def _gather_sparse(
     n_old: int,
     n_before: int,
 ) -> int:
-    n_old, n_rows = _list_rows(new, start, stop, old, n_old), float(n_before + stop)
-    table, columns, gradient = model.table, model.columns, model.gradient
-    ids = new.ids[: stop - start]
-    n_touched = sparse.accumulate(table, X, ids, new.factors, n_rows, columns, gradient, 0)
-    ids = old.ids[:n_old]
-    return sparse.accumulate(table, B, ids, old.factors, n_rows, columns, gradient, n_touched)
+    n_old = _list_rows(new, start, stop, old, n_old)
+    table, shared = (
+        model.table,
+        (float(n_before + stop), model.jitter, model.columns, model.gradient),
+    )
+    n, of_new = sparse.accumulate(table, X, new.ids[: stop - start], new.factors, *shared, 0)
+    n, of_old = sparse.accumulate(table, B, old.ids[:n_old], old.factors, *shared, n)
+    model.totals[NORM2] += of_new + of_old
+    return n
 
 
 @by_type
@@ -139,6 +144,8 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
     for k in range(n_touched):
         gradient[k] *= table[INVERSE_SCALE, np.uint32(columns[k])]
         square += gradient[k] * gradient[k]
+    if len(model.whitening) and square > 1e-200:
+        n_touched, square = table.shape[1], _whiten(model, n_touched, square)
     totals[GRADIENT2] = decay * totals[GRADIENT2] + square
     rate = model.eta / math.sqrt(totals[GRADIENT2]) if totals[GRADIENT2] > 1e-200 else 0.0
 
@@ -159,6 +166,36 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
         _settle(model)
     totals[CARRY] += totals[BOOST] * mass * totals[SHRINK]
     totals[MASS] += totals[BOOST] * mass
+
+
+@helper
+def _whiten(model: Linear, n_touched: int, square: float) -> float:
+    """Turn the gradient g into P·g over all columns, and return g·P·g.
+
+    P is the inverse of I + Σ ĝĝᵀ over the unit gradients so far, times that matrix's mean
+    eigenvalue. It starts as I, and comes to undo the correlations between columns, which plain
+    gradient steps need many passes for.
+    """
+    inverse, width = model.whitening, len(model.whitening)
+    plain, turned = np.zeros(width), model.gradient
+    for k in range(n_touched):
+        plain[model.columns[k]] = model.gradient[k]
+    length = 0.0
+    for i in range(width):
+        total = 0.0
+        for j in range(width):
+            total += inverse[i, j] * plain[j]
+        model.columns[i], turned[i] = i, total
+        length += total * plain[i]
+    for i in range(width):  # Sherman and Morrison's update
+        factor = turned[i] / (square + length)
+        for j in range(width):
+            inverse[i, j] -= factor * turned[j]
+    model.totals[N_WHITENED] += 1.0
+    stretch = (1.0 + model.totals[N_WHITENED] / width) * square / (square + length)
+    for i in range(width):
+        turned[i] *= stretch
+    return float(stretch * length)
 
 
 @helper

@@ -17,6 +17,7 @@ from olp._kernels.descent import (
 from olp._kernels.jit import helper, kernel
 from olp._kernels.losses import ENTROPY
 from olp._kernels.pairs import (
+    drop_wild,
     entropy_factors,
     graded_factors,
     new_side,
@@ -33,7 +34,7 @@ from olp._types import Array
 # which keeps about 90% of least squares' efficiency.
 _AUTO_BANDWIDTH = 2.5
 # An error of one bandwidth moves the loss about as far as a margin of several units does.
-_ENTROPY_REACH = 0.25
+_ENTROPY_REACH = 0.6
 
 
 class Grading(NamedTuple):
@@ -85,18 +86,23 @@ def learn_graded(
         if grading.loss == ENTROPY:
             for k in range(n_old):
                 old.scores[k] -= old_y[k]
-            unit = _median_gap(old_y, n_old, gaps)
+            # No step until there are enough rows for one outlier not to set the median.
+            unit = _median_gap(old_y, n_old, gaps) if n_before + stop >= 16 else 0.0
             gap = max(_median_gap(old.scores, n_old, gaps), 1e-9 * unit, 1e-140)
             bandwidth = grading.bandwidth or _AUTO_BANDWIDTH * gap
             for k in range(n_old):
                 old.scores[k] /= bandwidth
             for i in range(n_new):
                 new.scores[i] = (new.scores[i] - y[start + i]) / bandwidth
-            # The weights are in y's units. Steps shrink with the errors, and an iterate counts
-            # for more in the average as they do.
-            stepper = _in_units(model, _ENTROPY_REACH * _AUTO_BANDWIDTH * gap, max(unit, gap))
-            mass *= (unit / gap) ** 2
+            # The weights are in y's units, and steps shrink with the errors. Early iterates are
+            # far worse than late ones, so the average forgets them faster than a ranker's does.
+            stepper = _in_units(
+                model, _ENTROPY_REACH * _AUTO_BANDWIDTH * min(gap, 2 * unit), unit or np.inf
+            )
+            mass *= totals[ROWS, 0]
         centre = rough_median(old.scores, n_old)
+        drop_wild(new, n_new, centre)
+        drop_wild(old, n_old, centre)
         prepare(grading.loss, new, n_new, centre)
         prepare(grading.loss, old, n_old, centre)
         if grading.loss == ENTROPY:
@@ -113,9 +119,10 @@ def learn_graded(
 
 @helper
 def _in_units(model: Linear, reach: float, unit: float) -> Linear:
-    arrays = (model.table, model.totals, model.columns, model.gradient, model.weights)
-    alpha, radius = model.alpha / unit, model.radius * unit
-    return Linear(*arrays, model.eta * reach, alpha, model.p, radius, model.average)
+    arrays = (model.table, model.totals, model.whitening)
+    scratch = (model.columns, model.gradient, model.weights)
+    step = (model.eta * reach, model.alpha / unit, model.p, model.radius * unit)
+    return Linear(*arrays, *scratch, *step, model.jitter, model.average)
 
 
 @helper

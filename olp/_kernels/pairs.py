@@ -14,6 +14,7 @@ from olp._kernels.losses import HINGE, LOGISTIC, SQUARED
 from olp._types import Array
 
 _CLAMP = 40.0  # keeps every ratio of two exponentials inside float32
+_WILD = 1e4
 _ZERO, _ONE, _TWO = np.float32(0.0), np.float32(1.0), np.float32(2.0)
 
 
@@ -51,6 +52,14 @@ def prepare(loss: int, side: Side, n: int, centre: float) -> None:
     if loss == LOGISTIC:
         for i in range(n):
             values[i] = _exp(values[i])
+
+
+@helper
+def drop_wild(side: Side, n: int, centre: float) -> None:
+    """Give no weight to a score so far out that its row must be corrupt."""
+    scores, weights = side.scores, side.weights
+    for i in range(n):
+        weights[i] = weights[i] if abs(scores[i] - centre) < _WILD else _ZERO
 
 
 @inlined

@@ -81,19 +81,22 @@ def accumulate(
     ids: Array,
     factors: Array,
     n_rows: float,
+    jitter: float,
     columns: Array,
     gradient: Array,
     n_touched: int,
-) -> int:
+) -> tuple[int, float]:
     """Add Σ factor·(clip(x) − clip(0)) to a gradient that lists only the touched columns.
 
-    PLACE is one more than a column's place in that list, and 0 between steps.
+    PLACE is one more than a column's place in that list, and 0 between steps. Returns the
+    list's new length, and what refreshing the columns added to the iterate's squared norm.
     """
+    growth = 0.0
     for row in range(len(ids)):
         for k in entries(X, ids[row]):
             j, value = np.uint32(X.indices[k]), X.data[k]
             if table[PLACE, j] == 0.0:
-                refresh_if_due(table, j, n_rows)
+                growth += refresh_if_due(table, j, n_rows, jitter)
                 columns[n_touched], gradient[n_touched] = j, 0.0
                 n_touched += 1
                 table[PLACE, j] = n_touched
@@ -102,4 +105,4 @@ def accumulate(
             gradient[np.uint32(table[PLACE, j] - 1.0)] += factors[row] * (
                 value - clip(0.0, low, high)
             )
-    return n_touched
+    return n_touched, growth

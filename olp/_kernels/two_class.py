@@ -15,7 +15,15 @@ from olp._kernels.descent import (
     take_step,
 )
 from olp._kernels.jit import helper, kernel
-from olp._kernels.pairs import Side, new_side, normalise, prepare, rough_median, two_class_factors
+from olp._kernels.pairs import (
+    Side,
+    drop_wild,
+    new_side,
+    normalise,
+    prepare,
+    rough_median,
+    two_class_factors,
+)
 from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers, apply_writes, draw_window
 from olp._types import Array
@@ -78,6 +86,8 @@ def learn_two_class(
             normalise(old, 0, n_low)
             normalise(old, n_low, n_old)
             centre = rough_median(old.scores, n_old)
+            drop_wild(new, n_new, centre)
+            drop_wild(old, n_old, centre)
             prepare(pairing.loss, new, n_new, centre)
             prepare(pairing.loss, old, n_old, centre)
             two_class_factors(pairing.loss, new, labels, old, n_low, n_old)

@@ -14,6 +14,8 @@ from olp.buffers._policy import BufferPolicy
 from olp.buffers._reservoir import Reservoir
 from olp.buffers._sampler import FadingSampler, Sampler
 
+AUTO_RADIUS = 100.0
+
 
 @dataclass(frozen=True)
 class Setup:

@@ -7,23 +7,36 @@ from olp._features.scales import Scales
 from olp._kernels import dense, descent, sparse
 from olp._kernels.descent import Linear, Snapshots
 from olp._kernels.rows import Rows
-from olp._solvers.base import Setup
+from olp._solvers.base import AUTO_RADIUS, Setup
 from olp._state import Stateful
 from olp._types import Array
 
-DEFAULT_ETA = 2.0
+DEFAULT_ETA = 1.5
+MAX_WHITENED = 256  # columns; whitening a step costs their square
+JITTER = 1.05  # below what a rising timestamp's scale gains between two refreshes
 
 
 class LinearModel(Stateful):
-    _fields = ("scales", "totals")
+    _fields = ("scales", "totals", "whitening")
 
-    def __init__(self, setup: Setup, p: float, default_eta: float = DEFAULT_ETA) -> None:
+    def __init__(self, setup: Setup, p: float) -> None:
         self.width = setup.width
         self.scales = Scales(setup.width, setup.sparse)
-        self.totals = np.zeros(6)
+        self.totals = np.zeros(7)
+        # A ball or a penalty is Euclidean in the standardised coordinates, so must be the steps.
+        is_free = p == 2 and setup.radius >= AUTO_RADIUS and not setup.alpha
+        self.whitening = np.eye(setup.width if is_free and setup.width <= MAX_WHITENED else 0)
         self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
         self.average = setup.average
-        self._settings = (setup.eta or default_eta, setup.alpha, p, setup.radius, setup.average)
+        jitter = JITTER if is_free else 1.0
+        self._settings = (
+            setup.eta or DEFAULT_ETA,
+            setup.alpha,
+            p,
+            setup.radius,
+            jitter,
+            setup.average,
+        )
         self._scratch = (
             np.empty(setup.width, np.int32),
             np.empty(setup.width),
@@ -31,7 +44,9 @@ class LinearModel(Stateful):
         )
 
     def view(self) -> Linear:
-        return Linear(self.scales.table, self.totals, *self._scratch, *self._settings)
+        return Linear(
+            self.scales.table, self.totals, self.whitening, *self._scratch, *self._settings
+        )
 
     def served(self) -> Array:
         weights = np.empty(self.width)
