@@ -6,7 +6,12 @@ import numpy as np
 
 from olp._batch import for_kernel
 from olp._checks import check_choice
-from olp._estimators.same_class import SameClassEstimator, check_table_size, query_pieces
+from olp._estimators.same_class import (
+    SameClassEstimator,
+    check_dense_rows,
+    check_table_size,
+    query_pieces,
+)
 from olp._features.families import Family
 from olp._kernels.kernel_task import combine
 from olp._solvers.base import Setup, Solver
@@ -99,6 +104,7 @@ class KernelLearner(SameClassEstimator):
 
     def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
         assert loss is not None
+        check_dense_rows(setup)
         p = float(check_choice("norm", self.norm, ("l1", "l2"))[1])
         names, adapt = getattr(self, "feature_names_in_", []), self.solver == "adaptive"
         family = Family(self.kernels, self.groups, setup.width, names, adapt)

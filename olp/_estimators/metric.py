@@ -10,6 +10,7 @@ from olp._checks import check_choice, check_count, check_number
 from olp._estimators.same_class import (
     MAX_MATRIX_WIDTH,
     SameClassEstimator,
+    check_dense_rows,
     check_matrix_width,
     neighbor_precision,
 )
@@ -130,6 +131,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
                 f"With the default solver, loss and norm, set n_components to at most "
                 f"{MAX_MATRIX_WIDTH**2 // width:,}. Or set n_landmarks, or use fewer columns.",
             )
+        check_dense_rows(setup)
         task = MetricTask(width, ball, setup.radius, True)
         if is_factored:
             return FactorSolver(setup, task, landmarks, rank)
@@ -200,7 +202,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         if isinstance(solver, FactorSolver) or solver.rank < width:
             components = self.components_
             return np.asarray(components.T @ components)
-        return solver.served().reshape(width, width) * np.outer(units, units)  # zeros stay exact
+        # Not through the components, so that zeros stay exact.
+        return np.asarray(solver.served().reshape(width, width) * np.outer(units, units))
 
     def transform(self, X: Any) -> Array:
         """Rows whose Euclidean distances are the learned ones."""
@@ -210,7 +213,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         """Always an array, whatever ``set_output`` says."""
         solver = self._metric_solver()
         factor = solver.factor()
-        return self._map_rows(X, lambda rows: solver.embed_new(rows) @ factor.T)
+        return self._map_rows(X, lambda rows: solver.embed_new(rows) @ factor.T, len(factor))
 
     def paired_distances(self, X_a: Any, X_b: Any) -> Array:
         """The distance from each row of ``X_a`` to the same row of ``X_b``."""

@@ -113,17 +113,22 @@ class SameClassEstimator(PairwiseEstimator):
         with np.errstate(divide="ignore"):
             return 1 / solver.scales.inverse_scale
 
-    def _map_rows(self, X: Any, function: Callable[[Array], Array]) -> Array:
+    def _map_rows(self, X: Any, function: Callable[[Array], Array], width: int) -> Array:
         """Check rows to predict on, and hand them to a function in dense pieces."""
-        pieces = chunks(self._check_new_rows(X), False, lambda: 4096)
-        return np.concatenate([function(rows) for _, rows in pieces])
+        X = self._check_new_rows(X)
+        n_rows = X.shape[0]
+        if not isinstance(X, np.ndarray):
+            check_size(8 * n_rows * width, f"{n_rows:,} dense rows", "Pass fewer at a time.")
+        result = np.empty((n_rows, width))
+        for part, rows in chunks(X, False, lambda: 4096):
+            result[part] = function(rows)
+        return result
 
     def _embedded(self, X: Any) -> Array:
         """Rows to predict on, in the model's coordinates."""
         solver = self._fitted_solver()
-        return self._map_rows(
-            X, solver.embed_new if isinstance(solver, WindowSolver) else np.asarray
-        )
+        embed = solver.embed_new if isinstance(solver, WindowSolver) else np.asarray
+        return self._map_rows(X, embed, solver.setup.width)
 
 
 def check_matrix_width(width: int, what: str, way_out: str) -> None:
@@ -132,6 +137,15 @@ def check_matrix_width(width: int, what: str, way_out: str) -> None:
             f"{width:,} {what} would need a {width:,} x {width:,} matrix, and the limit is "
             f"{MAX_MATRIX_WIDTH:,} {what}. {way_out}"
         )
+
+
+def check_dense_rows(setup: Setup) -> None:
+    """The buffer, and the few copies that a step makes of its rows."""
+    check_size(
+        8 * setup.width * (setup.buffer_size + 2048),
+        f"A buffer of {setup.buffer_size:,} dense rows of {setup.width:,} columns",
+        "Lower buffer_size, or reduce the columns first, as with TruncatedSVD.",
+    )
 
 
 def check_table_size(n_a: int, n_b: int) -> None:

@@ -39,6 +39,10 @@ class Family:
                     [self._columns(spec["columns"])] if "columns" in spec else column_sets
                 ):
                     self._add(spec, columns)
+            if groups is not None and all(
+                isinstance(k, Mapping) and "columns" in k for k in kernels
+            ):
+                raise ValueError("Every kernel names its own columns, so groups would go unused.")
         # The first of the kernels whose gammas follow `focus`; one on each column comes after.
         self.first_focused: int | None = None
         if kernels is None and groups is None:
@@ -85,7 +89,7 @@ class Family:
             self._add({"kernel": "rbf", "gamma": total / len(columns)}, columns)
 
     def _add(self, given: Mapping[str, Any], columns: Array) -> None:
-        kind = check_choice('A base kernel\'s "kernel"', given.get("kernel"), _OPTIONS)
+        kind = check_choice('A base kernel\'s "kernel"', given.get("kernel", ""), _OPTIONS)
         allowed = ("kernel", "columns", "gamma", *_OPTIONS[kind])
         for option in given:
             check_choice(f"An option of the {kind} kernel", option, allowed)

@@ -30,11 +30,15 @@ class BaseKernels(NamedTuple):
 
 
 class KernelTask(NamedTuple):
-    """The margin is Y·(offset + Σ μ_i·gain_i·K_i(x, x′)). As published, gains are 1, offset 0."""
+    """The margin is Y·(offset + Σ μ_i·gain_i·(K_i(x, x′) − centre_i)).
+
+    As published, the gains are 1 and the rest 0. The adaptive solver moves them in place.
+    """
 
     kernels: BaseKernels
     gains: Array
-    offset: Array  # of one element, since the adaptive solver moves it
+    centres: Array
+    offset: Array  # of one element
     p: float
     radius: float
 
@@ -103,7 +107,7 @@ def combine(kernels: BaseKernels, weights: Array, A: Array, B: Array, out: Array
         for i in range(len(A)):
             for which in range(len(weights)):
                 if weights[which] != 0.0:
-                    _evaluate(kernels, np.int64(which), A[i], columns, values[0])
+                    _evaluate(kernels, which, A[i], columns, values[0])
                     add_row(values, 0, weights[which], out[i, start:stop])
 
 
@@ -111,11 +115,13 @@ def combine(kernels: BaseKernels, weights: Array, A: Array, B: Array, out: Array
 def _margins(
     task: KernelTask, model: Array, values: Array, y: float, By: Array, ids: Array, out: Array
 ) -> None:
-    out[: len(ids)] = task.offset[0]
+    out[: len(ids)], offset = 0.0, task.offset[0]
     for which in range(len(model)):
-        add_row(values, which, model[which] * task.gains[which], out)
+        weight = model[which] * task.gains[which]
+        add_row(values, which, weight, out)
+        offset -= weight * task.centres[which]
     for k in range(len(ids)):
-        out[k] *= agreement(y, By[ids[k]])
+        out[k] = agreement(y, By[ids[k]]) * (offset + out[k])
 
 
 def kernel_margins(
@@ -146,8 +152,9 @@ def kernel_gradient(
     values, signed = _evaluate_all(task.kernels, X[i], _as_columns(B, ids)), np.empty(len(ids))
     for k in range(len(ids)):
         signed[k] = slopes[k] * agreement(y, By[ids[k]])
+    total = signed.sum()
     for which in range(len(values)):
-        out[which] += task.gains[which] * dot(values, which, signed)
+        out[which] += task.gains[which] * (dot(values, which, signed) - task.centres[which] * total)
 
 
 def project_weights(task: KernelTask, model: Array) -> None:

@@ -77,7 +77,7 @@ def _dykstra(matrix: Array, ball: int, radius: float, max_rounds: int) -> None:
     for round_ in range(max_rounds):
         for i in range(flat.size):
             flat[i] = start[i] - ahead[i]
-        _project_spectrum(matrix, np.int64(FROBENIUS), np.inf)
+        _project_spectrum(matrix, FROBENIUS, np.inf)
         if round_ == 0 and _sparse_norm(matrix, ball) <= radius:
             return
         in_cone = flat.copy()

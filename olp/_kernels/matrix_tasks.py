@@ -121,4 +121,4 @@ def similarity_gradient(
 
 def project_square(task: MetricTask | SimilarityTask, M: Array) -> None:
     square = M.reshape(task.width, task.width)
-    project_matrix(square, task.ball, task.radius, task.psd, np.int64(DYKSTRA_ROUNDS))
+    project_matrix(square, task.ball, task.radius, task.psd, DYKSTRA_ROUNDS)

@@ -28,7 +28,9 @@ from olp._types import Array
 
 
 def _task(family: Family, p: float, radius: float) -> KernelTask:
-    return KernelTask(family.arrays, np.ones(len(family)), np.zeros(1), p, radius)
+    return KernelTask(
+        family.arrays, np.ones(len(family)), np.zeros(len(family)), np.zeros(1), p, radius
+    )
 
 
 class KernelSolver(WindowSolver):
@@ -44,6 +46,7 @@ class KernelSolver(WindowSolver):
         self.sums = np.zeros((3, len(family) + 1))  # as `sum_pairs` has them, less the slopes
         self.gammas = family.arrays.gammas
         super().__init__(setup, np.zeros(len(family)), 1.0)
+        self._refresh()
 
     def prepare(self, block: Batch, n_rows: float, decay: float) -> None:
         super().prepare(block, n_rows, decay)
@@ -56,36 +59,36 @@ class KernelSolver(WindowSolver):
         rows = (anchors.X, anchors.y, partners.X, partners.y)
         sums = sum_pairs(self.task, self.iterate, self.loss, *rows, weights)
         self.sums += self._block_rows * sums[:SLOPES]
-        means = self._refresh()
-        return np.asarray(self.task.gains * (sums[SLOPES, :-1] - means * sums[SLOPES, -1]))
+        self._refresh()
+        slopes = sums[SLOPES]
+        return np.asarray(self.task.gains * (slopes[:-1] - self.task.centres * slopes[-1]))
 
     def project(self) -> None:
         clip_to_ball(self.iterate, self.task.p, self.task.radius)
-        self._refresh()
 
     def weights(self) -> Array:
         """Only their proportions say anything about the kernel, so their norm is made 1."""
         weights = self.served() * self.task.gains
+        if not np.isfinite(weights).all():
+            raise ValueError("A base kernel overflowed. Lower its gamma, coef0 or degree.")
         weights = weights if weights.any() else np.ones(len(weights))
         return np.asarray(weights / np.linalg.norm(weights, self.task.p))
 
-    def _refresh(self) -> Array:
-        """Set the task's gains and offset from the sums, and return each kernel's mean."""
-        n_different, n_same, n_pairs = self.sums[:, -1]
+    def _refresh(self) -> None:
+        """Bring the task and the family up to date with the sums."""
+        task, (n_different, n_same, n_pairs) = self.task, self.sums[:, -1]
         if not (n_different and n_same):
-            self.task.gains[:], self.task.offset[:] = 0.0, 0.0
-            return np.zeros(len(self.family))
+            task.gains[:], task.centres[:], task.offset[:] = 0.0, 0.0, 0.0
+            return
         different, same = self.sums[DIFFERENT, :-1], self.sums[SAME, :-1]
-        means, squares = (different + same) / n_pairs, self.sums[SQUARES, :-1] / n_pairs
-        variances = squares - means**2
-        self.task.gains[:] = np.where(variances > 1e-12 * squares, variances, np.inf) ** -0.5
+        task.centres[:], squares = (different + same) / n_pairs, self.sums[SQUARES, :-1] / n_pairs
+        variances = squares - task.centres**2
+        task.gains[:] = np.where(variances > 1e-12 * squares, variances, np.inf) ** -0.5
         # The best guess at Y with no kernel at all, so that kernels need explain only the rest.
-        prior = (n_same - n_different) / n_pairs
+        task.offset[:] = (n_same - n_different) / n_pairs
         if self.loss == LOGISTIC:
-            prior = math.log(n_same / n_different)
-        self.task.offset[:] = prior - np.sum(self.iterate * self.task.gains * means)
+            task.offset[:] = math.log(n_same / n_different)
         self.family.focus(same / n_same - different / n_different)
-        return np.asarray(means)
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
