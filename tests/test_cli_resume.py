@@ -77,7 +77,8 @@ def test_resume_needs_no_flag_and_ends_with_the_same_model(small_blocks, row):
     stop_at(row, TRAIN)
     out = run(RESUME)
     assert (f"after {row // 250 * 250:,} rows" in out) == (row >= 250)
-    assert learned() == uninterrupted()
+    uninterrupted()
+    assert Path("m.olp").read_bytes() == Path("whole.olp").read_bytes()
     assert not list(Path().glob("m.olp.*"))
 
 

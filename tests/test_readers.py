@@ -61,6 +61,7 @@ SAME_TABLE = {
     "blank rows": PLAIN.replace("a\n", "a\n\n  \n,,\n"),
     "trailing separators": PLAIN.replace("\n", ",\n"),
     "blanks after separators": 'x, city, y\n1.5, Oslo, a\n , "Rome, IT", b\n-2, São Paulo, a\n',
+    "aligned": PLAIN.replace(',"', ',   "'),
     "gaps": PLAIN.replace("\n,", "\nNA,"),
     "rare gaps": PLAIN.replace("\n,", "\n#NA,"),
     "gzip": gzip.compress(PLAIN.encode()),
@@ -127,7 +128,8 @@ def test_blocks_never_cut_a_quoted_cell(tmp_path, small_blocks):
         ("1,a\n", "line 202: 2 cells"),
         ("1,a,b,c\n", "line 202: 4 cells"),
         ('1,"a,b\n', "line 202: a quote opens"),
-        ('1,"a"b,c\n', "line 202: a quoted cell"),
+        ('1,"a"b,c\n', "line 202: a quote opens"),
+        ('1,"a" "b,c\n', "line 202: a quote opens"),
     ],
 )
 def test_a_bad_row_is_named_by_its_line(tmp_path, small_blocks, row, message):

@@ -37,7 +37,8 @@ def main(argv: list[str] | None = None) -> int:
         drop_stdout()
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}. {_MENDS.get(error.errno or 0, '')}")
+        cause = str(error.strerror or error).rstrip(".")
+        return _fail(f"{place}{cause}. {_MENDS.get(error.errno or 0, '')}")
     except MemoryError:
         return _fail("Out of memory. Lower --buffer-size or --slots, or --ignore some columns.")
     except ValueError as error:

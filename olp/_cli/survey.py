@@ -73,6 +73,8 @@ class Survey:
                 width <= _MAX_DENSE_WIDTH and (filled or self._narrow)
             )
         target = roles["target"]
+        if self.encoder is not None and f"{target}.1" in self.encoder.kinds_:
+            self._tell("note", f"{target}.1 may be a copy of the label; if it is, pass --ignore")
         if task == "auc":
             target += ", " + self._choose_labels(head.frame[target])
         for role, name in (("target", target), ("queries", qid), ("weights", self.schema.weight)):
