@@ -18,7 +18,7 @@ class Scales(Stateful):
             "Hash the features into fewer columns.",
         )
         # A wide sparse table stays all zeros, so only the pages of columns in use take memory.
-        self.table = np.zeros((columns.N_FIELDS, width), order="F" if sparse else "C")
+        self.table = _zero_table(width, sparse)
         if not sparse:
             self.table[columns.LOW], self.table[columns.HIGH] = -columns.LARGEST, columns.LARGEST
 
@@ -48,5 +48,13 @@ class Scales(Stateful):
         check_like("fields", fields, np.empty((len(used), columns.N_FIELDS)))
         if fields[:, columns.PLACE].any():
             raise ValueError("the saved columns are in the middle of a step")
-        self.table = np.zeros(self.table.shape, order="F" if np.isfortran(self.table) else "C")
+        self.table = _zero_table(self.table.shape[1], np.isfortran(self.table))
         self.table.T[used] = fields
+
+
+def _zero_table(width: int, sparse: bool) -> Array:
+    """Aligned, so that a sparse column's fields fill two cache lines and not parts of three."""
+    cells = np.zeros(columns.N_FIELDS * (width + 1))
+    start = -cells.ctypes.data % (8 * columns.N_FIELDS) // 8
+    cells = cells[start : start + columns.N_FIELDS * width]
+    return cells.reshape((columns.N_FIELDS, width), order="F" if sparse else "C")

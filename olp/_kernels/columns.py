@@ -34,35 +34,52 @@ def clip(value: float, low: float, high: float) -> float:
 
 
 @inlined
-def refresh_if_due(table: Array, j: int, n_rows: float, jitter: float) -> float:
-    """Refresh once the column's count or spread, or the stream, has grown by a quarter.
+def is_due(table: Array, j: int, n_rows: float) -> bool:
+    """Whether the column's count or spread, or the stream, has grown enough for a refresh.
+
+    That is by a quarter. A column with few values waits until one has doubled: there are many
+    such columns, and their scale owes little to their count.
+    """
+    count = table[COUNT, j]
+    growth = 0.25 if count >= 32.0 or 4.0 * count > n_rows else 0.99
+    return bool(
+        (table[RECENT_COUNT, j] > growth * count)
+        | (n_rows > (1.0 + growth) * table[REFRESHED_AT, j])
+        | (table[RECENT_SQUARES, j] > growth * (table[M2, j] + _zeros_m2(table, j, n_rows)))
+        | (table[INVERSE_SCALE, j] == 0.0)
+    )
+
+
+@inlined
+def _zeros_m2(table: Array, j: int, n_rows: float) -> float:
+    """Roughly what a rare column's zeros add to the spread of its values."""
+    count, mean = table[COUNT, j], table[MEAN, j]
+    return count * mean * mean if 2.0 * count < n_rows else 0.0
+
+
+@inlined
+def refresh_weighted(table: Array, j: int, n_rows: float, jitter: float) -> float:
+    """Refresh a column that carries a weight; return the gain in the iterate's squared norm.
 
     A weight stays put in standardised coordinates, so that it follows a column that really
     changes scale. But a change within the factor ``jitter`` is sampling noise, and there it stays
-    put in raw units. Returns what that adds to the iterate's squared norm.
+    put in raw units.
     """
-    before = table[INVERSE_SCALE, j]
-    if (
-        4.0 * table[RECENT_COUNT, j] > table[COUNT, j]
-        or n_rows > 1.25 * table[REFRESHED_AT, j]
-        or 4.0 * table[RECENT_SQUARES, j] > table[M2, j]
-        or (before == 0.0 and table[COUNT, j] > 0.0)
-    ):
-        refresh(table, j, n_rows)
-        ratio = before / table[INVERSE_SCALE, j]
-        if ratio < jitter and ratio * jitter > 1.0:
-            iterate = table[ITERATE, j]
-            table[ITERATE, j] *= ratio
-            table[LAG, j] *= ratio
-            return float(iterate * iterate * (ratio * ratio - 1.0))
-    return 0.0
+    before, iterate = table[INVERSE_SCALE, j], table[ITERATE, j]
+    refresh(table, j, n_rows)
+    ratio = before / table[INVERSE_SCALE, j]
+    ratio = ratio if (ratio < jitter) & (ratio * jitter > 1.0) else 1.0
+    table[ITERATE, j] *= ratio
+    table[LAG, j] *= ratio
+    return float(iterate * iterate * (ratio * ratio - 1.0))
 
 
 @helper
 def refresh_all_due(table: Array, n_rows: float, jitter: float) -> float:
     growth = 0.0
     for j in range(table.shape[1]):
-        growth += refresh_if_due(table, j, n_rows, jitter)
+        if is_due(table, j, n_rows):
+            growth += refresh_weighted(table, j, n_rows, jitter)
     return growth
 
 

@@ -16,7 +16,7 @@ from olp._kernels.balls import project_lp
 from olp._kernels.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due
 from olp._kernels.jit import by_type, helper, kernel
 from olp._kernels.pairs import Side
-from olp._kernels.rows import Rows, is_dense
+from olp._kernels.rows import Rows, is_dense, prefetch
 from olp._types import Array
 
 # The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
@@ -29,107 +29,112 @@ class Linear(NamedTuple):
     totals: Array
     whitening: Array  # see `_whiten`; empty where it is not used
     columns: Array  # scratch: the columns that this step touches
-    gradient: Array  # scratch: their gradient, in raw units
+    gradient: Array  # scratch: their gradient, standardised
     weights: Array  # scratch, dense rows only: the iterate in raw units
     eta: float
     alpha: float
     p: float
     radius: float
-    jitter: float  # see `refresh_if_due`
+    jitter: float  # see `refresh_weighted`
     average: bool
 
 
-def _score_new_dense(model: Linear, X: Rows, start: int, stop: int, scores: Array) -> bool:
-    raw_weights(model.table, model.totals[SHRINK], 0.0, model.weights)
-    return dense.observe_and_score(model.table, X, start, stop, model.weights, scores)
+class Step(NamedTuple):
+    """One block's rows, ``X[start:stop]``, and the stored rows that they are paired with."""
+
+    X: Rows
+    start: int
+    stop: int
+    new: Side
+    stored: Rows
+    old: Side
+    n_old: int  # the stored rows are ``old.ids[:n_old]``
+    n_rows: float  # in the stream, this block included
 
 
-def _score_new_sparse(model: Linear, X: Rows, start: int, stop: int, scores: Array) -> bool:
-    sparse.observe_and_score(model.table, X, start, stop, model.totals[SHRINK], scores)
-    return True
-
-
-@by_type
-def score_new(model: Any, X: Any, *_: Any) -> Callable[..., bool]:
-    """Begin a step: observe and score new rows. False if a dense one holds an infinity."""
-    return _score_new_dense if is_dense(X) else _score_new_sparse
-
-
-def _score_old_dense(model: Linear, X: Rows, ids: Array, scores: Array) -> None:
-    dense.score(model.table, X, ids, model.weights, scores)
-
-
-def _score_old_sparse(model: Linear, X: Rows, ids: Array, scores: Array) -> None:
-    sparse.score(model.table, X, ids, model.totals[SHRINK], 0.0, scores)
-
-
-@by_type
-def score_old(model: Any, X: Any, *_: Any) -> Callable[..., None]:
-    """Score rows that were observed before. Call it after ``score_new``."""
-    return _score_old_dense if is_dense(X) else _score_old_sparse
-
-
-def _gather_dense(
-    model: Linear,
-    X: Rows,
-    start: int,
-    stop: int,
-    new: Side,
-    B: Rows,
-    old: Side,
-    n_old: int,
-    n_before: int,
-) -> int:
-    model.totals[NORM2] += refresh_all_due(model.table, float(n_before + stop), model.jitter)
-    for j in range(X.shape[1]):
-        model.columns[j], model.gradient[j] = j, 0.0
-    n_old = _list_rows(new, start, stop, old, n_old)
-    dense.accumulate(model.table, X, new.ids[: stop - start], new.factors, model.gradient)
-    dense.accumulate(model.table, B, old.ids[:n_old], old.factors, model.gradient)
-    return int(X.shape[1])
-
-
-def _gather_sparse(
-    model: Linear,
-    X: Rows,
-    start: int,
-    stop: int,
-    new: Side,
-    B: Rows,
-    old: Side,
-    n_old: int,
-    n_before: int,
-) -> int:
-    n_old = _list_rows(new, start, stop, old, n_old)
-    table, shared = (
-        model.table,
-        (float(n_before + stop), model.jitter, model.columns, model.gradient),
+def _score_dense(model: Linear, step: Step) -> int:
+    table, weights, old = model.table, model.weights, step.old
+    raw_weights(table, model.totals[SHRINK], 0.0, weights)
+    dense.score(table, step.stored, old.ids[: step.n_old], weights, old.scores)
+    is_finite = dense.observe_and_score(
+        table, step.X, step.start, step.stop, weights, step.new.scores
     )
-    n, of_new = sparse.accumulate(table, X, new.ids[: stop - start], new.factors, *shared, 0)
-    n, of_old = sparse.accumulate(table, B, old.ids[:n_old], old.factors, *shared, n)
-    model.totals[NORM2] += of_new + of_old
-    return n
+    _number_new_rows(step)
+    return len(weights) if is_finite else -1
+
+
+def _score_sparse(model: Linear, step: Step) -> int:
+    _number_new_rows(step)
+    n_listed, shrink = 0, model.totals[SHRINK]
+    for are_new in (True, False):
+        X, side = (step.X, step.new) if are_new else (step.stored, step.old)
+        ids = side.ids[: step.stop - step.start if are_new else step.n_old]
+        lists = (model.columns, model.gradient, np.int64(n_listed))
+        n_listed = sparse.list_and_score(
+            model.table, X, ids, are_new, step.n_rows, shrink, side.scores, *lists
+        )
+    return n_listed
 
 
 @by_type
-def gather_gradient(model: Any, X: Any, *_: Any) -> Callable[..., int]:
-    """Sum ``X[start:stop]`` and ``B[old.ids[:n_old]]``, each row times its factor.
+def score_rows(model: Any, step: Any) -> Callable[..., int]:
+    """Begin a step: observe the new rows, and score both sides.
 
-    Refreshes the scales on the way; ``n_before`` rows came before X. Returns the number of
-    columns touched.
+    Returns the number of columns that the step touches, or -1 if a dense row holds an infinity.
     """
-    return _gather_dense if is_dense(X) else _gather_sparse
+    return _score_dense if is_dense(step.types[0]) else _score_sparse
 
 
 @helper
-def _list_rows(new: Side, start: int, stop: int, old: Side, n_old: int) -> int:
-    """Number the new rows, and drop the old ones that add nothing."""
-    for i in range(stop - start):
-        new.ids[i] = start + i
-    n_kept = 0
+def _number_new_rows(step: Step) -> None:
+    ids = step.new.ids
+    for i in range(step.stop - step.start):
+        ids[i] = step.start + i
+
+
+def _gather_dense(model: Linear, step: Step, n_touched: int) -> None:
+    table, columns, gradient, new, old = (
+        model.table,
+        model.columns,
+        model.gradient,
+        step.new,
+        step.old,
+    )
+    model.totals[NORM2] += refresh_all_due(table, step.n_rows, model.jitter)
+    for j in range(n_touched):
+        columns[j], gradient[j] = j, 0.0
+    dense.accumulate(table, step.X, new.ids[: step.stop - step.start], new.factors, gradient)
+    dense.accumulate(
+        table, step.stored, old.ids[: _drop_idle(old, step.n_old)], old.factors, gradient
+    )
+    for j in range(n_touched):
+        gradient[j] *= table[INVERSE_SCALE, j]
+
+
+def _gather_sparse(model: Linear, step: Step, n_touched: int) -> None:
+    table, gradient, new, old = model.table, model.gradient, step.new, step.old
+    listed = model.columns[:n_touched]
+    model.totals[NORM2] += sparse.refresh_flagged(
+        table, listed, gradient, step.n_rows, model.jitter
+    )
+    sparse.accumulate(table, step.X, new.ids[: step.stop - step.start], new.factors, gradient)
+    sparse.accumulate(
+        table, step.stored, old.ids[: _drop_idle(old, step.n_old)], old.factors, gradient
+    )
+
+
+@by_type
+def gather_gradient(model: Any, step: Any, n_touched: Any) -> Callable[..., None]:
+    """Refresh the scales, then sum both sides' rows, each times its factor."""
+    return _gather_dense if is_dense(step.types[0]) else _gather_sparse
+
+
+@helper
+def _drop_idle(old: Side, n_old: int) -> int:
+    ids, factors, n_kept = old.ids, old.factors, 0
     for k in range(n_old):
-        old.ids[n_kept], old.factors[n_kept] = old.ids[k], old.factors[k]
-        n_kept += old.factors[k] != 0.0
+        ids[n_kept], factors[n_kept] = ids[k], factors[k]
+        n_kept += factors[k] != 0.0
     return n_kept
 
 
@@ -142,15 +147,16 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
     table, totals, columns, gradient = model.table, model.totals, model.columns, model.gradient
     square = 0.0
     for k in range(n_touched):
-        gradient[k] *= table[INVERSE_SCALE, np.uint32(columns[k])]
         square += gradient[k] * gradient[k]
     if len(model.whitening) and square > 1e-200:
         n_touched, square = table.shape[1], _whiten(model, n_touched, square)
     totals[GRADIENT2] = decay * totals[GRADIENT2] + square
     rate = model.eta / math.sqrt(totals[GRADIENT2]) if totals[GRADIENT2] > 1e-200 else 0.0
 
+    stride = table.strides[1] // table.itemsize
     factor, carry, growth = -rate / totals[SHRINK], totals[CARRY], 0.0
     for k in range(n_touched):
+        prefetch(table, columns[min(k + 24, n_touched - 1)] * stride + ITERATE)
         j, change = np.uint32(columns[k]), factor * gradient[k]
         growth += change * (2.0 * table[ITERATE, j] + change)
         table[ITERATE, j] += change

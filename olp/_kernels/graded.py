@@ -8,9 +8,9 @@ from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.descent import (
     Linear,
     Snapshots,
+    Step,
     gather_gradient,
-    score_new,
-    score_old,
+    score_rows,
     take_snapshot,
     take_step,
 )
@@ -24,7 +24,6 @@ from olp._kernels.pairs import (
     normalise,
     prepare,
     rough_median,
-    sort_by_label,
 )
 from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers, apply_writes, draw_window
@@ -68,11 +67,10 @@ def learn_graded(
         n_written = apply_writes(buffers.slots, buffers.filled, writes, np.int64(n_written), stop)
         turn, n_new = n_blocks_before + b, stop - start
         n_old = draw_window(buffers.slots[0], buffers.filled[0], grading.window, turn, old.ids)
-        if grading.loss != ENTROPY:
-            sort_by_label(old.ids, n_old, buffers.y, old_y)
-        if not score_new(model, X, start, stop, new.scores):
+        step = Step(X, np.int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
+        n_touched = score_rows(model, step)
+        if n_touched < 0:
             return False
-        score_old(model, buffers.X, old.ids[:n_old], old.scores)
         for k in range(n_old):
             old.factors[k], old_y[k] = buffers.weight[old.ids[k]], buffers.y[old.ids[k]]
         for k in range(n_old if len(windows) else 0):
@@ -110,7 +108,7 @@ def learn_graded(
         else:
             graded_factors(grading.loss, new, y[start:stop], old, old_y[:n_old])
 
-        n_touched = gather_gradient(model, X, start, stop, new, buffers.X, old, n_old, n_before)
+        gather_gradient(model, step, n_touched)
         take_step(stepper, n_touched, exposure, mass, blocks.decays[b])
         n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
         start = stop

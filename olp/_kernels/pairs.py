@@ -75,35 +75,61 @@ def _exp(x: np.float32) -> np.float32:
 
 
 @inlined
-def pull(
-    loss: int, value: np.float32, weight: np.float32, sign: np.float32, old: Side, a: int, b: int
-) -> np.float32:
-    """Pair one row with ``old[a:b]``, which it should outscore (sign 1) or not (sign −1).
-
-    Adds to the old rows' pulls, and returns the derivative with respect to the row's score.
-    Multiply an old row's pull by its weight to get its derivative.
-    """
-    values, weights, pulls = old.values, old.weights, old.pulls
-    total, signed_weight = _ZERO, sign * weight
-    span = range(np.uint64(a), np.uint64(b))
+def _slope(loss: int, value: np.float32, other: np.float32, is_high: bool) -> np.float32:
+    """−φ′ of a pair in which the first row should score higher, or else lower."""
     if loss == LOGISTIC:
-        # The share of the row that should have scored lower, without a branch.
-        of_other = _ONE if sign > 0 else _ZERO
-        own = value - of_other * value
-        for j in span:
-            slope = (of_other * values[j] + own) / (values[j] + value)
-            total += weights[j] * slope
-            pulls[j] += signed_weight * slope
-    else:
-        floor = np.float32(-np.inf) if loss == SQUARED else _ZERO
-        for j in span:
-            shortfall = _ONE - sign * (value - values[j])
-            slope = _TWO * (shortfall if shortfall > floor else floor)
-            if loss == HINGE:
-                slope = _ONE if shortfall > _ZERO else _ZERO
-            total += weights[j] * slope
-            pulls[j] += signed_weight * slope
-    return -signed_weight * total
+        return (other if is_high else value) / (value + other)
+    shortfall = _ONE - (value - other if is_high else other - value)
+    if loss == HINGE:
+        return _ONE if shortfall > _ZERO else _ZERO
+    return _TWO * (shortfall if shortfall > _ZERO or loss == SQUARED else _ZERO)
+
+
+@helper
+def _pull(loss: int, new: Side, rows: Array, is_high: bool, old: Side, a: int, b: int) -> None:
+    """Pair the listed new rows with ``old[a:b]``, and add to both sides' pulls."""
+    values, weights, pulls = new.values, new.weights, new.pulls
+    old_values, old_weights, old_pulls = old.values, old.weights, old.pulls
+    sign, last = _ONE if is_high else -_ONE, len(rows) - 1
+    span = range(np.uint64(a), np.uint64(b))
+    # Four rows share each load of the window. A short last group repeats a row, with weight 0.
+    for k in range(0, len(rows), 4):
+        p, q = np.uint32(rows[k]), np.uint32(rows[min(k + 1, last)])
+        r, s = np.uint32(rows[min(k + 2, last)]), np.uint32(rows[min(k + 3, last)])
+        wp, wq = sign * weights[p], sign * weights[q] if k + 1 <= last else _ZERO
+        wr = sign * weights[r] if k + 2 <= last else _ZERO
+        ws = sign * weights[s] if k + 3 <= last else _ZERO
+        vp, vq, vr, vs = values[p], values[q], values[r], values[s]
+        tp = tq = tr = ts = _ZERO
+        # Written twice so that the compiler drops the other losses from the usual one's loop.
+        if loss == LOGISTIC:
+            for j in span:
+                other, weight = old_values[j], old_weights[j]
+                sp, sq = _slope(LOGISTIC, vp, other, is_high), _slope(LOGISTIC, vq, other, is_high)
+                sr, ss = _slope(LOGISTIC, vr, other, is_high), _slope(LOGISTIC, vs, other, is_high)
+                tp, tq, tr, ts = (
+                    tp + weight * sp,
+                    tq + weight * sq,
+                    tr + weight * sr,
+                    ts + weight * ss,
+                )
+                old_pulls[j] += wp * sp + wq * sq + wr * sr + ws * ss
+        else:
+            for j in span:
+                other, weight = old_values[j], old_weights[j]
+                sp, sq = _slope(loss, vp, other, is_high), _slope(loss, vq, other, is_high)
+                sr, ss = _slope(loss, vr, other, is_high), _slope(loss, vs, other, is_high)
+                tp, tq, tr, ts = (
+                    tp + weight * sp,
+                    tq + weight * sq,
+                    tr + weight * sr,
+                    ts + weight * ss,
+                )
+                old_pulls[j] += wp * sp + wq * sq + wr * sr + ws * ss
+        pulls[p] -= wp * tp
+        pulls[q] -= wq * tq
+        pulls[r] -= wr * tr
+        pulls[s] -= ws * ts
 
 
 @helper
@@ -117,36 +143,45 @@ def normalise(old: Side, a: int, b: int) -> None:
 
 
 @helper
-def finish(old: Side, n: int) -> None:
-    for j in range(n):
-        old.factors[j] = old.pulls[j] * old.weights[j]
+def _finish(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    """A new row's pull is its factor. An old row's still lacks its own weight."""
+    factors, pulls = new.factors, new.pulls
+    for i in range(n_new):
+        factors[i] = pulls[i]
+    factors, pulls, weights = old.factors, old.pulls, old.weights
+    for j in range(n_old):
+        factors[j] = pulls[j] * weights[j]
 
 
 @helper
 def two_class_factors(loss: int, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
     """Pair each new row with the other class: ``old[:n_low]`` has label 0, the rest label 1."""
-    for i in range(len(y)):
-        is_high = y[i] > 0.0
+    rows = np.empty(len(y), np.int32)
+    first_high, next_low = len(y), 0
+    for i in range(len(y)):  # without a branch, which would be mispredicted half the time
+        rows[np.uint32(next_low)] = rows[np.uint32(first_high - 1)] = i
+        first_high -= y[i] > 0.0
+        next_low += y[i] <= 0.0
+    for is_high in (False, True):
+        chosen = rows[first_high:] if is_high else rows[:first_high]
         a, b = (0, n_low) if is_high else (n_low, n_old)
-        sign = _ONE if is_high else -_ONE
-        new.factors[i] = pull(loss, new.values[i], new.weights[i], sign, old, a, b)
-    finish(old, n_old)
+        _pull(loss, new, chosen, is_high, old, a, b)
+    _finish(new, len(y), old, n_old)
 
 
 @helper
 def graded_factors(loss: int, new: Side, y: Array, old: Side, old_y: Array) -> None:
-    """Pair each new row with every old row of another label. ``old_y`` is sorted."""
-    n_old = len(old_y)
+    """Pair each new row with every old row of another label."""
+    values, weights, pulls, n_old = old.values, old.weights, old.pulls, len(old_y)
     for i in range(len(y)):
-        n_below = n_not_above = 0
+        label, value, weight, total = y[i], new.values[i], new.weights[i], _ZERO
         for j in range(n_old):
-            n_below += old_y[j] < y[i]
-            n_not_above += old_y[j] <= y[i]
-        value, weight = new.values[i], new.weights[i]
-        new.factors[i] = pull(loss, value, weight, _ONE, old, 0, n_below) + pull(
-            loss, value, weight, -_ONE, old, n_not_above, n_old
-        )
-    finish(old, n_old)
+            slope = _slope(loss, value, values[j], label > old_y[j])
+            slope = slope if label > old_y[j] else -slope if label < old_y[j] else _ZERO
+            total += weights[j] * slope
+            pulls[j] += weight * slope
+        new.pulls[i] = -weight * total
+    _finish(new, len(y), old, n_old)
 
 
 @helper
@@ -160,16 +195,5 @@ def entropy_factors(new: Side, n_new: int, old: Side, n_old: int) -> None:
             slope = gap * _exp(max(gap * gap * np.float32(-0.5), np.float32(-_CLAMP)))
             total += weights[j] * slope
             pulls[j] -= weight * slope
-        new.factors[i] = weight * total
-    finish(old, n_old)
-
-
-@helper
-def sort_by_label(ids: Array, n: int, y: Array, sorted_y: Array) -> None:
-    """Order ``ids[:n]`` by label, stably. Insertion is quickest on so few."""
-    for k in range(n):
-        row, place = ids[k], k
-        while place > 0 and sorted_y[place - 1] > y[row]:
-            ids[place], sorted_y[place] = ids[place - 1], sorted_y[place - 1]
-            place -= 1
-        ids[place], sorted_y[place] = row, y[row]
+        new.pulls[i] = weight * total
+    _finish(new, n_new, old, n_old)

@@ -6,7 +6,7 @@ import numpy as np
 
 from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.columns import clip
-from olp._kernels.descent import Linear, gather_gradient, score_new, score_old, take_step
+from olp._kernels.descent import Linear, Step, gather_gradient, score_rows, take_step
 from olp._kernels.jit import helper, kernel
 from olp._kernels.losses import loss_slope
 from olp._kernels.pairs import new_side
@@ -51,9 +51,10 @@ def learn_in_queries(
         n_old = segments.partner_ends[last] - block_partners
         for k in range(n_old):
             old.ids[k], old.factors[k] = segments.partners[block_partners + k], 0.0
-        if not score_new(model, X, start, stop, new.scores):
+        step = Step(X, np.int64(start), stop, new, segments.X, old, n_old, float(n_before + stop))
+        n_touched = score_rows(model, step)
+        if n_touched < 0:
             return False
-        score_old(model, segments.X, old.ids[:n_old], old.scores)
         per_weight, n_ranked = totals[ROWS, 0] / totals[WEIGHT, 0], 0
 
         for s in range(segment, last + 1):
@@ -90,7 +91,7 @@ def learn_in_queries(
             n_ranked += n_pairs > 0
             first_row, first_partner = segments.row_ends[s], segments.partner_ends[s]
 
-        n_touched = gather_gradient(model, X, start, stop, new, segments.X, old, n_old, n_before)
+        gather_gradient(model, step, n_touched)
         take_step(
             model, n_touched, float(n_ranked), (stop - start) * totals[ROWS, 0], blocks.decays[b]
         )

@@ -1,4 +1,9 @@
-"""The passes of the adaptive solver over sparse rows. Each costs the entries that it touches."""
+"""The passes of the adaptive solver over sparse rows. Each costs the entries that it touches.
+
+A step lists the columns that it touches. A column's PLACE is one more than its place in that
+list, and 0 between steps. The table is far larger than the caches, so each pass asks for its
+columns ahead of time and avoids branches that wait for them.
+"""
 
 import numpy as np
 
@@ -18,31 +23,48 @@ from olp._kernels.columns import (
     RECENT_SUM,
     SHIFT,
     clip,
-    refresh_if_due,
+    is_due,
+    refresh_weighted,
 )
 from olp._kernels.jit import helper, inlined, kernel
 from olp._kernels.rows import SparseRows, entries, prefetch
 from olp._types import Array
 
+_AHEAD = 24  # entries
+
 
 @inlined
-def _prefetch_columns(table: Array, X: SparseRows, i: int) -> None:
-    for k in entries(X, i):
-        prefetch(table, X.indices[k] * N_FIELDS)
-        prefetch(table, X.indices[k] * N_FIELDS + N_FIELDS - 1)
+def prefetch_column(table: Array, j: int) -> None:
+    prefetch(table, j * N_FIELDS)
+    prefetch(table, j * N_FIELDS + N_FIELDS - 1)
 
 
 @helper
-def observe_and_score(
-    table: Array, X: SparseRows, start: int, stop: int, shrink: float, scores: Array
-) -> None:
-    for i in range(start, stop):
-        _prefetch_columns(table, X, min(i + 1, stop - 1))
-        total = 0.0
-        for k in entries(X, i):
-            j, value = np.uint32(X.indices[k]), X.data[k]
+def list_and_score(
+    table: Array,
+    X: SparseRows,
+    ids: Array,
+    are_new: bool,
+    n_rows: float,
+    shrink: float,
+    scores: Array,
+    columns: Array,
+    due: Array,
+    n_listed: int,
+) -> int:
+    """Score rows, list their columns, flag those due a refresh, and observe the rows if new."""
+    data, indices, indptr = X
+    for row in range(len(ids)):
+        ahead, total = indptr[ids[min(row + 1, len(ids) - 1)]], 0.0
+        for k in entries(X, ids[row]):
+            prefetch_column(table, indices[min(ahead, len(indices) - 1)])
+            ahead += 1
+            j, value = np.uint32(indices[k]), data[k]
             inverse_scale = table[INVERSE_SCALE, j]
-            if value == value:
+            if value != value:
+                table[N_MISSING, j] += are_new
+                value = table[FILL, j]
+            elif are_new:
                 # A column that was never refreshed is all zeros, bounds included.
                 low = table[LOW, j] if inverse_scale > 0.0 else -LARGEST
                 high = table[HIGH, j] if inverse_scale > 0.0 else LARGEST
@@ -50,59 +72,61 @@ def observe_and_score(
                 table[RECENT_COUNT, j] += 1.0
                 table[RECENT_SUM, j] += deviation
                 table[RECENT_SQUARES, j] += deviation * deviation
-            else:
-                table[N_MISSING, j] += 1.0
-                value = table[FILL, j]
             total += value * (table[ITERATE, j] * inverse_scale)
-        scores[i - start] = shrink * total
-
-
-@kernel
-def score(
-    table: Array, X: SparseRows, ids: Array, of_iterate: float, of_lag: float, scores: Array
-) -> None:
-    """Score with the standardised weights ``of_iterate``·ITERATE + ``of_lag``·LAG."""
-    for row in range(len(ids)):
-        _prefetch_columns(table, X, ids[min(row + 1, len(ids) - 1)])
-        total = 0.0
-        for k in entries(X, ids[row]):
-            j, value = np.uint32(X.indices[k]), X.data[k]
-            weight = of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]
-            total += (value if value == value else table[FILL, j]) * (
-                weight * table[INVERSE_SCALE, j]
-            )
-        scores[row] = total
+            place = np.int64(table[PLACE, j])
+            columns[np.uint32(n_listed)] = j  # stands only if the column is not listed yet
+            n_listed += place == 0
+            place += n_listed * (place == 0)
+            table[PLACE, j], due[np.uint32(place - 1)] = place, is_due(table, j, n_rows)
+        scores[row] = shrink * total
+    return n_listed
 
 
 @helper
-def accumulate(
-    table: Array,
-    X: SparseRows,
-    ids: Array,
-    factors: Array,
-    n_rows: float,
-    jitter: float,
-    columns: Array,
-    gradient: Array,
-    n_touched: int,
-) -> tuple[int, float]:
-    """Add Σ factor·(clip(x) − clip(0)) to a gradient that lists only the touched columns.
+def refresh_flagged(
+    table: Array, columns: Array, due: Array, n_rows: float, jitter: float
+) -> float:
+    """Returns the gain in the iterate's squared norm, and leaves ``due`` all zeros."""
+    n_due, growth = 0, 0.0
+    for k in range(len(columns)):
+        flag, due[np.uint32(n_due)] = due[k], columns[k]
+        n_due += flag != 0.0
+    for k in range(n_due):
+        prefetch_column(table, np.int64(due[min(k + 4, n_due - 1)]))
+        growth += refresh_weighted(table, np.uint32(due[k]), n_rows, jitter)
+    for k in range(len(columns)):
+        due[k] = 0.0
+    return growth
 
-    PLACE is one more than a column's place in that list, and 0 between steps. Returns the
-    list's new length, and what refreshing the columns added to the iterate's squared norm.
-    """
-    growth = 0.0
+
+@helper
+def accumulate(table: Array, X: SparseRows, ids: Array, factors: Array, gradient: Array) -> None:
+    """Add Σ factor·(clip(x) − clip(0)) to the gradient of the listed columns."""
+    data, indices, _ = X
     for row in range(len(ids)):
+        factor = factors[row]
         for k in entries(X, ids[row]):
-            j, value = np.uint32(X.indices[k]), X.data[k]
-            if table[PLACE, j] == 0.0:
-                growth += refresh_if_due(table, j, n_rows, jitter)
-                columns[n_touched], gradient[n_touched] = j, 0.0
-                n_touched += 1
-                table[PLACE, j] = n_touched
+            ahead = indices[min(np.int64(k) + _AHEAD, len(indices) - 1)]
+            prefetch(table, ahead * N_FIELDS + PLACE)
+            j, value = np.uint32(indices[k]), data[k]
             low, high = table[LOW, j], table[HIGH, j]
             value = clip(value if value == value else table[FILL, j], low, high)
-            gradient[np.uint32(table[PLACE, j] - 1.0)] += factors[row] * (
-                value - clip(0.0, low, high)
-            )
-    return n_touched, growth
+            change = factor * (value - clip(0.0, low, high)) * table[INVERSE_SCALE, j]
+            gradient[np.uint32(table[PLACE, j] - 1.0)] += change
+
+
+@kernel
+def predict(table: Array, X: SparseRows, of_iterate: float, of_lag: float, scores: Array) -> None:
+    """Score with the standardised weights ``of_iterate``·ITERATE + ``of_lag``·LAG."""
+    data, indices, _ = X
+    for i in range(len(scores)):
+        total = 0.0
+        for k in entries(X, i):
+            ahead = indices[min(np.int64(k) + _AHEAD, len(indices) - 1)]
+            prefetch(table, ahead * N_FIELDS + ITERATE)
+            j, value = np.uint32(indices[k]), data[k]
+            weight = (of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]) * table[
+                INVERSE_SCALE, j
+            ]
+            total += (value if value == value else table[FILL, j]) * weight
+        scores[i] = total

@@ -8,9 +8,9 @@ from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.descent import (
     Linear,
     Snapshots,
+    Step,
     gather_gradient,
-    score_new,
-    score_old,
+    score_rows,
     take_snapshot,
     take_step,
 )
@@ -69,15 +69,16 @@ def learn_two_class(
         stop, totals = blocks.ends[b], blocks.totals[b]
         n_new, labels = stop - start, y[start:stop]
         n_written = apply_writes(buffers.slots, buffers.filled, writes, n_written, stop)
-        n_low, n_old = _draw(buffers, pairing, n_blocks_before + b, old.ids)
+        n_low, n_old = _draw(buffers, pairing, n_blocks_before + b, n_new, old.ids)
         for k in range(n_old if len(windows) else 0):
             windows[b, k] = old.ids[k]
 
-        if not score_new(model, X, start, stop, new.scores):
+        step = Step(X, np.int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
+        n_touched = score_rows(model, step)
+        if n_touched < 0:
             return False
         exposure = 0.0
         if 0 < n_low < n_old:
-            score_old(model, buffers.X, old.ids[:n_old], old.scores)
             exposure = _weigh_new(new, labels, weight[start:stop], totals)
             for k in range(n_old):
                 old.factors[k] = buffers.weight[old.ids[k]]
@@ -92,10 +93,12 @@ def learn_two_class(
             prepare(pairing.loss, old, n_old, centre)
             two_class_factors(pairing.loss, new, labels, old, n_low, n_old)
         else:  # no pair yet, but the columns' scales must still follow the rows
-            n_old = 0
-            new.factors[:n_new] = 0.0
+            for i in range(n_new):
+                new.factors[i] = 0.0
+            for k in range(n_old):
+                old.factors[k] = 0.0
 
-        n_touched = gather_gradient(model, X, start, stop, new, buffers.X, old, n_old, n_before)
+        gather_gradient(model, step, n_touched)
         mass = n_new * min(totals[ROWS, 0], totals[ROWS, 1])
         take_step(model, n_touched, exposure, mass, blocks.decays[b])
         n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
@@ -104,14 +107,17 @@ def learn_two_class(
 
 
 @helper
-def _draw(buffers: Buffers, pairing: Pairing, turn: int, ids: Array) -> tuple[int, int]:
+def _draw(buffers: Buffers, pairing: Pairing, turn: int, n_new: int, ids: Array) -> tuple[int, int]:
     """Draw a window with label 0 first; return the size of that part and of the whole."""
     slots, filled, larger = buffers.slots, buffers.filled, negatives_drawn(pairing)
+    window = pairing.window
+    if 2 * n_new > pairing.max_rows:  # a long stream, whose many steps average the window's noise
+        window, larger = window // 2, larger // 2
     if len(filled) == 2:
-        sizes = (larger, pairing.window) if pairing.negative == 0 else (pairing.window, larger)
+        sizes = (larger, window) if pairing.negative == 0 else (window, larger)
         n_low = draw_window(slots[0], filled[0], sizes[0], turn, ids)
         return n_low, n_low + draw_window(slots[1], filled[1], sizes[1], turn, ids[n_low:])
-    n_low, n_old = 0, draw_window(slots[0], filled[0], larger + pairing.window, turn, ids)
+    n_low, n_old = 0, draw_window(slots[0], filled[0], larger + window, turn, ids)
     for k in range(n_old):
         if buffers.y[ids[k]] == 0.0:
             ids[k], ids[n_low] = ids[n_low], ids[k]

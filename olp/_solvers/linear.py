@@ -38,7 +38,7 @@ class LinearModel(Stateful):
             setup.average,
         )
         self._scratch = (
-            np.empty(setup.width, np.int32),
+            np.empty(setup.width + 1, np.int32),
             np.empty(setup.width),
             np.empty(0 if setup.sparse else setup.width),
         )
@@ -58,7 +58,7 @@ class LinearModel(Stateful):
         scores = np.empty(count_rows(X))
         if is_sparse(X):
             mix = descent.served_mix(self.totals, self.average)
-            sparse.score(self.scales.table, X, np.arange(len(scores)), *mix, scores)
+            sparse.predict(self.scales.table, X, *mix, scores)
         else:
             dense.predict(self.scales.table, X, self.served(), scores)
         return scores
