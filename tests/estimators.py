@@ -14,4 +14,10 @@ ESTIMATORS = {
     "ranker-nonlinear": lambda **params: olp.PairwiseRanker(features="nonlinear", **params),
     "entropy": lambda **params: olp.EntropyRegressor(**params),
     "entropy-olp": lambda **params: olp.EntropyRegressor(solver="olp", **params),
+    "metric": lambda **params: olp.MetricLearner(**params),
+    "metric-olp": lambda **params: olp.MetricLearner(solver="olp", **params),
+    "similarity": lambda **params: olp.SimilarityLearner(**params),
+    "similarity-olp": lambda **params: olp.SimilarityLearner(solver="olp", **params),
+    "kernel": lambda **params: olp.KernelLearner(**params),
+    "kernel-olp": lambda **params: olp.KernelLearner(solver="olp", **params),
 }

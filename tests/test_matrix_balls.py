@@ -5,13 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from olp._kernels.matrix_balls import DYKSTRA_ROUNDS, MATRIX_BALLS, project_matrix
+from tests.same_class import NORMS
 
-NORMS = {
-    "fro": np.linalg.norm,
-    "trace": lambda M: np.linalg.norm(M, "nuc"),
-    "l1": lambda M: np.abs(M).sum(),
-    "l21": lambda M: np.linalg.norm(M, axis=0).sum(),
-}
 every_set = pytest.mark.parametrize(
     ("norm", "psd"), [(norm, psd) for norm in NORMS for psd in (False, True)]
 )

@@ -20,6 +20,8 @@ from olp._types import Array
 LEAST_ANCHORS = 64
 # Steps grow to their full size over this many rows, before which the scales mean little.
 WARM_ROWS = 80
+# With a half-life, the iterate returns to its start at this share of the rate of forgetting.
+FADING = 0.5
 
 
 class WindowSolver(BlockSolver):
@@ -34,6 +36,8 @@ class WindowSolver(BlockSolver):
     )
     growth = 1 / 24
     window_rows: int
+    # A step also goes back towards the start, by this times the block's share of the stream.
+    homing = 0.0
 
     def __init__(self, setup: Setup, start: Array, default_eta: float) -> None:
         super().__init__(setup, start.size)
@@ -41,6 +45,7 @@ class WindowSolver(BlockSolver):
         self.eta = setup.eta or default_eta
         self.iterate = start
         self.project()
+        self.start = self.iterate.copy()
         self.average, self.mass = self.iterate.copy(), 0.0
         self.squares = np.zeros(1)  # of the past gradients
 
@@ -104,6 +109,9 @@ class WindowSolver(BlockSolver):
         gradient = self.gradient(anchors, partners)
         if self.setup.alpha:
             gradient += self.setup.alpha * self.penalty_gradient()
+        # Gradients alone are slow to undo a weight that was noise, or has stopped being of use.
+        if homing := max(self.homing * len(block) / totals[ROWS], 1 - decay**FADING):
+            self.iterate += (self.start - self.iterate) * homing
         self.squares *= decay
         warmth = min(1.0, (block.position[-1] + 1) / WARM_ROWS)
         self.iterate -= (warmth * self.eta) * self.direction(gradient)
