@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._kernels.jit import helper, strict_kernel
+from olp._kernels.jit import helper, inlined, strict_kernel
 from olp._kernels.slots import Buffers, apply_writes
 from olp._types import Array
 
@@ -23,6 +23,9 @@ class Draws(NamedTuple):
     pairs: Array  # [new row or its partner, draw]
     first_id: int  # row i of the batch is first_id + i, and the stored rows follow the batch
     two_classes: bool  # only rows of different labels are drawn together
+    # Besides, every row of the batch gets its step's mass and, if that is not 0, one partner.
+    masses: Array
+    partners: Array
 
 
 @helper
@@ -61,6 +64,9 @@ def draw_from_all(
                 mass *= clocks[other, MASS] / max(n_before + i, 1)
             before, mass, n_moved = clocks[which, MASS], mass * (mass > _LEAST_MASS), 0
             clocks[which, MASS] += mass
+            if which == PAIRS and mass > 0.0:
+                draws.masses[i] = mass
+                draws.partners[i] = audit[other, (n_before + i) % audit.shape[1]]
             while mass > 0.0 and clocks[which, CLOCK] <= clocks[which, MASS]:
                 j = _next_draw(clocks[which], before, n_moved, pairs.shape[1], rng)
                 if j < 0:
@@ -107,15 +113,25 @@ def draw_from_buffer(
         mass = shares[i] * means[own]
         before, mass, n_moved = clock[MASS], mass * (mass > _LEAST_MASS), 0
         clock[MASS] += mass
+        if mass > 0.0:
+            draws.masses[i], draws.partners[i] = (
+                mass,
+                slots[group, _pick(sums, own, n, rng.random())],
+            )
         while mass > 0.0 and clock[CLOCK] <= clock[MASS]:
             j = _next_draw(clock, before, n_moved, pairs.shape[1], rng)
             if j < 0:
                 break
-            target, low, high = (1.0 - rng.random()) * sums[own, n], 0, n
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if sums[own, middle] < target else (low, middle)
             pairs[0, j] = draws.first_id + i
-            pairs[1, j] = draws.first_id + len(y) + slots[group, low]
+            pairs[1, j] = draws.first_id + len(y) + slots[group, _pick(sums, own, n, rng.random())]
             n_moved, has_moved = n_moved + 1, True
     return has_moved, done
+
+
+@inlined
+def _pick(sums: Array, label: int, n: int, coin: float) -> int:
+    target, low, high = (1.0 - coin) * sums[label, n], 0, n
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if sums[label, middle] < target else (low, middle)
+    return low

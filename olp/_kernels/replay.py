@@ -34,7 +34,7 @@ class Pairs(NamedTuple):
 
 
 class Models(NamedTuple):
-    starts: Array  # model k is in force from step starts[k] on, and starts[0] is 0
+    starts: Array  # model k is in force from step starts[k] on, and the first from the start
     parameters: Array  # [model, parameter]
     fills: Array  # [model, column]: what NaN reads as
 

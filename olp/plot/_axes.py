@@ -1,6 +1,6 @@
 """The one place that imports matplotlib, which is optional."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,3 +18,9 @@ def get_axes(ax: "Axes | None") -> "Axes":
             'folder with `pip install ".[plot]"`.'
         ) from error
     return pyplot.subplots(figsize=(7, 4), layout="constrained")[1]
+
+
+def add_legend(ax: "Axes", place: Literal["best", "lower right"] = "best") -> None:
+    """Labels are the user's text, so dollar signs in them are not mathematics."""
+    for text in ax.legend(loc=place, fontsize="small", frameon=False).get_texts():
+        text.set_parse_math(False)

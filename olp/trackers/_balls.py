@@ -52,6 +52,7 @@ def task_constants(
 ) -> Constants:
     """For rows no longer than ``max_norm``, whose values lie from ``lowest`` to ``highest``."""
     extent, column = 2 * max_norm, highest - lowest
+    norm: str | float
     if isinstance(task, RankingTask):
         name, norm, width, psd = "ranking", task.p, n_parameters, False
     elif isinstance(task, KernelTask):

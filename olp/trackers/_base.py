@@ -18,6 +18,13 @@ class Tracker(Stateful):
     _needs_iterates = False
     _is_started = False
 
+    def report(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def history(self) -> list[Any]:
+        raise NotImplementedError
+
     def _get_params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 

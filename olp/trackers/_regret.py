@@ -1,6 +1,7 @@
 """The regret against the best fixed model, on the buffer's pairs or on all pairs."""
 
 import dataclasses
+import itertools
 import math
 from typing import ClassVar
 
@@ -22,6 +23,8 @@ from olp.trackers._exact import ExactLedger
 from olp.trackers._ledger import Layout, Ledger, Question, Record
 from olp.trackers._sampled import SampledLedger
 from olp.trackers._theorems import Facts, Theorems, facts_after_each
+
+_BOUNDS = ("bound", "excess_risk_bound")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +93,7 @@ class RegretTracker(Tracker):
         self.max_norm = max_norm
 
     def report(self) -> RegretReport:
-        """The figures for every row learned so far. This is where the best model is searched for."""
+        """The figures for every row learned so far. It searches for the best model now."""
         self._check_started()
         return self._lone_reports[-1] if self._lone_reports else self._report(-1)
 
@@ -111,8 +114,8 @@ class RegretTracker(Tracker):
         if not isinstance(solver.task, TASKS) or solver.loss not in MARGIN_LOSSES.values():
             raise ValueError(
                 f"{type(self).__name__} needs a convex loss on pairs and a fixed ball of models to "
-                'compare with. EntropyRegressor, max_fpr, features="nonlinear", the neighbour loss '
-                "and the OAM solvers each lack one of them."
+                'compare with. max_fpr, features="nonlinear", the neighbour and entropy losses and '
+                "the OAM solvers each lack one of them."
             )
         setup, is_published = solver.setup, isinstance(solver, PublishedSolver)
         n_buffers = len(solver.reservoir.samplers) if is_published else 1
@@ -168,7 +171,8 @@ class RegretTracker(Tracker):
             # The scales have taken in a block by the time that its step reads it.
             fills = np.concatenate([steps.fills, steps.fills[-1:]])
         models = Models(np.append(0, steps.model_rows), iterates, fills)
-        first, marks = int(before.n_rows), []
+        first = int(before.n_rows)
+        marks: list[int] = []
         while (mark := next_mark(first + (marks or [0])[-1], 1) - first) <= len(batch):
             marks.append(mark)
 
@@ -186,7 +190,7 @@ class RegretTracker(Tracker):
         facts = Facts(*self._facts[entry].tolist())
         n_rows, confidence = int(facts.n_rows), 1.0 if self.exact else self.confidence
         if n_rows < 2:
-            nothing, notes = [math.nan] * 4, ("No pair has been learned yet.",)
+            nothing, notes = (math.nan,) * 4, ("No pair has been learned yet.",)
             return RegretReport(n_rows, *nothing, confidence, None, None, notes)
         if n_rows not in self._solved:
             solver, delta = self._solver, 1 - self.confidence
@@ -213,10 +217,17 @@ class RegretTracker(Tracker):
 
     def _get_lone_state(self) -> State:
         # The ball's coordinates belong to the estimator, so the reports are worked out now.
-        return {"reports": [vars(report) for report in (*self.history, self.report())]}
+        reports = [dict(vars(report)) for report in (*self.history, self.report())]
+        for report, name in itertools.product(reports, _BOUNDS):
+            if report[name] is not None:
+                report[name] = {"value": float(report[name]), **vars(report[name])}
+        return {"reports": reports}
 
     def _set_lone_state(self, state: State) -> None:
-        self._lone_reports = [RegretReport(**report) for report in state["reports"]]
+        self._lone_reports = [
+            RegretReport(**report | {n: Bound(**report[n]) for n in _BOUNDS if report[n]})
+            for report in state["reports"]
+        ]
         self._is_started = True
 
 

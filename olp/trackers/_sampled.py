@@ -5,16 +5,19 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from olp._batch import Batch, take_rows
-from olp._kernels.pair_sampling import MASS, PAIRS, Draws, draw_from_all, draw_from_buffer
+from olp._batch import Batch
+from olp._kernels.pair_sampling import PAIRS, Draws, draw_from_all, draw_from_buffer
 from olp._kernels.replay import Pairs
-from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers
 from olp._state import State
 from olp._types import Array
 from olp.buffers._store import RowStore, batch_state
 from olp.trackers._comparator import Loss, Search, fixed, without_unused_columns
 from olp.trackers._ledger import Bracket, Layout, Ledger, Question, Record, as_writes, check_ids
+
+# A rare, huge loss of the learner could outweigh the rest and yet never be drawn. So the draws
+# count a loss only up to this cap, and the excess is summed from one pair of every row.
+LOSS_CAP = 20.0
 
 
 class SampledLedger(Ledger):
@@ -24,16 +27,17 @@ class SampledLedger(Ledger):
     entry is solved only when it is read, so it costs the run next to nothing.
     """
 
-    _fields = ("rng", "clocks", "losses", "masses")
-    _growing = ("losses", "masses")
+    _fields = ("rng", "clocks", "losses", "sums")
+    _growing = ("losses", "sums")
 
     def __init__(self, layout: Layout, n_pairs: int, rng: np.random.Generator) -> None:
         self.layout, self.rng = layout, rng
         self.rows = RowStore(layout.width, layout.sparse)
         self.audit = np.full((layout.n_groups * layout.all_pairs, n_pairs), -1)
         self.clocks = np.zeros((PAIRS + 1, 2))
-        self.pairs = np.full((1, 2, n_pairs), -1)
-        self.losses, self.masses = np.zeros((1, n_pairs)), np.zeros(1)
+        self.pairs, self.losses = np.full((1, 2, n_pairs), -1), np.zeros((1, n_pairs))
+        # Over the rows, each with its one pair: the mass, the loss, its excess, and that squared.
+        self.sums = np.zeros((1, 4))
         self._n_kept = 0
 
     def add(self, loss: Loss, record: Record) -> None:
@@ -41,9 +45,10 @@ class SampledLedger(Ledger):
         stored, done, start = partners.stored, 0, 0
         slots = (partners.slots.copy(), partners.filled.copy())
         buffers = Buffers(np.empty((0, 0)), stored.y, stored.weight, *slots)
+        masses, others = np.zeros(len(batch)), np.zeros(len(batch), np.int64)
         for count, stop in enumerate([*record.marks, len(batch)]):
-            draws = Draws(self.clocks, self.pairs[-1], self.rows.n_rows, layout.two_classes)
-            span = (start, stop, self.rng)
+            live = (self.clocks, self.pairs[-1], self.rows.n_rows, layout.two_classes)
+            draws, span = Draws(*live, masses, others), (start, stop, self.rng)
             if layout.all_pairs:
                 new = (batch.y, batch.weight, int(batch.position[0]))
                 has_moved = draw_from_all(draws, self.audit, *new, *span)
@@ -51,26 +56,41 @@ class SampledLedger(Ledger):
                 plan = (buffers, partners.writes, done, layout.by_class)
                 has_moved, done = draw_from_buffer(draws, *plan, batch.y, record.shares, *span)
             if has_moved:
-                self._keep_drawn(loss, record)
-            self.masses[-1], start = self.clocks[PAIRS, MASS], stop
+                self._keep_drawn(loss, record, others[start : stop if layout.all_pairs else start])
+            if masses[start:stop].any():
+                old = self.rows.rows() if layout.all_pairs else stored
+                pairs = _one_pair_a_step(batch.cut(start, stop), old, others[start:stop])
+                models = record.models._replace(starts=record.models.starts - start)
+                self._add_to_sums(masses[start:stop], loss.of_steps(pairs, models))
+            if self.rows.n_rows > 2 * self._n_kept + len(self.losses[-1]):
+                kept, self.pairs, self.audit = self._tidied()
+                self.rows.n_rows, self._n_kept = 0, len(kept)
+                self.rows.append(kept)
             if count < len(record.marks):
-                self.pairs, self.losses, self.masses = (
+                self.pairs, self.losses, self.sums = (
                     np.concatenate([sets, sets[-1:]])
-                    for sets in (self.pairs, self.losses, self.masses)
+                    for sets in (self.pairs, self.losses, self.sums)
                 )
+            start = stop
 
-    def _keep_drawn(self, loss: Loss, record: Record) -> None:
-        """Copy the rows that the draws now point at, and note the learner's loss on new pairs."""
+    def _add_to_sums(self, masses: Array, losses: Array) -> None:
+        with np.errstate(all="ignore"):
+            excess = masses * np.maximum(losses - LOSS_CAP, 0.0)
+            terms = np.array([masses, masses * losses, excess, excess * excess])
+            terms[:, 0] += self.sums[-1]
+            self.sums[-1] = terms.cumsum(axis=1)[:, -1]  # in order, so that no cut shows
+
+    def _keep_drawn(self, loss: Loss, record: Record, others: Array) -> None:
+        """Copy the rows that the draws and ``others`` point at, and note the new pairs' losses."""
         batch, pairs, first_id = record.batch, self.pairs[-1], self.rows.n_rows
         moved = np.flatnonzero(pairs[0] >= first_id)
         moved = moved[pairs[0, moved].argsort()]
         steps = pairs[0, moved] - first_id
 
-        ids = np.concatenate([pairs, self.audit])
-        is_new = ids >= first_id
-        wanted, places = np.unique(ids[is_new] - first_id, return_inverse=True)
-        ids[is_new] = first_id + places
-        pairs[:], self.audit[:] = ids[:2], ids[2:]
+        pointers = [(ids, ids >= first_id) for ids in (pairs, self.audit, others)]
+        wanted = np.unique(np.concatenate([ids[is_new] for ids, is_new in pointers])) - first_id
+        for ids, is_new in pointers:
+            ids[is_new] = first_id + wanted.searchsorted(ids[is_new] - first_id)
         self.rows.append(batch.take(wanted[wanted < len(batch)]))
         slots = wanted[wanted >= len(batch)] - len(batch)
         partners = record.partners.stored.take(slots)
@@ -78,14 +98,9 @@ class SampledLedger(Ledger):
             partners.position = -1 - (batch.position[0] << 16) - slots
         self.rows.append(partners)
 
-        rows = self.rows.rows()
         models = record.models._replace(starts=steps.searchsorted(record.models.starts))
-        drawn = _one_pair_a_step(rows.X, rows.y, pairs[:, moved])
-        self.losses[-1, moved] = loss.of_steps(drawn, models)
-        if self.rows.n_rows > 2 * self._n_kept + len(self.losses[-1]):
-            kept, self.pairs, self.audit = self._tidied()
-            self.rows.n_rows, self._n_kept = 0, len(kept)
-            self.rows.append(kept)
+        drawn = _one_pair_a_step(batch.take(steps), self.rows.rows(), pairs[1, moved])
+        self.losses[-1, moved] = np.minimum(loss.of_steps(drawn, models), LOSS_CAP)
 
     def _tidied(self) -> tuple[Batch, Array, Array]:
         """Each row in use once, in the order of the stream, and the ids that then point at them."""
@@ -99,37 +114,48 @@ class SampledLedger(Ledger):
         return self.rows.room.take(used[firsts]), renamed[self.pairs], renamed[self.audit]
 
     def bracket(self, loss: Loss, question: Question) -> Bracket:
-        mass = float(self.masses[question.entry]) / (question.n_rows - 1)
+        n_steps, delta = question.n_rows - 1, question.delta
+        mass, by_rows, excess, squares = (self.sums[question.entry] / n_steps).tolist()
         if not mass:
             return Bracket(0.0, 0.0, 0.0, 0.0, 0.0, True)
-        own = mass * self.losses[question.entry] + question.penalty
-        rows, n_pairs = self.rows.room.take(self.pairs[question.entry].ravel()), len(own)
-        ids = np.arange(2 * n_pairs).reshape(2, n_pairs)
-        drawn = _one_pair_a_step(question.in_ball(rows.X), rows.y, ids)
-        loss, drawn = without_unused_columns(loss, drawn)
+        own = mass * self.losses[question.entry] + excess + question.penalty
+        new, old = (self.rows.room.take(ids) for ids in self.pairs[question.entry])
+        new.X, old.X, n_pairs = question.in_ball(new.X), question.in_ball(old.X), len(own)
+        every = np.arange(n_pairs)
+        loss, drawn = without_unused_columns(loss, _one_pair_a_step(new, old, every))
+        new.X, old.X = drawn.X, drawn.B
 
-        def search_on(part: slice) -> Search:
-            some = _one_pair_a_step(drawn.B, drawn.By, ids[:, part])
-            return Search(loss, some._replace(shares=some.shares * mass / len(some.y)), 2 / n_pairs)
+        def search_on(part: Array) -> Search:
+            pairs = _one_pair_a_step(new.take(part), old, part)
+            return Search(loss, pairs._replace(shares=pairs.shares * mass / len(part)), 2 / n_pairs)
 
         def losses_of(model: Array) -> Array:
-            return mass * loss.of_steps(drawn, fixed(model)) + loss.alpha / 2 * (model @ model)
+            return mass * loss.of_steps(drawn, fixed(model)) + loss.alpha / 2 * float(model @ model)
+
+        def margin(values: Array, delta: float) -> float:
+            """The normal error of a mean, plus Bernstein's term for values too rare to be drawn."""
+            error = math.sqrt(values.var(ddof=1) / n_pairs + squares / n_steps)
+            return float(-ndtri(delta) * error - math.log(delta) * np.ptp(values) / (3 * n_pairs))
 
         # The best model on these pairs has fitted them, and so overstates the regret. One that
         # was fitted to the other half of them understates it.
-        whole, halves = search_on(slice(None)), (slice(0, None, 2), slice(1, None, 2))
-        fitted, held_out = own - losses_of(whole.best), np.empty(n_pairs)
+        whole, halves = search_on(every), (every[::2], every[1::2])
+        fitted, held_out = losses_of(whole.best), np.empty(n_pairs)
         for half, other in (halves, halves[::-1]):
-            held_out[half] = (own - losses_of(search_on(other).best))[half]
-        at_zero = own - losses_of(np.zeros(loss.n_parameters))
-        delta, learner = question.delta, float(own.mean())
-        low = max(gaps.mean() - _margin(gaps, delta / 2) for gaps in (held_out, at_zero))
-        high = learner - whole.low + _margin(fitted, delta)
-        high = min(high, learner + _margin(own, delta))
-        # In a regular problem the first errs by half as much as the second.
-        guess = max((2 * fitted.mean() + held_out.mean()) / 3, at_zero.mean())
+            held_out[half] = losses_of(search_on(other).best)[half]
+        at_zero, learner = losses_of(np.zeros(loss.n_parameters)), float(own.mean())
+        low = max(
+            learner - its.mean() - margin(own - its, delta / 2) for its in (held_out, at_zero)
+        )
+        high = learner + min(margin(own - fitted, delta) - whole.low, margin(own, delta))
+        # In a regular problem the first errs by half as much as the second. Pairs on which a half
+        # is wildly wrong, through a column that it hardly saw, say nothing of that error.
+        best = (2 * fitted.mean() + held_out.clip(max=fitted.max()).mean()) / 3
+        regret = float(np.clip(learner - min(best, at_zero.mean()), low, high))
         is_close = whole.high - whole.low <= 10 * whole.at_zero / n_pairs
-        return Bracket(learner, whole.at_zero, float(min(guess, high)), float(low), high, is_close)
+        # A long stream has more rows than there are draws, and so tells the learner's loss better.
+        learner = by_rows + question.penalty if n_steps > n_pairs else learner
+        return Bracket(learner, whole.at_zero, regret, float(low), high, is_close)
 
     def _get_state(self) -> State:
         rows, pairs, audit = self._tidied()
@@ -139,22 +165,16 @@ class SampledLedger(Ledger):
         n_pairs = self.losses.shape[1]
         super()._set_state(state)
         self.rows._set_state(state["rows"])
-        self.pairs = np.array(state["pairs"]).reshape(len(self.masses), 2, n_pairs)
+        self.pairs = np.array(state["pairs"]).reshape(len(self.sums), 2, n_pairs)
         self.audit = np.array(state["audit"]).reshape(self.audit.shape)
         self._n_kept = self.rows.n_rows
-        check_ids(self.pairs[self.masses > 0], 0, self.rows.n_rows)
+        check_ids(self.pairs[self.sums[:, 0] != 0], 0, self.rows.n_rows)
         check_ids(np.append(self.pairs, self.audit), -1, self.rows.n_rows)
         if not (np.isfinite(self.clocks).all() and (self.clocks[:, 1] >= self.clocks[:, 0]).all()):
             raise ValueError("the saved tracker's clocks are behind its stream")
 
 
-def _one_pair_a_step(X: Rows, y: Array, ids: Array) -> Pairs:
-    steps = np.arange(ids.shape[1])
-    new = (take_rows(X, ids[0]), y[ids[0]], np.ones(len(steps)))
-    return Pairs(*new, X, y, np.ones(len(y)), as_writes(steps - 1, 0, 0, ids[1]), 1, 1, False)
-
-
-def _margin(values: Array, delta: float) -> float:
-    """The normal error of a mean, plus Bernstein's term for values too rare to be drawn."""
-    spread = -ndtri(delta) * values.std(ddof=1) / math.sqrt(len(values))
-    return float(spread - math.log(delta) * np.ptp(values) / (3 * len(values)))
+def _one_pair_a_step(new: Batch, old: Batch, ids: Array) -> Pairs:
+    """Row t of ``new`` with row ``ids[t]`` of ``old``, at weight 1."""
+    writes, ones = as_writes(np.arange(len(ids)) - 1, 0, 0, ids), np.ones(max(len(new), len(old)))
+    return Pairs(new.X, new.y, ones[: len(new)], old.X, old.y, ones, writes, 1, 1, False)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,6 @@ def facts_after_each(before: Array, solver: Solver, steps: Steps, iterates: Arra
     if not isinstance(solver, PublishedSolver):
         table[:2].cumsum(axis=1, out=table[:2])
         return table
-    new = Facts(*table[:, 1:])
     t = batch.position + 1
     rates = 1 / (alpha * np.maximum(t - 1, 1)) if alpha else solver.eta / np.sqrt(t)
     columns = {"n_weighted": batch.weight != 1, "moves": rates * steps.gradient_squares}
@@ -52,8 +51,9 @@ def facts_after_each(before: Array, solver: Solver, steps: Steps, iterates: Arra
         data = X.data[X.indptr[0] : X.indptr[-1]]
         rows = np.arange(len(batch)).repeat(np.diff(X.indptr))
         columns["max_norm"] = np.sqrt(np.bincount(rows, data * data, len(batch)))
-        np.maximum.at(new.highest, rows, data)
-        np.maximum.at(new.deepest, rows, -data)
+        for name, values in (("highest", data), ("deepest", -data)):
+            columns[name] = np.zeros(len(batch))
+            np.maximum.at(columns[name], rows, values)
     else:
         columns["max_norm"] = np.sqrt(np.square(X).sum(axis=1))
         columns["highest"], columns["deepest"] = X.max(axis=1), -X.min(axis=1)
@@ -91,8 +91,10 @@ class Theorems:
 
     def _regret(self, solver: PublishedSolver, constants: Constants) -> Bound | None:
         setup, n = solver.setup, self.n_rows
-        step = {"alpha": setup.alpha} if setup.alpha else {"eta0": solver.eta}
-        on_buffer = buffer_regret_bound(constants, n, gradient_sum=self.facts.moves, **step)
+        eta0, moves = None if setup.alpha else solver.eta, self.facts.moves
+        on_buffer = buffer_regret_bound(
+            constants, n, eta0=eta0, alpha=setup.alpha, gradient_sum=moves
+        )
         if not self.all_pairs:
             return on_buffer
         reason = self._why_not_a_fair_buffer()
@@ -101,8 +103,14 @@ class Theorems:
         if reason:
             self.notes.append(f"No regret bound: {reason}.")
             return None
-        options = {"buffer_regret": on_buffer, "policy": self.policy, "delta": self.delta}
-        return all_pairs_regret_bound(constants, n, setup.buffer_size, **options)
+        return all_pairs_regret_bound(
+            constants,
+            n,
+            setup.buffer_size,
+            buffer_regret=on_buffer,
+            policy=self.policy,
+            delta=self.delta,
+        )
 
     def _excess_risk(
         self, seen: Constants, bound: Bound | None, is_exact: bool, max_norm: float | None
@@ -127,7 +135,7 @@ class Theorems:
         else:
             constants = self._constants(max_norm, -max_norm, max_norm)
         buffer = {"buffer_size": self.solver.setup.buffer_size, "policy": self.policy}
-        options = {} if self.all_pairs else buffer
+        options: dict[str, Any] = {} if self.all_pairs else buffer
         return excess_risk_bound(constants, self.n_rows, bound, delta=self.delta, **options)
 
     def _why_not_alike(self) -> str:

@@ -1,0 +1,72 @@
+"""Draw the trackers' pictures in docs/images/."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks import published, regret
+from benchmarks.datasets import load, splits
+from benchmarks.harness import data_folder
+from olp import AUCClassifier, plot
+from olp.trackers import LiveAUC
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+
+
+def live_auc(figure: Figure, folder: Path) -> None:
+    train, test = next(splits(*load(folder, "adult")))
+    model = AUCClassifier(trackers=[LiveAUC()], random_state=0).fit(*train)
+    ax, final = figure.subplots(), model.score(*test)
+    label = f"final model on held-out rows: {final:.3f}"
+    ax.axhline(final, color="0.25", linestyle="--", linewidth=1, label=label)
+    plot.live_auc(model.trackers_[0], ax=ax)
+    ax.set_title("AUCClassifier() on the raw census-income columns, in one pass")
+    ax.set_xticks([100, 1000, 10_000], ["100", "1,000", "10,000"])
+
+
+def regrets(figure: Figure, folder: Path) -> None:
+    axes = figure.subplots(1, 2, sharey=True)
+    for name, policy in regret.POLICIES.items():
+        trackers = regret.watch(policy, 64, regret.stream(8192, False, seed=0), seed=0)
+        for ax, tracker in zip(axes, trackers, strict=True):
+            plot.regret(tracker, ax=ax, label=name)
+    axes[0].set_title("On the buffer's pairs")
+    axes[1].set(title="On all pairs", ylabel="")
+
+
+def buffer_sizes(figure: Figure, folder: Path) -> None:
+    aucs = published.measure(folder, "ijcnn1")
+    ax = plot.auc_by_buffer_size(published.SIZES, aucs, ax=figure.subplots())
+    for line, theirs in zip(list(ax.lines), published.PAPER["ijcnn1"], strict=True):
+        label = f"{line.get_label()}, Kar et al."
+        ax.plot(published.SIZES, theirs, "x:", color=line.get_color(), label=label)
+    ax.legend(loc="lower right", fontsize="small", frameon=False)
+    ax.set_title("ijcnn1, five splits")
+
+
+def kept_positions(figure: Figure, folder: Path) -> None:
+    plot.kept_positions(random_state=0, ax=figure.subplots())
+
+
+PICTURES: dict[str, tuple[Callable[[Figure, Path], None], tuple[float, float]]] = {
+    "live-auc": (live_auc, (7, 3.4)),
+    "regret": (regrets, (8.5, 4)),
+    "buffer-size": (buffer_sizes, (7, 3.6)),
+    "kept-positions": (kept_positions, (7, 2.6)),
+}
+
+
+def main() -> None:
+    folder = data_folder(__doc__)
+    IMAGES.mkdir(exist_ok=True)
+    for name, (draw, size) in PICTURES.items():
+        figure = Figure(size, layout="constrained")
+        draw(figure, folder)
+        for ax in figure.axes:
+            ax.spines[["top", "right"]].set_visible(False)
+        figure.savefig(IMAGES / f"{name}.png", dpi=130, metadata={"Software": None})
+
+
+if __name__ == "__main__":
+    main()
