@@ -21,8 +21,9 @@ def live_auc(figure: Figure, folder: Path) -> None:
     label = f"final model on held-out rows: {final:.3f}"
     ax.axhline(final, color="0.25", linestyle="--", linewidth=1, label=label)
     plot.live_auc(model.trackers_[0], ax=ax)
-    ax.set_title("AUCClassifier() on the raw census-income columns, in one pass")
+    ax.set_title("AUCClassifier() on the Adult census data: one pass, no scaling")
     ax.set_xticks([100, 1000, 10_000], ["100", "1,000", "10,000"])
+    ax.set_xlim(left=100)
 
 
 def regrets(figure: Figure, folder: Path) -> None:
