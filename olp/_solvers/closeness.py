@@ -67,7 +67,8 @@ class SimilaritySolver(ClosenessSolver):
     """Learns on rows of length 1, starting from their cosine."""
 
     def __init__(self, setup: Setup, task: SimilarityTask, loss: int | None) -> None:
-        super().__init__(setup, task, loss, np.eye(task.width), 0.8 if loss is None else 4.0)
+        eta = 0.4 * math.sqrt(task.width) if loss is None else 4.0  # √width is the start's norm
+        super().__init__(setup, task, loss, np.eye(task.width), eta)
         self.homing = 0.5 if loss is None else 0.0
 
     def embed(self, X: Array) -> Array:

@@ -126,7 +126,7 @@ class FactorSolver(MetricSolver):
         A, B, factor = single(anchors.X), single(partners.X), single(self.iterate)
         U, V = A @ factor.T, B @ factor.T
         slopes = self.slopes(_closeness(U, U, V, V), anchors, partners)
-        if 2 * self.rank > self.task.width:
+        if self.task.width < min(2 * self.rank, len(B)):
             return np.asarray(2 * self.iterate @ _pull(slopes, A, B))
         # The same product, in an order that never forms a square matrix.
         on_anchors = slopes @ V - slopes.sum(axis=1)[:, None] * U
