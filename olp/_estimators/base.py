@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from olp._batch import Batch, chunks
+from olp._batch import Batch, chunks, for_kernel
 from olp._checks import check_choice, check_count, draw_seed
 from olp._estimators.inputs import check_rows, check_values, check_weights
 from olp._estimators.interrupts import DeferredInterrupt
@@ -155,7 +155,7 @@ class PairwiseEstimator(SavedEstimator):
         # A separate pass over a large array costs half as much as learning it. So it is left to
         # the kernel to find infinities, once the array is far larger than a copy of the model.
         if (
-            n_rows > 4096 + 8 * solver.reservoir.store.n_rows
+            n_rows > 4096 + 3 * solver.reservoir.store.n_rows
             and solver.finds_infinities
             and not solver.setup.sparse
             and isinstance(X, np.ndarray)
@@ -210,8 +210,10 @@ class PairwiseEstimator(SavedEstimator):
         solver = self._fitted_solver()
         X = self._check_new_rows(X, check=False)
         score = score or solver.score
-        parts = [score(rows) for _, rows in chunks(X, solver.setup.sparse)]
-        scores = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if type(X) is np.ndarray and len(X) <= 16 and not solver.setup.sparse:
+            scores = score(for_kernel(X, np.float64))
+        else:
+            scores = np.concatenate([score(rows) for _, rows in chunks(X, solver.setup.sparse)])
         # A linear score shows any value that should be refused, so clean rows are read once.
         if not solver.finds_infinities or np.count_nonzero(np.isfinite(scores)) < len(scores):
             check_values(self, X, self._allows_nan)

@@ -77,7 +77,7 @@ class Calibration(_FromBuffers):
         super().__init__()
 
     def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        scores = np.clip(np.nan_to_num(scores), -1e150, 1e150)
+        scores = np.fmin(np.fmax(scores, -1e150), 1e150)
         labels = y.astype(np.intp)
         in_buffer = np.bincount(labels, weights, minlength=2)
         masses = weights * (totals[WEIGHT] / np.where(in_buffer > 0, in_buffer, 1.0))[labels]

@@ -3,16 +3,17 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import roc_auc_score
 
+from olp._batch import for_kernel
 from olp._checks import check_choice, check_number
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.calibration import Calibration
-from olp._estimators.inputs import check_column
+from olp._estimators.inputs import check_column, is_clean
 from olp._estimators.labels import Labels
 from olp._estimators.settings import is_auto, vector_norm, wants_trees
+from olp._kernels.calibration import probabilities
 from olp._kernels.linear_tasks import RankingTask
 from olp._kernels.losses import MARGIN_LOSSES
 from olp._solvers.adaptive import TwoClassSolver
@@ -164,7 +165,24 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         sample_weight : array of shape (n_rows,), optional
             A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
         """
+        if sample_weight is None and self._hold_row(X, y, classes):
+            return self
         return self._partial_fit(X, y, sample_weight, classes=classes)
+
+    def _hold_row(self, X: Any, y: Any, classes: Any) -> bool:
+        """One row a call is common, and most such calls need only put the row aside."""
+        if self._solver is None or not is_clean(self, X) or X.shape[0] != 1:
+            return False
+        y, labels = y.tolist() if type(y) is np.ndarray else y, self._labels
+        if type(X) is not np.ndarray or type(y) is not list or len(y) != 1:
+            return False
+        if not isinstance(y[0], int | float | str) or y[0] not in labels.seen:
+            return False
+        if classes is not None and np.asarray(classes).tolist() != labels.declared:
+            return False
+        self._continuing()
+        self._solver.check_room(1)
+        return self._solver.hold_row(for_kernel(X, np.float64), float(labels.seen.index(y[0])))
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         y, labels = check_column("y", y, n_rows), self._labels
@@ -257,7 +275,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     def predict_proba(self, X: Any) -> Array:
         """The calibrated probability of each class, in the order of ``classes_``."""
         scores = self.decision_function(X)
-        return np.asarray(expit(scores[:, None] * (self._calibration.slope * _BOTH_SIGNS)))
+        return probabilities(scores, self._calibration.slope)
 
     def predict(self, X: Any) -> Array:
         """The more likely class. For rare events, see :meth:`threshold_for`."""
@@ -288,6 +306,3 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         scores = scores if positive == classes[-1] else -scores
         options = {"sample_weight": sample_weight, "max_fpr": self.max_fpr}
         return float(roc_auc_score(y == positive, scores, **options))
-
-
-_BOTH_SIGNS = np.array([-1.0, 1.0])

@@ -18,21 +18,13 @@ _NUMERIC = [np.dtype(code) for code in "dfebBhHiIlLqQ?"]
 
 def check_rows(estimator: Any, X: Any, *, reset: bool, sparse: bool, least: int) -> Matrix:
     """A numeric array or a CSR matrix of the right columns. Its values are not looked at."""
-    if sp.issparse(X):
+    if type(X) is not np.ndarray and sp.issparse(X):
         if not sparse:
             raise TypeError(
                 f"{type(estimator).__name__} does not take sparse rows. Pass a dense array."
             )
         X = as_csr(X)
-    # scikit-learn's checks take longer than learning a row, so clean input goes round them.
-    if (
-        not reset
-        and (type(X) is np.ndarray or sp.issparse(X))
-        and X.shape[1:] == (estimator.n_features_in_,)
-        and X.shape[0] >= least
-        and X.dtype in _NUMERIC
-        and "feature_names_in_" not in vars(estimator)
-    ):
+    if not reset and is_clean(estimator, X) and X.shape[0] >= least:
         return X
     if np.ma.is_masked(X):
         X = X.astype(np.float64).filled(np.nan)
@@ -46,6 +38,16 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, sparse: bool, least: int)
         dtype=_NUMERIC,
         ensure_all_finite=False,
         ensure_min_samples=least,
+    )
+
+
+def is_clean(estimator: Any, X: Any) -> bool:
+    """Whether X can go round scikit-learn's checks, which take longer than learning a row."""
+    return bool(
+        (type(X) is np.ndarray or sp.issparse(X))
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and X.dtype in _NUMERIC
+        and "feature_names_in_" not in vars(estimator)
     )
 
 

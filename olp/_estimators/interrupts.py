@@ -1,6 +1,7 @@
 """Ctrl-C between two pieces of a call, never in the middle of one."""
 
-import signal
+# `signal` wraps these in conversions to enums, which cost more than learning a row.
+import _signal as signal  # type: ignore[import-not-found]
 from types import FrameType
 from typing import Any
 

@@ -45,7 +45,7 @@ class Labels(Stateful):
 
     def extended(self, y: Array, counted: Array | None = None) -> "Labels":
         """These labels and the new ones in ``y``, or in the rows of it that are ``counted``."""
-        codes = self.encode(y)
+        codes = self._codes(y)
         if not len(codes) or codes.min() >= 0:
             return self
         first_rows: dict[Any, int] = {}
@@ -75,13 +75,16 @@ class Labels(Stateful):
 
     def encode(self, y: Array) -> Array:
         """Each label's number as a float, or -1 for one that has not been seen."""
+        return self._codes(y).astype(np.float64)
+
+    def _codes(self, y: Array) -> Array:
         if len(y) < 32 or y.dtype.kind == "O" or len(self.seen) > 8:
-            numbering = {value: float(code) for code, value in enumerate(self.seen)}
-            return np.array([numbering.get(value, -1.0) for value in y.tolist()])
+            numbering = {value: code for code, value in enumerate(self.seen)}
+            return np.array([numbering.get(value, -1) for value in y.tolist()], np.int64)
         codes = np.full(len(y), -1, np.int8)
         for code, value in enumerate(self.seen):
-            codes += (y == value) * np.int8(code + 1)
-        return codes.astype(np.float64)
+            codes += (y == value).view(np.int8) * np.int8(code + 1)
+        return codes
 
     def _with(self, seen: list[Any], declared: list[Any] | None, example: Array) -> "Labels":
         labels = Labels()

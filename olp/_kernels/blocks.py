@@ -54,3 +54,27 @@ def cut_blocks(
         ends[n_blocks], decays[n_blocks] = end, decay
         n_blocks, start = n_blocks + 1, end
     return ends[:n_blocks], totals[:n_blocks], decays[:n_blocks]
+
+
+@strict_kernel
+def hold_row(
+    row: Array,
+    label: float,
+    position: int,
+    X: Array,
+    y: Array,
+    weight: Array,
+    positions: Array,
+    n_held: int,
+    before: Array,
+    max_rows: int,
+    growth: float,
+) -> bool:
+    """Write a row just past the held ones. True if it may stay: no infinity, no block closed."""
+    n_infinite = 0
+    for j in range(X.shape[1]):
+        X[n_held, j] = row[0, j]
+        n_infinite += abs(row[0, j]) == np.inf
+    y[n_held], weight[n_held], positions[n_held] = label, 1.0, position
+    ends = cut_blocks(y[: n_held + 1], weight, before, max_rows, growth, np.inf)[0]
+    return n_infinite == 0 and len(ends) == 0

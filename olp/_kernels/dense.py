@@ -116,7 +116,7 @@ def score(table: Array, X: Array, ids: Array, weights: Array, scores: Array) -> 
             scores[k] = _filled_dot(table, X, ids[k], weights)
 
 
-@kernel
+@helper
 def predict(table: Array, X: Array, weights: Array, scores: Array) -> None:
     """Score every row, each with the same bits whichever rows come with it."""
     for i in range(len(X)):

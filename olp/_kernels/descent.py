@@ -236,6 +236,23 @@ def raw_weights(table: Array, of_iterate: float, of_lag: float, out: Array) -> N
         out[j] = weight * table[INVERSE_SCALE, j]
 
 
+def _predict_dense(table: Array, X: Rows, of_iterate: float, of_lag: float, out: Array) -> None:
+    weights = np.empty(X.shape[1])
+    raw_weights(table, of_iterate, of_lag, weights)
+    dense.predict(table, X, weights, out)
+
+
+@by_type
+def _predict(table: Any, X: Any, of_iterate: Any, of_lag: Any, out: Any) -> Callable[..., None]:
+    return _predict_dense if is_dense(X) else sparse.predict
+
+
+@kernel
+def predict(table: Array, totals: Array, average: bool, X: Rows, out: Array) -> None:
+    of_iterate, of_lag = served_mix(totals, average)
+    _predict(table, X, of_iterate, of_lag, out)
+
+
 class Snapshots(NamedTuple):
     """Copies of the model for trackers, in raw units. Without trackers all are empty."""
 

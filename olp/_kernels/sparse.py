@@ -26,7 +26,7 @@ from olp._kernels.columns import (
     is_due,
     refresh_weighted,
 )
-from olp._kernels.jit import helper, inlined, kernel
+from olp._kernels.jit import helper, inlined
 from olp._kernels.rows import SparseRows, entries, prefetch
 from olp._types import Array
 
@@ -115,7 +115,7 @@ def accumulate(table: Array, X: SparseRows, ids: Array, factors: Array, gradient
             gradient[np.uint32(table[PLACE, j] - 1.0)] += change
 
 
-@kernel
+@helper
 def predict(table: Array, X: SparseRows, of_iterate: float, of_lag: float, scores: Array) -> None:
     """Score with the standardised weights ``of_iterate``·ITERATE + ``of_lag``·LAG."""
     data, indices, _ = X

@@ -114,6 +114,10 @@ class Solver(Stateful):
         """Take the next rows, whose positions go on from ``n_seen``, and advance ``n_seen``."""
         raise NotImplementedError
 
+    def hold_row(self, X: Array, label: float) -> bool:
+        """Take one row by a short cut, if there is one. False leaves the row to ``learn``."""
+        return False
+
     @property
     def n_learned(self) -> int:
         """The rows that the served model reflects. It changes whenever that model does."""

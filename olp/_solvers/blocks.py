@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from olp._batch import Batch
-from olp._kernels.blocks import Blocks, cut_blocks
+from olp._kernels.blocks import Blocks, cut_blocks, hold_row
 from olp._solvers.base import Setup, Solver, Steps
 from olp._types import Array
 from olp.buffers._store import RowStore
@@ -64,6 +64,20 @@ class BlockSolver(Solver):
                 self.pending.append(tail)
                 self._hold(tail)
 
+    def hold_row(self, X: Array, label: float) -> bool:
+        """A short cut for one dense row of weight 1 that is finite and closes no block."""
+        pending, room = self.pending, self.pending.room
+        if self.setup.sparse or self.observers or pending.n_rows == len(room.y):
+            return False
+        held = (room.X, room.y, room.weight, room.position, pending.n_rows)
+        if not hold_row(
+            X, label, self.n_seen, *held, self.totals, self.max_block_rows, self.growth
+        ):
+            return False
+        pending.n_rows += 1
+        self.n_seen += 1
+        return True
+
     def close_block(self) -> None:
         """Learn the unfinished block as it is."""
         if self.pending.n_rows:
@@ -93,8 +107,10 @@ class BlockSolver(Solver):
         return self.totals
 
     def max_batch_rows(self) -> int:
-        expected_block = int(np.clip(self.growth * self.totals[0].min(), 1, self.max_block_rows))
-        return super().max_batch_rows() * expected_block if self.observers else 2**62
+        if not self.observers:
+            return super().max_batch_rows()
+        quota = int(self.growth * min(self.totals[0].tolist()))
+        return super().max_batch_rows() * min(max(quota, 1), self.max_block_rows)
 
     def forget_rows(self) -> None:
         super().forget_rows()

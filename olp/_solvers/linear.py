@@ -4,7 +4,7 @@ import numpy as np
 
 from olp._batch import Batch, count_rows, is_sparse
 from olp._features.scales import Scales
-from olp._kernels import dense, descent, sparse
+from olp._kernels import descent
 from olp._kernels.descent import Linear, Snapshots
 from olp._kernels.rows import Rows
 from olp._solvers.base import AUTO_RADIUS, Setup
@@ -56,11 +56,7 @@ class LinearModel(Stateful):
 
     def score(self, X: Rows) -> Array:
         scores = np.empty(count_rows(X))
-        if is_sparse(X):
-            mix = descent.served_mix(self.totals, self.average)
-            sparse.predict(self.scales.table, X, *mix, scores)
-        else:
-            dense.predict(self.scales.table, X, self.served(), scores)
+        descent.predict(self.scales.table, self.totals, self.average, X, scores)
         return scores
 
     def to_ball_coordinates(self, X: Rows) -> Rows:
