@@ -85,6 +85,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _switch(parser, "--fresh-input", "with --resume: drop unfinished files; take FILEs as new")
     every = f"default: {CHECKPOINT_EVERY:,}"
     add("--checkpoint-every", type=_at_least(1), metavar="ROWS", help=every)
+    add("--scheduler", metavar="ADDRESS", help="spread the files over this Dask cluster's workers")
     _switch(parser, "--no-buffers", "save for serving only, without the buffered training rows")
     _report(parser)
     reading = _reading(parser, labelled=True)

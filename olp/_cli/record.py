@@ -78,6 +78,9 @@ class Record:
     samples: list[Sample] = field(default_factory=lambda: [Sample(), Sample()])
     # The weightiest features, for a model saved without the rows to measure them on.
     importance: Any = None
+    # Workers read the files in no one order, and hashed the text values that were new to them.
+    # Those values must stay where they are, so the encoder learns no more.
+    on_cluster: bool = False
 
     @classmethod
     def start(cls, schema: Schema, flags: Flags) -> "Record":
@@ -111,7 +114,7 @@ class Record:
     def sorted_by_label(self) -> bool:
         """Whether the class changed far less often than in a random order."""
         expected = 2 * self.n_positive * (1 - self.n_positive / max(1, self.n_rows))
-        return expected > 20 and self.n_label_changes < expected / 5
+        return not self.on_cluster and expected > 20 and self.n_label_changes < expected / 5
 
     def count(self, rows: Rows) -> None:
         self.n_rows += len(rows)

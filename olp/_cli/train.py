@@ -1,6 +1,7 @@
 """``olp train``: one pass over the files, with checkpoints that a later run can go on from."""
 
 import contextlib
+import importlib
 import os
 import shlex
 from collections.abc import Iterator
@@ -32,6 +33,9 @@ _N_KEPT_FEATURES = 200
 def run(flags: Flags, signals: Signals) -> None:
     path = flags["model"]
     saved = next((file for file in (checkpoint_path(path), path) if os.path.exists(file)), None)
+    cluster = importlib.import_module("olp._cli.cluster") if "scheduler" in flags else None
+    if cluster:
+        cluster.check_flags(flags, is_resuming=bool(flags["resume"] and saved))
     if flags["resume"] and saved:
         _resume(saved, flags, signals)
     elif "files" not in flags:
@@ -46,6 +50,9 @@ def run(flags: Flags, signals: Signals) -> None:
             model = new_model(survey, flags)
             say(*survey.lines)
             record = Record.start(survey.schema, flags)
+            if cluster:
+                finish(cluster.learn(model, record, flags["scheduler"]), record, path)
+                return
             # A model that is already there stays as it is until the new one is finished.
             checkpoint = checkpoint_path(path) if saved else path
             Training(model, record, path, checkpoint, signals).run(table)
@@ -128,7 +135,7 @@ class Training:
                 table, chunks = stack.enter_context(self._feed.open(entry.path, start, opened))
             progress = stack.enter_context(contextlib.closing(Progress(entry.path, self._status)))
             while (chunk := self._next(chunks)) is not None:
-                rows = self._feed.rows(chunk, learn=True)
+                rows = self._feed.rows(chunk, learn=not record.on_cluster)
                 if n_skipped and n_skipped >= len(rows):
                     n_skipped -= len(rows)
                     continue

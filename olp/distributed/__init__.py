@@ -1,0 +1,10 @@
+"""Training on several cores or machines, with Dask. It needs the extra ``dask``."""
+
+import importlib.util as _util
+
+if _util.find_spec("dask") is None:
+    raise ImportError('olp.distributed needs Dask: pip install "olp-learn[dask]".')
+
+from olp.distributed._fit import fit
+
+__all__ = ["fit"]

@@ -1,0 +1,156 @@
+"""Dask's collections, and arrays in memory, as partitions of rows."""
+
+import itertools
+import math
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from dask.base import is_dask_collection
+from dask.delayed import delayed
+from dask.sizeof import sizeof
+
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.inputs import check_column
+from olp._estimators.ranker import _check_queries
+from olp._types import Array
+from olp.distributed._schedule import Place, opening_quota
+
+# Rows in memory are cut into partitions of about this many, and into two at least.
+_ROWS_IN_MEMORY = 2**19
+
+
+class Rows:
+    """One partition, on its worker. ``columns`` are y and the other arguments of ``partial_fit``."""
+
+    def __init__(self, number: int, X: Any, **columns: Any) -> None:
+        self.number, self.X, self.length = number, X.tocsr() if sp.issparse(X) else X, X.shape[0]
+        self.columns, self.query_ends = {}, None
+        try:
+            for name, values in columns.items():
+                self.columns[name] = check_column(name, values, self.length)
+                if hasattr(X, "iloc") and hasattr(values, "iloc"):
+                    _check_index(name, X.index, values.index)
+            if "qid" in columns and self.length:
+                self._group_queries()
+        except ValueError as error:
+            raise ValueError(f"In partition {number}: {error}") from None
+
+    def __sizeof__(self) -> int:
+        """Dask runs a task where its largest input is."""
+        return int(sizeof([self.X, *self.columns.values()]))
+
+    def stop(self, start: int, quota: int | None) -> int:
+        """Where a turn ends. A query is never cut, since its buffer lasts one turn."""
+        stop = min(start + (quota or opening_quota(self.length)), self.length)
+        ends = self.query_ends
+        return stop if ends is None else int(ends[ends.searchsorted(stop)])
+
+    def teach(self, model: PairwiseEstimator, place: Place, quota: int | None) -> Place:
+        rows = slice(place.n_read, self.stop(place.n_read, quota))
+        try:
+            columns = {name: values[rows] for name, values in self.columns.items()}
+            model.partial_fit(_cut(self.X, rows), **columns)
+        except ValueError as error:
+            grouped = " grouped by query," * (self.query_ends is not None)
+            where = f"In partition {self.number},{grouped} counting from its row {rows.start}"
+            raise ValueError(f"{where}: {error}") from None
+        return Place(rows.stop, self.length, rows.stop == self.length)
+
+    def _group_queries(self) -> None:
+        codes = pd.factorize(_check_queries(self.columns["qid"]))[0]
+        self.query_ends = np.bincount(codes).cumsum()
+        if (codes[1:] < codes[:-1]).any():
+            order = codes.argsort(kind="stable")
+            self.X = _cut(self.X, order)
+            self.columns = {name: values[order] for name, values in self.columns.items()}
+
+
+def keep(rows: Rows, quota: int | None) -> Rows | None:
+    return rows if rows.stop(0, quota) < rows.length else None
+
+
+def partitions_of(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """A table like X with no rows, and a delayed ``Rows`` for each partition."""
+    if not is_dask_collection(X):
+        if any(map(is_dask_collection, columns.values())):
+            raise ValueError("X is in memory, so y and the other columns must be too.")
+        return _partitions_in_memory(X, columns)
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError(f"X must be a 2-D Dask array or a Dask data frame, not {X!r}.")
+    lengths, head = None, X._meta
+    if _is_array(X):
+        if math.isnan(X.shape[1]):
+            raise ValueError("X's number of columns is not known. Call X.compute_chunk_sizes().")
+        X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+        lengths = None if math.isnan(X.shape[0]) else X.chunks[0]
+        head = (sp.csr_matrix if sp.issparse(head) else np.empty)((0, X.shape[1]))
+    blocks = _blocks(X)
+    parts = {name: _matched(name, values, len(blocks), lengths) for name, values in columns.items()}
+    return head, [
+        delayed(Rows)(number, block, **{name: part[number] for name, part in parts.items()})
+        for number, block in enumerate(blocks)
+    ]
+
+
+def _is_array(collection: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(collection, sys.modules["dask.array"].Array)
+
+
+def _blocks(collection: Any) -> list[Any]:
+    # Optimised apart, X and y would each read the files, and be joined into different partitions.
+    blocks = collection.to_delayed(optimize_graph=False)
+    return list(blocks.ravel() if _is_array(collection) else blocks)
+
+
+def _matched(name: str, values: Any, n_blocks: int, lengths: tuple[int, ...] | None) -> list[Any]:
+    """The column's part for each block of X."""
+    if not is_dask_collection(values):
+        if lengths is None:
+            raise ValueError(
+                f"The lengths of X's partitions are not known, so {name} must be a Dask collection "
+                "with the same partitions."
+            )
+        values = check_column(name, values, sum(lengths))
+        return [
+            delayed(part, traverse=False)
+            for part in np.split(values, np.cumsum(lengths[:-1], dtype=int))
+        ]
+    if _is_array(values) and lengths is not None and not math.isnan(values.shape[0]):
+        if values.shape[0] != sum(lengths):
+            raise ValueError(f"X has {sum(lengths):,} rows, but {name} has {values.shape[0]:,}.")
+        values = values.rechunk({0: lengths})
+    blocks = _blocks(values)
+    if len(blocks) != n_blocks:
+        raise ValueError(
+            f"X has {n_blocks} partitions, but {name} has {len(blocks)}. Take both from one data "
+            "frame, without turning them into arrays."
+        )
+    return blocks
+
+
+def _partitions_in_memory(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
+    X = X.tocsr() if sp.issparse(X) else X if hasattr(X, "columns") else np.asanyarray(X)
+    if len(X.shape) != 2:
+        raise ValueError(f"X must be 2-D, not of shape {X.shape}.")
+    columns = {name: check_column(name, values, X.shape[0]) for name, values in columns.items()}
+    whole = Rows(0, X, **columns)
+    # A power of two, which most numbers of cores divide.
+    n_parts = 2 ** max(1, round(math.log2(max(whole.length, 1) / _ROWS_IN_MEMORY)))
+    cuts = [0, *(whole.stop(0, max(k * whole.length // n_parts, 1)) for k in range(1, n_parts + 1))]
+    parts = (slice(*ends) for ends in itertools.pairwise(cuts))
+    return _cut(X, slice(0, 0)), [
+        delayed(Rows(k, _cut(whole.X, part), **{n: v[part] for n, v in whole.columns.items()}))
+        for k, part in enumerate(parts)
+    ]
+
+
+def _cut(X: Any, rows: slice | Array) -> Any:
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
+def _check_index(name: str, expected: Any, given: Any) -> None:
+    if not given.equals(expected):
+        raise ValueError(f"X and {name} have different indexes, so their rows may not match.")

@@ -1,0 +1,131 @@
+"""The rounds: branches of one shared model learn their rows, and what they add is pooled.
+
+Every task is a pure function of its arguments, and each round's graph holds the shared model as
+plain data. So Dask can run a lost task again, from that round alone, and no row counts twice.
+"""
+
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import dask
+import numpy as np
+from dask.delayed import delayed
+
+from olp._estimators import merging
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.merging import Lesson, Model
+from olp._solvers.windows import WindowSolver
+from olp.buffers._builtin import Unbounded, as_policy
+from olp.distributed._schedule import Place, Schedule
+
+_FAN_IN = 8
+# The most rows between two syncs. A row costs a matrix far more, and its loss is not convex.
+_MAX_QUOTA, _MAX_MATRIX_QUOTA = 2**21, 2**14
+_BRANCH, _POOL, _ABSORB, _ORDER = range(4)
+
+
+class Partition(Protocol):
+    def teach(self, model: PairwiseEstimator, place: Place, quota: int | None) -> Place:
+        """Give the model about ``quota`` more rows, or for None the opening quota."""
+
+
+class _Outcome(NamedTuple):
+    lesson: Lesson
+    places: dict[int, Place]
+
+
+def check_estimator(estimator: Any) -> None:
+    if not isinstance(estimator, PairwiseEstimator):
+        raise TypeError(f"A {type(estimator).__name__} is not one of olp's learners.")
+    settings = estimator.get_params(deep=False)
+    merging.check_settings(settings)
+    if isinstance(as_policy(settings["buffer"]), Unbounded):
+        raise ValueError('buffer="all" would send every row to every worker. Use a bounded buffer.')
+    if settings.get("trackers"):
+        raise ValueError("Trackers follow one stream, and here there are many. Leave them out.")
+
+
+def train(
+    model: Model,
+    partitions: Sequence[Any],
+    *,
+    keep: Callable[[Any, int | None], Any] | None = None,
+    on_round: Callable[[list[Place]], None] = lambda places: None,
+) -> tuple[Model, list[Place]]:
+    """One pass of a started model over partitions, each a delayed ``Partition``.
+
+    ``keep`` is for partitions that hold their rows. Given one and its first quota, it returns the
+    partition if rows will be left, and that result then waits on its worker.
+    """
+    solver = model._fitted_solver()
+    seed, n_before, n_rounds = solver.setup.seed, solver.n_seen, 0
+    max_quota = _MAX_MATRIX_QUOTA if isinstance(solver, WindowSolver) else _MAX_QUOTA
+    schedule = Schedule(len(partitions), _seed(seed, _ORDER), max_quota, keep is not None)
+    held: dict[int, Any] = {}
+    while quotas := schedule.next_round(model.n_samples_seen_ - n_before):
+        # As bytes, which the scheduler need not turn back into a model.
+        base, n_rounds = delayed(pickle.loads)(pickle.dumps(model)), n_rounds + 1
+        outcomes = [
+            delayed(_learn)(
+                base,
+                held.get(number, partitions[number]),
+                _Turn(number, schedule.places[number], quota, len(quotas), (seed, n_rounds)),
+            )
+            for number, quota in quotas.items()
+        ]
+        new = [number for number in quotas if keep is not None and number not in held]
+        result, *kept = dask.persist(
+            _reduced(base, outcomes, (seed, n_rounds)),
+            *(delayed(keep)(partitions[number], quotas[number]) for number in new),
+        )
+        held.update(zip(new, kept, strict=True))
+        model, places = result.compute()
+        for number, place in places.items():
+            schedule.record(number, place)
+            if place.is_done:
+                held.pop(number, None)
+        on_round(schedule.places)
+    return model, schedule.places
+
+
+class _Turn:
+    """One partition's orders for one round. Not a dataclass, which Dask would take apart."""
+
+    def __init__(
+        self, number: int, place: Place, quota: int | None, width: int, key: tuple[int, int]
+    ) -> None:
+        self.number, self.place, self.quota, self.width = number, place, quota, width
+        self.seed = _seed(*key, _BRANCH, number)
+
+
+def _seed(*key: int) -> int:
+    return int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]) >> 1
+
+
+def _reduced(base: Any, outcomes: list[Any], key: tuple[int, int]) -> Any:
+    """A tree whose shape, and so whose result, follows from the number of outcomes alone."""
+    while len(outcomes) > _FAN_IN:
+        outcomes = [
+            delayed(_pool)(base, _seed(*key, _POOL, len(outcomes), k), *outcomes[k : k + _FAN_IN])
+            for k in range(0, len(outcomes), _FAN_IN)
+        ]
+    return delayed(_absorb)(base, key, *outcomes)
+
+
+def _learn(base: PairwiseEstimator, partition: Partition, turn: _Turn) -> _Outcome:
+    branch = merging.Branch(base, turn.seed, turn.width)
+    place = partition.teach(branch.model, turn.place, turn.quota)
+    return _Outcome(branch.lesson(), {turn.number: place})
+
+
+def _pool(base: PairwiseEstimator, seed: int, *outcomes: _Outcome) -> _Outcome:
+    places = {number: place for outcome in outcomes for number, place in outcome.places.items()}
+    return _Outcome(merging.pool([outcome.lesson for outcome in outcomes], base, seed), places)
+
+
+def _absorb(
+    base: Model, key: tuple[int, int], *outcomes: _Outcome
+) -> tuple[Model, dict[int, Place]]:
+    lesson, places = _pool(base, _seed(*key, _POOL), *outcomes)
+    return merging.absorb(base, lesson, _seed(*key, _ABSORB)), places
