@@ -181,6 +181,20 @@ def test_regret_is_tracked_without_changing_the_run(kind, solver):
         assert report.bound is None if solver == "adaptive" else report.high < report.bound
 
 
+@every_kind
+def test_sampled_regret_of_the_adaptive_solver_survives_cuts_and_agrees_with_exact(kind):
+    X, y = blobs(500, n_noise=1)
+    X[::7, 2] = np.nan
+    trackers = [BufferRegret(), BufferRegret(exact=True)]
+    params = {"loss": "logistic", "radius": 2, "trackers": trackers, "random_state": 0}
+    whole, cut = kind(**params).fit(X, y), kind(**params)
+    for part in np.split(np.arange(500), [1, 90, 91, 333]):
+        cut = pickle.loads(pickle.dumps(cut.partial_fit(X[part], y[part])))
+    sampled, exact = (tracker.report() for tracker in whole.trackers_)
+    assert [tracker.report() for tracker in cut.trackers_] == [sampled, exact]
+    assert sampled.low < exact.regret < sampled.high
+
+
 @pytest.mark.parametrize("kind", [MetricLearner, SimilarityLearner])
 def test_trackers_that_do_not_apply_are_refused(kind):
     with pytest.raises(ValueError, match=r"neither convex.*loss=\"hinge\""):
