@@ -14,7 +14,7 @@ from olp._kernels.slots import ROW, SLOT, STORED
 from olp._kernels.two_class import Pairing, learn_two_class, negatives_drawn
 from olp._solvers.base import InfiniteValueError, Partners, Setup, Steps
 from olp._solvers.blocks import BlockSolver
-from olp._solvers.linear import LinearModel, snapshot_rows
+from olp._solvers.linear import WIDE, LinearModel, snapshot_rows
 from olp._types import Array
 
 WINDOW = 64
@@ -62,6 +62,12 @@ class LinearBlockSolver(BlockSolver):
         writes[..., SLOT], writes[..., STORED] = np.arange(windows.shape[1]), windows
         stored, filled = self.reservoir.store.rows(), np.array([windows.shape[1]])
         return Partners(stored, windows[:1].copy(), filled, writes[1:].reshape(-1, 4))
+
+    def max_batch_rows(self) -> int:
+        is_wide = self.setup.sparse and self.setup.width > WIDE
+        if is_wide and self.observers and not self.needs_iterates:
+            return max(16, self.n_seen)  # copies are rare, but for one each doubling
+        return super().max_batch_rows()
 
     def served(self) -> Array:
         return self.model.served()

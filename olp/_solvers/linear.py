@@ -14,6 +14,7 @@ from olp._types import Array
 DEFAULT_ETA = 1.5
 MAX_WHITENED = 256  # columns; whitening a step costs their square
 JITTER = 1.05  # below what a rising timestamp's scale gains between two refreshes
+WIDE = 4096  # sparse columns, past which trackers get few copies of the model
 
 
 class LinearModel(Stateful):
@@ -80,7 +81,7 @@ def snapshot_rows(batch: Batch, ends: Array, width: int) -> Array:
     A copy costs the width. Past a few thousand sparse columns that would outweigh the block, so
     copies come less often, and with each doubling of the stream.
     """
-    if not is_sparse(batch.X) or width <= 4096:
+    if not is_sparse(batch.X) or width <= WIDE:
         return ends
     marks = batch.position[0] + np.concatenate([[0], ends])
     is_due = np.diff(marks // (width // 16)) + np.diff(np.frexp(marks)[1]) > 0
