@@ -16,8 +16,7 @@ MAX_COLUMNS = 256  # that one grower looks at
 TREE_ROWS = 1024  # that one tree is fitted to, at most and on average
 KEEP_AT_MOST = 0.7  # a row's greatest chance of being among them
 LEAF_ROWS = 3
-SPLITTER = "random"
-MAX_FEATURES = 1.0
+EXACT_COLUMNS = 0.25  # the share that an exact split searches
 
 
 class Grower:
@@ -43,16 +42,20 @@ class Grower:
                 self.ranks[column, np.isnan(values)] = self.missing_ranks[column]
             self.levels.append(levels)
 
-    def grow(self, slopes: Array) -> tuple[Splits, Array]:
-        """A tree that parts rising rows from falling ones, and each sample row's leaf in it."""
+    def grow(self, slopes: Array, exact: bool) -> tuple[Splits, Array]:
+        """A tree that parts rising rows from falling ones, and each sample row's leaf in it.
+
+        Exact trees search every threshold of some columns, and find sharp steps. The others try
+        one random threshold in every column, and add up to a smoother score.
+        """
         sizes = np.abs(slopes)
         chances = np.minimum(KEEP_AT_MOST, sizes * (TREE_ROWS / (sizes.sum() or 1.0)))
         rows = np.flatnonzero(self.rng.random(len(sizes)) < chances)
         tree = Splits.empty()
         if len(rows):
             builder = DecisionTreeRegressor(
-                splitter=SPLITTER,
-                max_features=MAX_FEATURES,
+                splitter="best" if exact else "random",
+                max_features=EXACT_COLUMNS if exact else None,
                 max_leaf_nodes=MAX_LEAVES,
                 min_samples_leaf=min(LEAF_ROWS, 1 + len(rows) // 16),
                 random_state=int(self.rng.integers(2**31)),
@@ -67,7 +70,7 @@ class Grower:
     def _read_splits(self, built: Any, tree: Splits) -> None:
         lefts, rights, sizes = built.children_left, built.children_right, built.n_node_samples
         columns, cuts = built.feature, built.threshold
-        leaf_of = {0: 0}
+        leaf_of = np.zeros(len(lefts), np.int8)
         for k, node in enumerate(np.flatnonzero(lefts >= 0)):  # a node comes before its children
             left, right, column, cut = lefts[node], rights[node], columns[node], cuts[node]
             leaf_of[left], leaf_of[right] = leaf_of[node], k + 1

@@ -19,25 +19,22 @@ def route(
     vectorises, which walking from node to node does not.
     """
     n_rows = table.shape[1]
-    leaves = np.empty((len(parents), n_rows), np.uint8)
-    current = np.empty(n_rows, np.int64)  # as wide as a value, so that both fill the same lanes
+    leaves = np.zeros((len(parents), n_rows), np.uint8)
     for tree in range(len(parents)):
-        for i in range(n_rows):
-            current[i] = 0
         for k in range(parents.shape[1]):
-            parent, column, threshold = parents[tree, k], columns[tree, k], thresholds[tree, k]
-            if parent < 0:
+            if parents[tree, k] < 0:
                 break
+            column, threshold = columns[tree, k], thresholds[tree, k]
+            # Bytes and a maximum, in place of a branch, fill the most vector lanes.
+            parent, child, zero = np.uint8(parents[tree, k]), np.uint8(k + 1), np.uint8(0)
             if missing_moves[tree, k]:
                 for i in range(n_rows):
-                    stays = (current[i] != parent) | (table[column, i] <= threshold)
-                    current[i] = current[i] if stays else k + 1
+                    stays = (leaves[tree, i] != parent) | (table[column, i] <= threshold)
+                    leaves[tree, i] = max(leaves[tree, i], zero if stays else child)
             else:
                 for i in range(n_rows):
-                    moves = (current[i] == parent) & (table[column, i] > threshold)
-                    current[i] = k + 1 if moves else current[i]
-        for i in range(n_rows):
-            leaves[tree, i] = current[i]
+                    moves = (leaves[tree, i] == parent) & (table[column, i] > threshold)
+                    leaves[tree, i] = max(leaves[tree, i], child if moves else zero)
     return leaves
 
 

@@ -56,7 +56,7 @@ class BoostedRanking(BlockRanking, BoostedSolver):
         y = np.concatenate([block.y, old.y])[rows]
         weights = self._relative(np.concatenate([block.weight, old.weight])[rows])
         scores = sum_leaves(leaves, self.model.weights)
-        slopes, exposure = query_slopes(self.loss, scores, y, weights, sum(ends), rows < n_new)
+        slopes, exposure = query_slopes(self.loss, scores, y, weights, np.add(*ends), rows < n_new)
         if exposure:
             self.model.step(leaves, slopes, exposure, decay)
         return exposure

@@ -1,5 +1,6 @@
 """The adaptive solver on tree leaves: each block steps their weights, and the buffer grows more."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -31,12 +32,13 @@ class BoostedSolver(BlockSolver):
         *BlockSolver._fields,
         *("model", "exposure", "unboosted", "imbalance"),
     )
+    loss: int
 
     def __init__(
         self, setup: Setup, loss: int, n_groups: int = 1, two_classes: bool = False
     ) -> None:
         super().__init__(setup, 1, n_groups, two_classes)
-        self.model = LeafModel(setup)
+        self.model = LeafModel(setup, loss)
         self.loss = loss
         self.window_sizes = [2 * WINDOW // n_groups] * n_groups
         self.exposure = 0.0
@@ -181,13 +183,14 @@ def _differing(y: Array, sorted_y: Array, shares: Array) -> Array:
 
 
 class BoostedTwoClassSolver(BoostedSolver):
-    """Maximises the AUC, or with ``top_share`` below 1 the partial AUC."""
+    """Maximises the AUC, or with ``max_fpr`` below 1 the partial AUC."""
 
     _fields: ClassVar[tuple[str, ...]] = (*BoostedSolver._fields, "own_moves")
 
-    def __init__(self, setup: Setup, loss: int, n_groups: int, top_share: float) -> None:
+    def __init__(self, setup: Setup, loss: int, n_groups: int, max_fpr: float) -> None:
         super().__init__(setup, loss, n_groups, two_classes=True)
-        self.top_share = top_share
+        # Trees would learn the few negatives above max_fpr by heart, so the cut is wider.
+        self.top_share = math.sqrt(max_fpr)
         self.own_moves = OwnMoves()
         self.set_negative(0)
 

@@ -7,20 +7,22 @@ import numpy as np
 from olp._batch import Batch, count_rows, take_rows
 from olp._features.forest import MAX_LEAVES, MAX_TREES, Forest
 from olp._features.growing import Grower
+from olp._kernels.losses import LOGISTIC
 from olp._kernels.rows import Rows
 from olp._kernels.trees import step_leaves, sum_leaves
 from olp._solvers.base import Setup
 from olp._state import Stateful
 from olp._types import Array
 
-DEFAULT_ETA = 0.06
+DEFAULT_ETA = 0.04
 STEP_DAMPING = 1.0
 AVERAGE_POWER = 4.0  # the average weighs the iterate at a share t of the stream by about t³
 
 ROUND_TREES = 6
-ROUND_SHRINK = 0.92  # trees that were fitted to fewer rows fade before they are dropped
-TREE_RATE = 0.2
+ROUND_SHRINK = 0.95  # trees that were fitted to fewer rows fade before they are dropped
+TREE_RATE = 0.15
 LEAF_PENALTY = 3.0
+MARGIN_PACE = 0.3  # the other losses aim at a margin of 1, where log-odds run to several
 
 _PIECE_ROWS = 384
 
@@ -28,12 +30,14 @@ _PIECE_ROWS = 384
 class LeafModel(Stateful):
     _fields = ("forest", "weights", "averages", "squares", "mass", "rng")
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, loss: int) -> None:
         self.forest = Forest(setup.width)
         self.weights, self.averages, self.squares = np.zeros((3, MAX_TREES, MAX_LEAVES))
         self.mass = 0.0
         self.rng = setup.generator("trees")
-        self.eta, self.average = setup.eta or DEFAULT_ETA, setup.average
+        pace = 1.0 if loss == LOGISTIC else MARGIN_PACE
+        self.eta, self.tree_rate = setup.eta or pace * DEFAULT_ETA, pace * TREE_RATE
+        self.average = setup.average
 
     @property
     def served(self) -> Array:
@@ -67,9 +71,11 @@ class LeafModel(Stateful):
         for place in places:
             slopes = slopes_at(scores)
             grower = grower or Grower(sample.X, self.forest.width, slopes, self.rng)
-            tree, leaves = grower.grow(slopes)
+            tree, leaves = grower.grow(slopes, exact=place % 2 == 0)
             # |slope| stands in for the curvature, which it bounds under the logistic loss.
-            steps = TREE_RATE / (np.bincount(leaves, np.abs(slopes), MAX_LEAVES) + LEAF_PENALTY)
+            steps = self.tree_rate / (
+                np.bincount(leaves, np.abs(slopes), MAX_LEAVES) + LEAF_PENALTY
+            )
             values = -steps * np.bincount(leaves, slopes, MAX_LEAVES)
             self.forest.add(tree)
             self.weights[place] = self.averages[place] = values
