@@ -24,7 +24,7 @@ _MENDS = {
 def main(argv: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with Signals().installed() as signals, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: warn(f"olp: note: {message}")

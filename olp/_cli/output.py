@@ -1,7 +1,6 @@
 """Text files that appear whole or not at all."""
 
 import contextlib
-import io
 import os
 import sys
 from collections.abc import Iterator
@@ -12,8 +11,6 @@ from typing import TextIO
 def writing(path: str | None) -> Iterator[TextIO]:
     """UTF-8 text to ``path``, or to stdout for None and "-"."""
     if path is None or path == "-":
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
         yield sys.stdout
     elif os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
         with open(path, "w", encoding="utf-8", newline="") as file:

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -214,7 +214,10 @@ class Feed:
         return names
 
     @staticmethod
-    def _renamed(chunks: Iterator[Chunk], source: dict[str, str]) -> Any:
+    def _renamed(chunks: Iterator[Chunk], source: dict[str, str]) -> Generator[Chunk, None, None]:
+        if list(source) == list(source.values()):
+            yield from chunks
+            return
         for chunk in chunks:
             frame = chunk.frame[list(source.values())].set_axis(list(source), axis=1)
             yield replace(chunk, frame=frame)
