@@ -10,56 +10,54 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
+from benchmarks.datasets import Data
 from benchmarks.harness import data_folder, print_table
 from olp import MetricLearner
 
 NCA_ROWS = 3000  # its time and memory grow with the square of the rows
 
 
-def measure(train: datasets.Data, test: datasets.Data) -> list[float]:
-    X, y = train
+def measure(transformer: Any, train: Data, test: Data, rows: Any = slice(None)) -> list[float]:
+    """The accuracy in percent, and the milliseconds of a fit on these rows."""
+    (X, y), start = train, time.process_time()
+    transformer.fit(X[rows], y[rows])
+    milliseconds = 1e3 * (time.process_time() - start)
+    neighbours = KNeighborsClassifier(3, algorithm="brute").fit(transformer.transform(X), y)
+    return [100 * neighbours.score(transformer.transform(test[0]), test[1]), milliseconds]
 
-    def timed(transformer: Any, rows: Any = slice(None)) -> tuple[float, float]:
-        start = time.process_time()
-        transformer.fit(X[rows], y[rows])
-        seconds = time.process_time() - start
-        neighbours = KNeighborsClassifier(3).fit(transformer.transform(X), y)
-        return 100 * neighbours.score(transformer.transform(test[0]), test[1]), seconds
 
+def against_nca(train: Data, test: Data) -> list[float]:
     nca = make_pipeline(StandardScaler(), NeighborhoodComponentsAnalysis(random_state=0))
-    (ours, our_seconds), (theirs, seconds) = (
-        timed(MetricLearner(random_state=0)),
-        timed(nca, slice(NCA_ROWS)),
-    )
-    variants = [
-        timed(MetricLearner(random_state=0), np.argsort(y, kind="stable")),
-        timed(MetricLearner(loss="hinge", random_state=0)),
-        timed(MetricLearner(n_landmarks=100, random_state=0)),
-    ]
-    plain = timed(StandardScaler())[0]
+    ours = measure(MetricLearner(random_state=0), train, test)
+    theirs = measure(nca, train, test, slice(NCA_ROWS))
+    return [ours[0], theirs[0], ours[1], theirs[1]]
+
+
+def variants(train: Data, test: Data) -> list[float]:
     return [
-        ours,
-        theirs,
-        plain,
-        *(accuracy for accuracy, _ in variants),
-        1e3 * our_seconds,
-        1e3 * seconds,
+        measure(StandardScaler(), train, test)[0],
+        measure(MetricLearner(random_state=0), train, test)[0],
+        measure(MetricLearner(random_state=0), train, test, train[1].argsort(kind="stable"))[0],
+        measure(MetricLearner(loss="hinge", random_state=0), train, test)[0],
+        measure(MetricLearner(n_landmarks=100, random_state=0), train, test)[0],
     ]
 
 
 def main() -> None:
-    folder, results = data_folder(__doc__), {}
+    folder, names, first, second = data_folder(__doc__), [*datasets.MULTICLASS, "mean"], [], []
     MetricLearner().fit(*datasets.gaussian(300, 5))  # compiles
     for name in datasets.MULTICLASS:
         X, y = datasets.load(folder, name)
-        n_splits = 1 if len(y) > NCA_ROWS else 3 if len(y) > 1000 else 10
-        results[name] = np.mean(
-            [measure(*split) for split in datasets.splits(X, y, n_splits)], axis=0
-        )
-    results["mean"] = np.mean(list(results.values()), axis=0)
-    header = ["set", "olp", "NCA", "standardised", "olp, sorted by class", "olp, hinge"]
-    header += ["olp, 100 landmarks", "olp ms", "NCA ms", "speed-up"]
-    print_table(header, ([name, *row, row[-1] / row[-2]] for name, row in results.items()), 1)
+        splits = list(datasets.splits(X, y))
+        n_for_nca = 1 if len(y) > NCA_ROWS else 2 if len(y) > 1000 else 5
+        first.append(np.mean([against_nca(*split) for split in splits[:n_for_nca]], axis=0))
+        second.append(np.mean([variants(*split) for split in splits], axis=0))
+    for table in (first, second):
+        table.append(np.mean(table, axis=0))
+    rows = ([name, *row, row[3] / row[2]] for name, row in zip(names, first, strict=True))
+    print_table(["set", "olp", "NCA", "olp ms", "NCA ms", "speed-up"], rows, 1)
+    header = ["set", "standardised", "olp", "sorted by class", "hinge", "100 landmarks"]
+    print_table(header, ([name, *row] for name, row in zip(names, second, strict=True)), 1)
 
 
 if __name__ == "__main__":

@@ -143,7 +143,7 @@ def test_state_does_not_grow_with_the_stream(kind):
     model, sizes = kind(buffer_size=300, random_state=0), []
     for seed in range(3):
         sizes.append(len(pickle.dumps(model.partial_fit(*blobs(8000, 2, seed)))))
-    assert max(sizes) < sizes[0] + 256 * 8 * 7  # an unfinished block
+    assert max(sizes) < sizes[0] + 512 * 8 * 7  # an unfinished block
 
 
 @every_kind

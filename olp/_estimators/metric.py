@@ -227,4 +227,4 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
     def score(self, X: Any, y: Any) -> float:
         """The share of each row's 3 nearest other rows of ``X`` that are of its class."""
         Z = self._transform(X)
-        return neighbor_precision(lambda rows: -cdist(Z[rows], Z), y, len(Z), 3)
+        return neighbor_precision(lambda rows: -cdist(Z[rows], Z), Z, y, 3)

@@ -163,15 +163,18 @@ def query_pieces(y: Any, n_rows: int) -> tuple[Array, list[Array]]:
     return codes, [queries[start : start + step] for start in range(0, len(queries), step)]
 
 
-def neighbor_precision(closeness: Callable[[Array], Array], y: Any, n_rows: int, k: int) -> float:
+def neighbor_precision(closeness: Callable[[Array], Array], Z: Array, y: Any, k: int) -> float:
     """The share of each row's k closest other rows that have its label. Ties share their place."""
-    codes, pieces = query_pieces(y, n_rows)
-    k, shares = min(k, n_rows - 1), []
+    codes, pieces = query_pieces(y, len(Z))
+    k, shares = min(k, len(Z) - 1), []
     for queries in pieces:
         values, is_same = closeness(queries), codes[queries, None] == codes
         values[np.arange(len(queries)), queries] = -np.inf
         last = np.partition(values, -k, axis=1)[:, -k, None]
-        inside, tied = values > last, values == last
+        # Matrix products can give equal rows different last digits.
+        slack = 1e-13 * (np.abs(last) + np.abs(Z[queries]).sum(axis=1, keepdims=True))
+        inside = values > last + slack
+        tied = (values >= last - slack) & ~inside
         tied_share = (tied & is_same).sum(axis=1) / tied.sum(axis=1)
         shares.append((inside & is_same).sum(axis=1) + (k - inside.sum(axis=1)) * tied_share)
     return float(np.concatenate(shares).mean() / k)

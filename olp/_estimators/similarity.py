@@ -126,4 +126,4 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
     def score(self, X: Any, y: Any) -> float:
         """The share of each row's 10 most similar other rows of ``X`` that are of its class."""
         Z, matrix = self._embedded(X), self.matrix_
-        return neighbor_precision(lambda rows: Z[rows] @ matrix @ Z.T, y, len(Z), 10)
+        return neighbor_precision(lambda rows: Z[rows] @ matrix @ Z.T, Z, y, 10)

@@ -38,6 +38,7 @@ class ClosenessSolver(WindowSolver):
     ) -> None:
         self.task, self.loss = task, loss
         self.window_rows = NEIGHBOR_WINDOW if loss is None else PAIR_WINDOW
+        self.homing = 0.5 if loss is None else 0.0
         self._probe = np.random.default_rng(0).standard_normal(task.width)
         super().__init__(setup, start, default_eta)
 
@@ -69,7 +70,6 @@ class SimilaritySolver(ClosenessSolver):
     def __init__(self, setup: Setup, task: SimilarityTask, loss: int | None) -> None:
         eta = 0.4 * math.sqrt(task.width) if loss is None else 4.0  # √width is the start's norm
         super().__init__(setup, task, loss, np.eye(task.width), eta)
-        self.homing = 0.5 if loss is None else 0.0
 
     def embed(self, X: Array) -> Array:
         return _unit_rows(super().embed(X))

@@ -1,6 +1,5 @@
 """The adaptive loop for models of a pair: each block meets a window of the buffer, in one step."""
 
-import dataclasses
 import math
 from typing import ClassVar
 
@@ -35,8 +34,10 @@ class WindowSolver(BlockSolver):
         *("scales", "iterate", "average", "mass", "squares"),
     )
     growth = 1 / 24
+    max_block_rows = 512
     window_rows: int
-    # A step also goes back towards the start, by this times the block's share of the stream.
+    # A step also goes back towards the start, by this times the block's share of the stream
+    # (plus 1,000 rows, since a short stream needs all of its steps).
     homing = 0.0
 
     def __init__(self, setup: Setup, start: Array, default_eta: float) -> None:
@@ -110,7 +111,7 @@ class WindowSolver(BlockSolver):
         if self.setup.alpha:
             gradient += self.setup.alpha * self.penalty_gradient()
         # Gradients alone are slow to undo a weight that was noise, or has stopped being of use.
-        if homing := max(self.homing * len(block) / totals[ROWS], 1 - decay**FADING):
+        if homing := max(self.homing * len(block) / (totals[ROWS] + 1000), 1 - decay**FADING):
             self.iterate += (self.start - self.iterate) * homing
         self.squares *= decay
         warmth = min(1.0, (block.position[-1] + 1) / WARM_ROWS)
@@ -121,7 +122,7 @@ class WindowSolver(BlockSolver):
         self.average += (self.iterate - self.average) * (share / self.mass)
 
     def _embedded(self, batch: Batch) -> Batch:
-        return dataclasses.replace(batch, X=self.embed(batch.X))
+        return Batch(self.embed(batch.X), batch.y, batch.weight, batch.position)
 
     def _publish(self, block: Batch, partners: Batch) -> None:
         """Trackers get the rows as the learner saw them, in the coordinates of its ball."""
