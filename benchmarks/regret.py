@@ -40,6 +40,7 @@ def measure(policy: str, is_sorted: bool, n_rows: int, size: int) -> np.ndarray:
 
 
 def slope(steps: tuple[int, ...], values: np.ndarray) -> str:
+    """On logarithmic axes, so there is none through a regret below zero."""
     if not (values > 0).all():
         return "none"
     return f"{np.polyfit(np.log(steps), np.log(values), 1)[0]:.2f}"

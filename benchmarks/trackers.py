@@ -4,6 +4,8 @@ import functools
 import time
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
 from benchmarks.datasets import Data, gaussian
@@ -12,12 +14,21 @@ from olp import AUCClassifier
 from olp.trackers import AllPairsRegret, BufferRegret, LiveAUC
 
 
-def overheads(data: Data, **settings: Any) -> list[object]:
-    choices = [None, [LiveAUC()], [BufferRegret()], [AllPairsRegret()]]
+def overheads(data: Data, trackers: list[Any], **settings: Any) -> list[object]:
+    choices = [None, *([tracker] for tracker in trackers)]
     models = [AUCClassifier(trackers=given, random_state=0, **settings) for given in choices]
     jobs = {str(model.trackers): functools.partial(model.fit, *data) for model in models}
     bare, *others = time_in_turns(jobs).values()
     return [f"{bare / len(data[1]) * 1e9:,.0f} ns", *(f"{took / bare:.2f}x" for took in others)]
+
+
+def hashed_overhead(width: int) -> list[object]:
+    """LiveAUC alone: for a regret tracker, copying the model each block outweighs all else."""
+    rng, n_rows = np.random.default_rng(0), 500_000
+    places = (np.arange(n_rows).repeat(20), rng.integers(width, size=20 * n_rows))
+    X = sp.csr_matrix((np.ones(20 * n_rows), places), (n_rows, width))
+    cells = overheads((X, rng.integers(2, size=n_rows)), [LiveAUC()])
+    return ["defaults, 20 nonzeros a row", f"{n_rows:,}", f"{width:,}", *cells, "", ""]
 
 
 def report_cost(tracker: Any, loss: str) -> list[object]:
@@ -42,12 +53,14 @@ def main() -> None:
         ("defaults", (20_000, 50), {}),
         ("olp, 256 slots", (100_000, 50), {"solver": "olp", "buffer_size": 256}),
     ]
+    each = [LiveAUC(), BufferRegret(), AllPairsRegret()]
+    rows = [
+        [name, f"{shape[0]:,}", shape[1], *overheads(gaussian(*shape), each, **settings)]
+        for name, shape, settings in cases
+    ]
     print_table(
         ["learner", "rows", "columns", "bare, a row", "LiveAUC", "BufferRegret", "AllPairsRegret"],
-        (
-            [name, f"{shape[0]:,}", shape[1], *overheads(gaussian(*shape), **settings)]
-            for name, shape, settings in cases
-        ),
+        [*rows, hashed_overhead(4000), hashed_overhead(2**20)],
     )
     trackers = [kind(exact=e) for kind in (BufferRegret, AllPairsRegret) for e in (False, True)]
     print_table(

@@ -62,8 +62,19 @@ def test_against_scoring_each_round_by_hand(solver, share, is_sparse):
     assert report.recent_auc == pytest.approx(values[-7:].mean(), abs=1e-12)
 
 
+def test_hashed_rows_are_scored_by_rarer_copies_wherever_the_cuts_fall():
+    X, y = clouds(5000, 0.3, 0)
+    X = sp.hstack([sp.csr_matrix((5000, 20_000)), X], format="csr")
+    model = AUCClassifier(trackers=[LiveAUC()], random_state=0)
+    whole = clone(model).fit(X, y).trackers_[0]
+    for start in range(0, 5000, 333):
+        model.partial_fit(X[start : start + 333], y[start : start + 333])
+    assert model.trackers_[0].history == whole.history
+    assert whole.report().auc == pytest.approx(ndtr(np.linalg.norm(SHIFT) / 2**0.5), abs=0.03)
+
+
 def test_worked_interval():
-    # A tiny ball keeps the weight above zero once the first round has set its sign.
+    # The first round makes the weight positive, and the wrong pairs are too close to undo that.
     model = AUCClassifier(solver="olp", buffer="all", average=False, trackers=[LiveAUC()])
     X = np.array([0, 1] + [0, 1, 0, 1, 0, 1, 0, -1e-6] * 100)[:, None]
     report = model.fit(X, [0, 1] * 401).trackers_[0].report()

@@ -333,3 +333,12 @@ def test_a_stream_past_the_exact_limit_is_refused_whole(kind, limit):
     with pytest.raises(ValueError, match=f"{limit:,} rows.*exact=False"):
         model.partial_fit(np.zeros((limit - 1, 1)), np.zeros(limit - 1))
     assert model.n_samples_seen_ == model.trackers_[0].report().n_samples == 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("exact", [True, False])
+def test_an_overflow_spares_the_run_and_is_named_by_the_report(exact):
+    X, y = stream(40)
+    model = AUCClassifier(solver="olp", trackers=[AllPairsRegret(exact=exact)]).fit(X * 1e300, y)
+    with pytest.raises(ValueError, match="overflows"):
+        model.trackers_[0].report()

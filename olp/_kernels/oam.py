@@ -26,7 +26,7 @@ def learn_oam(
     """One pair after another, or all of a row's pairs at the old weights."""
     w, counts, B = model.iterate, model.counts, buffers.X
     scores = np.empty(buffers.slots.shape[1])
-    n_written = np.int64(0)
+    n_written: Any = np.int64(0)
     for i in range(len(y)):
         other, sign = 1 - int(y[i]), 2.0 * y[i] - 1.0
         ids = buffers.slots[other, : buffers.filled[other]]

@@ -1,6 +1,6 @@
 """Replay a run's pairs for the regret trackers: the loss of each step, and the gradient."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,8 @@ def replay_task(task: Task, pairs: Pairs, models: Models, sums: Sums) -> None:
     X, y, shares, B, By, weights, writes, _, n_slots, _ = pairs
     slots, filled = np.zeros((1, n_slots), np.int64), np.zeros(1, np.int64)
     values, factors = np.empty(n_slots), np.empty(n_slots)
-    copy = done = np.int64(0)
+    copy = 0
+    done: Any = np.int64(0)  # a plain 0 would compile `apply_writes` twice
     for t in range(len(y)):
         while copy + 1 < len(models.starts) and models.starts[copy + 1] <= t:
             copy += 1

@@ -15,6 +15,7 @@ from olp._types import Array
 from olp.trackers._balls import support
 
 MAX_PASSES = 1000
+OVERFLOW = "The loss overflows, so there is no regret to report. Scale the columns or the weights."
 _MEMORY = 40  # of L-BFGS
 _NONE = np.empty(0)
 
@@ -130,10 +131,9 @@ class Search:
         penalty = self.loss.alpha / 2 * (model @ model)
         gradient += self.loss.alpha * model
         value, (plane, smooth) = float(value + penalty), (smoothed + penalty).tolist()
-        with np.errstate(over="ignore"):
-            slope = math.sqrt(gradient @ gradient)
+        slope = math.sqrt(gradient @ gradient)
         if not math.isfinite(value + slope):
-            raise ValueError("The loss overflows on these rows, so there is no regret to report.")
+            raise ValueError(OVERFLOW)
         # The first step reaches the edge of the ball, and is then cut back.
         self._curvature = self._curvature or slope / task.radius or 1.0
         point = self._point(model, gradient, smooth)
@@ -143,7 +143,9 @@ class Search:
         rest = self._curvature * point.move
         split = float((gradient + rest) @ (model + point.move)) - support(task, rest)
         low = plane - float(gradient @ model) + max(-support(task, -gradient), split)
-        self.low = max(self.low, low)
+        # With wild rows these terms can be huge and cancel, and rounding must not raise the end.
+        rounding = 1e-12 * (abs(plane) + slope * float(np.linalg.norm([model, point.move])))
+        self.low = max(self.low, low - rounding)
         if inside and value < self.high:
             self.best, self.high = model, value
         return point._replace(is_blurred=plane - low < value - plane and self.loss.code == HINGE)

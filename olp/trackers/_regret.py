@@ -18,7 +18,7 @@ from olp._state import State
 from olp.bounds._result import Bound
 from olp.trackers._balls import TASKS
 from olp.trackers._base import Tracker, check_confidence, next_mark
-from olp.trackers._comparator import Loss
+from olp.trackers._comparator import OVERFLOW, Loss
 from olp.trackers._exact import ExactLedger
 from olp.trackers._ledger import Layout, Ledger, Question, Record
 from olp.trackers._sampled import SampledLedger
@@ -161,6 +161,7 @@ class RegretTracker(Tracker):
         alpha = solver.setup.alpha if isinstance(solver, PublishedSolver) else 0.0
         return Loss(solver.task, solver.loss, alpha, solver.n_parameters)
 
+    @np.errstate(all="ignore")  # an overflow must not stop the run; `report` will name it
     def _observe(self, steps: Steps) -> None:
         if not steps.learned:
             return
@@ -186,6 +187,7 @@ class RegretTracker(Tracker):
         elif first not in self._facts[:, 0]:
             self._solved.pop(first, None)
 
+    @np.errstate(all="ignore")
     def _report(self, entry: int) -> RegretReport:
         facts = Facts(*self._facts[entry].tolist())
         n_rows, confidence = int(facts.n_rows), 1.0 if self.exact else self.confidence
@@ -197,6 +199,8 @@ class RegretTracker(Tracker):
             penalty = facts.penalties / (n_rows - 1)
             question = Question(entry, n_rows, penalty, delta, solver.ball_coordinates())
             bracket = self._ledger.bracket(self._loss(), question)
+            if not np.isfinite(bracket).all():
+                raise ValueError(OVERFLOW)
             theorems = Theorems(solver, self._all_pairs, facts, bracket, delta)
             bounds = theorems.bounds(self.exact, self.max_norm)
             if not bracket.has_converged:

@@ -74,11 +74,10 @@ class SampledLedger(Ledger):
             start = stop
 
     def _add_to_sums(self, masses: Array, losses: Array) -> None:
-        with np.errstate(all="ignore"):
-            excess = masses * np.maximum(losses - LOSS_CAP, 0.0)
-            terms = np.array([masses, masses * losses, excess, excess * excess])
-            terms[:, 0] += self.sums[-1]
-            self.sums[-1] = terms.cumsum(axis=1)[:, -1]  # in order, so that no cut shows
+        excess = masses * np.maximum(losses - LOSS_CAP, 0.0)
+        terms = np.array([masses, masses * losses, excess, excess * excess])
+        terms[:, 0] += self.sums[-1]
+        self.sums[-1] = terms.cumsum(axis=1)[:, -1]  # in order, so that no cut shows
 
     def _keep_drawn(self, loss: Loss, record: Record, others: Array) -> None:
         """Copy the rows that the draws and ``others`` point at, and note the new pairs' losses."""
@@ -130,7 +129,8 @@ class SampledLedger(Ledger):
             return Search(loss, pairs._replace(shares=pairs.shares * mass / len(part)), 2 / n_pairs)
 
         def losses_of(model: Array) -> Array:
-            return mass * loss.of_steps(drawn, fixed(model)) + loss.alpha / 2 * float(model @ model)
+            penalty = loss.alpha / 2 * (model @ model)
+            return np.asarray(mass * loss.of_steps(drawn, fixed(model)) + penalty)
 
         def margin(values: Array, delta: float) -> float:
             """The normal error of a mean, plus Bernstein's term for values too rare to be drawn."""
