@@ -170,9 +170,10 @@ def test_an_old_model_stands_until_the_new_one_is_finished(row):
     assert learned() == uninterrupted()
 
 
-def test_a_bad_row_can_be_mended_and_the_run_resumed(small_blocks):
+@pytest.mark.parametrize("row", ["cut,off\n", '1,"open\n' + "2,b\n" * 900], ids=["short", "quote"])
+def test_a_bad_row_can_be_mended_and_the_run_resumed(small_blocks, row):
     expected, good = uninterrupted(), Path("b.csv").read_text(encoding="utf-8")
-    Path("b.csv").write_text(good + "cut,off\n", encoding="utf-8")
+    Path("b.csv").write_text(good + row, encoding="utf-8")
     assert "line 702" in refusal(TRAIN)
     Path("b.csv").write_text(good.replace("True", "False", 1), encoding="utf-8")
     assert "has changed" in refusal(RESUME)

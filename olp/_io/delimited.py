@@ -93,19 +93,24 @@ class DelimitedTable(Table):
         return match.end() if match else len(text)
 
     def _blocks(self) -> Iterator[Block]:
+        """A block waits until its last quote has closed, so no checkpoint covers a bad one."""
         unfinished, line, last = "", 0, ""
+        waiting: Block | None = None
         for block in self._source.blocks():
             if block.mark.start == 0:
                 block = self._below_header(block)
             text, first_line = unfinished + block.text, block.first_line - unfinished.count("\n")
             end = self._end_of_records(text)
-            yield replace(block, text=text[:end], first_line=first_line)
+            if end:
+                yield from [waiting] if waiting else []
+                waiting = replace(block, text=text[:end], first_line=first_line)
+                last = _last_line(waiting.text, self._layout.delimiter) or last
             unfinished = text[end:]
-            last = (
-                text[-(2**16) :].rstrip(f"\n {self._layout.delimiter}").rpartition("\n")[2] or last
-            )
             if unfinished:
                 line = first_line + text.count("\n", 0, end)
+            elif waiting:
+                yield waiting
+                waiting = None
             if len(unfinished) > MAX_RECORD:
                 break
         if unfinished:
@@ -157,18 +162,17 @@ class DelimitedTable(Table):
             f"c{index}": "DOUBLE" if name in numeric else "VARCHAR"
             for index, name in enumerate(self.columns)
         }
-        data = text.encode()
+        data, delimiter = text.encode(), self._layout.delimiter
+        spellings = [gap for gap in _QUICK_GAPS if delimiter not in gap] if gaps else [""]
         with tempfile.TemporaryDirectory(prefix="olp-") as folder:
             path = Path(folder, "block.csv")
             path.write_bytes(data)
             parameters = {
                 "path": glob.escape(str(path)),
                 "columns": types,
-                "delimiter": self._layout.delimiter,
+                "delimiter": delimiter,
                 "decimal": decimal or ".",
-                "gaps": [gap for gap in _QUICK_GAPS if self._layout.delimiter not in gap]
-                if gaps
-                else [""],
+                "gaps": spellings,
                 "longest": len(data) + 64,
                 "buffer": len(data) + 128,
             }
@@ -206,6 +210,10 @@ class DelimitedTable(Table):
         except csv.Error:
             raise self._open_quote(line) from None
         return out.getvalue()
+
+
+def _last_line(text: str, delimiter: str) -> str:
+    return text[-65536:].rstrip(f"\n {delimiter}").rpartition("\n")[2]
 
 
 def _frame(arrays: dict[str, Any]) -> Frame:
