@@ -1,5 +1,7 @@
 """The estimators that every common test runs on."""
 
+import numpy as np
+
 import olp
 
 # A name for the test's id, and a function that makes the estimator from further parameters.
@@ -21,3 +23,25 @@ ESTIMATORS = {
     "kernel": lambda **params: olp.KernelLearner(**params),
     "kernel-olp": lambda **params: olp.KernelLearner(solver="olp", **params),
 }
+
+
+def outputs(model, X):
+    """Whatever the estimator serves for these rows."""
+    if hasattr(model, "decision_function"):
+        return np.column_stack([model.decision_function(X), model.predict_proba(X)])
+    if hasattr(model, "predict"):
+        return model.predict(X)
+    if hasattr(model, "pairwise_similarities"):
+        return model.pairwise_similarities(X, X[:5])
+    return model.kernel(X, X[:5]) if hasattr(model, "kernel") else model.transform(X)
+
+
+def stream(n=300, seed=0):
+    """Small whole numbers, which every dtype holds exactly, and two classes."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-3, 4, size=(n, 4)).astype(float)
+    return X, (X[:, 0] - X[:, 1] + rng.normal(size=n) > 0.5).astype(int)
+
+
+def assert_same_state(first, second):
+    np.testing.assert_equal(first._get_fitted_state(), second._get_fitted_state())

@@ -10,7 +10,7 @@ from olp._batch import for_kernel
 from olp._checks import check_choice, check_number
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.calibration import Calibration
-from olp._estimators.inputs import check_column, is_clean
+from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
 from olp._estimators.labels import Labels
 from olp._estimators.settings import is_auto, vector_norm, wants_trees
 from olp._kernels.calibration import probabilities
@@ -165,6 +165,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         sample_weight : array of shape (n_rows,), optional
             A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
         """
+        X = as_array_if_numbers(X) if type(X) is list and len(X) == 1 else X
         if sample_weight is None and self._hold_row(X, y, classes):
             return self
         return self._partial_fit(X, y, sample_weight, classes=classes)

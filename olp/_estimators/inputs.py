@@ -24,6 +24,7 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, sparse: bool, least: int)
                 f"{type(estimator).__name__} does not take sparse rows. Pass a dense array."
             )
         X = as_csr(X)
+    X = as_array_if_numbers(X)
     if not reset and is_clean(estimator, X) and X.shape[0] >= least:
         return X
     if np.ma.is_masked(X):
@@ -39,6 +40,13 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, sparse: bool, least: int)
         ensure_all_finite=False,
         ensure_min_samples=least,
     )
+
+
+def as_array_if_numbers(X: Any) -> Any:
+    """A list of rows of numbers as an array, so that it too may count as clean."""
+    if type(X) is list and (array := np.asarray(X)).dtype in _NUMERIC:
+        return array
+    return X
 
 
 def is_clean(estimator: Any, X: Any) -> bool:

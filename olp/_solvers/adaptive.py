@@ -9,6 +9,7 @@ from olp._batch import Batch
 from olp._kernels.blocks import Blocks
 from olp._kernels.graded import Grading, learn_graded
 from olp._kernels.linear_tasks import RankingTask
+from olp._kernels.losses import ENTROPY
 from olp._kernels.rows import Rows
 from olp._kernels.slots import ROW, SLOT, STORED
 from olp._kernels.two_class import Pairing, learn_two_class, negatives_drawn
@@ -102,6 +103,9 @@ class GradedSolver(LinearBlockSolver):
 
     def __init__(self, setup: Setup, loss: int, p: float, bandwidth: float = 0.0) -> None:
         super().__init__(setup, loss, p)
+        if loss == ENTROPY:
+            # A prediction needs the raw weights exactly, even from a column that drifts.
+            self.model = LinearModel(setup, p, jitter=2.0)
         self.grading = Grading(loss, self.window_rows, self.max_block_rows, bandwidth)
 
     def loop(self) -> tuple[Callable[..., bool], Any]:

@@ -114,5 +114,4 @@ class BlockSolver(Solver):
 
     def forget_rows(self) -> None:
         super().forget_rows()
-        self.n_seen -= self.pending.n_rows
         self.pending.n_rows = 0

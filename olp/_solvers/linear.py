@@ -20,7 +20,7 @@ WIDE = 4096  # sparse columns, past which trackers get few copies of the model
 class LinearModel(Stateful):
     _fields = ("scales", "totals", "whitening")
 
-    def __init__(self, setup: Setup, p: float) -> None:
+    def __init__(self, setup: Setup, p: float, jitter: float = JITTER) -> None:
         self.width = setup.width
         self.scales = Scales(setup.width, setup.sparse)
         self.totals = np.zeros(7)
@@ -29,7 +29,7 @@ class LinearModel(Stateful):
         self.whitening = np.eye(setup.width if is_free and setup.width <= MAX_WHITENED else 0)
         self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
         self.average = setup.average
-        jitter = JITTER if is_free else 1.0
+        jitter = jitter if is_free else 1.0
         self._settings = (
             setup.eta or DEFAULT_ETA,
             setup.alpha,
