@@ -245,12 +245,23 @@ def test_half_life_follows_a_reversal():
 @pytest.mark.parametrize("positive", [0, 1])
 def test_max_fpr_pairs_positives_with_the_top_negatives_only(positive):
     model = classifier(max_fpr=0.25, pos_label=positive).partial_fit([[0.0]], [0], classes=[0, 1])
-    scores = (1.0 if positive else -1.0) * np.array([0.0, 1, 2, 3, 0])
-    y = np.array([1.0 - positive] * 4 + [positive])
-    rows = (scores, y, np.ones(5))
+    scores = (1.0 if positive else -1.0) * np.append(np.arange(100) / 100, 0)
+    y = np.array([1.0 - positive] * 100 + [positive])
+    rows = (scores, y, np.ones(101))
     window = tuple(part[y.argsort(kind="stable")] for part in rows)
     slopes, _ = model._solver._slopes(*rows, *window)
-    assert_array_equal(slopes != 0, [False, False, True, True, True])
+    assert_array_equal(slopes != 0, np.arange(101) >= 50)
+
+
+def test_a_tiny_max_fpr_still_leaves_enough_negatives_to_learn_from():
+    models = (classifier(max_fpr=share).fit(*saddle(600)[:2]) for share in (1e-6, None))
+    tiny, plain = (roc_auc_score(Y_TEST, m.decision_function(X_TEST), max_fpr=0.05) for m in models)
+    assert tiny > plain - 0.03
+
+
+def test_a_sample_too_large_to_grow_trees_on_is_refused():
+    with pytest.raises(ValueError, match="Growing trees"):
+        classifier(buffer="all").fit(sp.csr_matrix((3_000_000, 1000)), np.zeros(3_000_000))
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from olp._batch import Batch
+from olp._features.growing import MAX_COLUMNS
 from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.rows import Rows
 from olp._kernels.trees import sum_leaves
 from olp._kernels.window import draw_windows, window_slopes
+from olp._limits import check_size
 from olp._solvers.base import Setup, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._solvers.leaves import ROUND_SHRINK, LeafModel
@@ -17,8 +19,9 @@ from olp._solvers.own_moves import OwnMoves
 from olp._types import Array
 
 WINDOW = 64  # slots of each class
-ROUND_GROWTH = 0.1
-IMBALANCE_MEMORY = 0.9
+LEAST_TOP = 32  # of the window's negatives, kept however small max_fpr is
+ROUND_GROWTH = 0.1  # in exposure, from one round of trees to the next
+IMBALANCE_MEMORY = 0.9  # from one block to the next
 
 
 class BoostedSolver(BlockSolver):
@@ -51,6 +54,15 @@ class BoostedSolver(BlockSolver):
     def served(self) -> Array:
         # Estimators' `coef_` reads this, and `hasattr` must find none.
         raise AttributeError('A model with features="nonlinear" has no weight for each column.')
+
+    def check_room(self, n_rows: int) -> None:
+        super().check_room(n_rows)
+        n_held = min(self.n_seen + n_rows, sum(part.capacity for part in self.reservoir.samplers))
+        check_size(
+            12 * n_held * min(self.setup.width, MAX_COLUMNS),  # a value and its rank
+            f"Growing trees on {n_held:,} buffered rows",
+            "Use a smaller, bounded buffer.",
+        )
 
     def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
         live_scores, start = np.empty(len(batch)), 0
@@ -241,7 +253,7 @@ class BoostedTwoClassSolver(BoostedSolver):
         if self.top_share < 1 and is_negative.any():
             sign = 1.0 if self.negative == 0 else -1.0
             tail = np.sort(sign * window_scores[is_negative])
-            cut = tail[-max(1, round(self.top_share * len(tail)))]
+            cut = tail[-max(LEAST_TOP, round(self.top_share * len(tail))) :][0]
             boost = 1 / np.mean(tail >= cut)
             in_top = np.where(sign * scores >= cut, boost, 0.0)
             weights = weights * np.where(y == self.negative, in_top, 1.0)

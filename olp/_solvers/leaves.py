@@ -15,13 +15,13 @@ from olp._state import Stateful
 from olp._types import Array
 
 DEFAULT_ETA = 0.04
-STEP_DAMPING = 1.0
+STEP_DAMPING = 1.0  # in squared slopes: a leaf's first rows move it by less than a full step
 AVERAGE_POWER = 4.0  # the average weighs the iterate at a share t of the stream by about t³
 
 ROUND_TREES = 6
 ROUND_SHRINK = 0.95  # trees that were fitted to fewer rows fade before they are dropped
 TREE_RATE = 0.15
-LEAF_PENALTY = 3.0
+LEAF_PENALTY = 3.0  # in slopes: pulls the first value of a small leaf towards 0
 MARGIN_PACE = 0.3  # the other losses aim at a margin of 1, where log-odds run to several
 
 _PIECE_ROWS = 384
