@@ -1,4 +1,4 @@
-"""Test AUC of one default pass against peers, on sorted rows, on awkward columns, and at the top."""
+"""Test AUC of one default pass: against peers, sorted, on awkward columns, and at the top."""
 
 import warnings
 from collections.abc import Callable, Mapping

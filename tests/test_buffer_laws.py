@@ -1,4 +1,4 @@
-"""The reservoirs have the laws that the theorems assume, and the tests can tell when one has not."""
+"""The reservoirs have the laws that the theorems assume, and these tests can tell if not."""
 
 import functools
 

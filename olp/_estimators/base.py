@@ -109,8 +109,8 @@ class PairwiseEstimator(SavedEstimator):
         except BaseException as error:
             # After Ctrl-C, what was learned so far is a model too.
             if isinstance(error, Exception) or self._solver is None or not self._solver.n_seen:
-                vars(self).clear()
-                vars(self).update(before)
+                self.__dict__.clear()
+                self.__dict__.update(before)
             raise
 
     def _continuing(self) -> AbstractContextManager[None]:

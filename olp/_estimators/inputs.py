@@ -125,13 +125,13 @@ def _as_column(values: Any) -> Any:
 def check_real_target(y: Any, n_rows: int) -> Array:
     y = check_column("y", y, n_rows)
     try:
-        y = for_kernel(y, np.float64)
+        target = for_kernel(y, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"y must be numbers: {error}") from None
-    if not np.isfinite(y).all():
-        row = np.flatnonzero(~np.isfinite(y))[0]
-        raise ValueError(f"y has {'NaN' if np.isnan(y[row]) else 'an infinity'} in row {row}.")
-    return y
+    if not np.isfinite(target).all():
+        row = np.flatnonzero(~np.isfinite(target))[0]
+        raise ValueError(f"y has {'NaN' if np.isnan(target[row]) else 'an infinity'} in row {row}.")
+    return target
 
 
 def check_weights(weights: Any, n_rows: int) -> Array | None:

@@ -46,7 +46,7 @@ class SavedEstimator(Stateful, BaseEstimator):
 
     def _forget(self) -> None:
         for name in (*_REBUILT, *self._fields):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _get_fitted_state(self) -> State:
         setup = self._fitted_solver().setup
@@ -67,7 +67,7 @@ class SavedEstimator(Stateful, BaseEstimator):
             self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
 
     def _rebuild(self, settings: dict[str, Any], state: State) -> None:
-        vars(self).update(settings)
+        self.__dict__.update(settings)
         self._start(state["width"], state["sparse"], state["seed"])
         self._set_fitted_state(state)
 
@@ -83,7 +83,7 @@ class SavedEstimator(Stateful, BaseEstimator):
         check_format(state["format"])
         if "fitted" in state:
             self._rebuild(state["settings"], state["fitted"])
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
 
     def save(self, path: str | os.PathLike[str], *, buffers: bool = True) -> None:
         """Write the model to a file that :func:`olp.load` reads. The write is atomic.

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +16,7 @@ UNBOUNDED = 2**62
 
 
 class Sampler(Stateful):
-    _fields = ("n_seen", "rng")
+    _fields: ClassVar[tuple[str, ...]] = ("n_seen", "rng")
 
     def __init__(self, policy: BufferPolicy, capacity: int, rng: np.random.Generator) -> None:
         self.capacity = UNBOUNDED if isinstance(policy, Unbounded) else capacity
