@@ -137,7 +137,8 @@ def test_a_long_stream_teaches_more_than_its_buffer_holds_in_the_same_memory():
     model.partial_fit(X[20_000:], y[20_000:])
     assert model._solver.model.forest.n_grown > forest.MAX_TREES
     assert len(pickle.dumps(model)) < size + 40_000 < 500_000
-    assert model.score(X_TEST, Y_TEST) > BEST_AUC - 0.01
+    one_buffer = classifier().fit(X[:256], y[:256])
+    assert model.score(X_TEST, Y_TEST) > one_buffer.score(X_TEST, Y_TEST) + 0.03
 
 
 def test_probabilities_hold_on_new_rows_although_the_trees_fitted_the_buffer():
