@@ -18,7 +18,7 @@ from sklearn.base import clone
 
 import olp
 from olp._estimators import merging
-from olp.buffers import _recording
+from olp.buffers import RS, BufferPolicy, _recording
 from olp.distributed import _schedule, fit
 from olp.trackers import LiveAUC
 from tests.cluster import loopback_cluster
@@ -50,6 +50,12 @@ def wide_rounds(monkeypatch):
     monkeypatch.setattr(_schedule, "ROWS_PER_BRANCH", 128)
 
 
+class EveryRowAlike(BufferPolicy):
+    """RS, as a user would write it."""
+
+    plan, merge = RS.plan, RS.merge
+
+
 @pytest.fixture(scope="module")
 def rows():
     X, _, signal = table(20_000)
@@ -78,14 +84,17 @@ def test_one_class_a_partition_learns_where_separate_models_cannot(rows, n_each)
     assert model.score(*test) > auc().fit(X, y).score(*test) - 0.002
 
 
-def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch):
+@pytest.mark.parametrize("policy", ["rsx", "rs", EveryRowAlike()], ids=str)
+def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch, policy):
     monkeypatch.setattr(_recording, "_MAX_WAITING_CELLS", 1000)
     X, _, signal = table(9000)
+    X = np.sign(X - X.mean(axis=0))  # two values, so that none is clipped
+    X += np.array([0.5, 2, 3, 1e6, 0])
     X[:, 4], y = np.arange(9000), signal > 1
     X[::7, 2] = np.nan
     weight = np.where(np.arange(9000) % 10, 1.0 + y, 0.0)
     parts = np.split(np.arange(9000), [0, 1, 1000, 1500, 6000])
-    model = fit(auc(), *(cut(values, parts) for values in (X, y, weight)))
+    model = fit(auc(buffer=policy), *(cut(values, parts) for values in (X, y, weight)))
     solver, (X, y, weight) = model._solver, (values[weight > 0] for values in (X, y, weight))
     assert model.n_samples_seen_ == len(y)
     for code, label in enumerate(model._labels.seen):
@@ -102,6 +111,7 @@ def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch):
     assert chisquare(np.bincount(original * 10 // len(y))).pvalue > RARELY
     assert len(set(held.position)) == len(set(original))
     assert held.position.max() < len(y)
+    assert (len(set(original)) < len(held)) == (policy == "rsx")
 
 
 def test_a_slice_of_a_timestamp_does_not_shrink_the_shared_scale(rows):
@@ -196,11 +206,11 @@ def test_bad_input_is_refused_with_its_place(rows):
     X, y = rows[0][:400], rows[1][:400]
     parts = evenly(400, 2)
     dX, dy, spoiled = cut(X, parts), cut(y, parts), X.copy()
-    spoiled[205, 1] = np.inf
+    spoiled[202, 1] = np.inf
     frame = dd.from_pandas(pd.DataFrame(X).assign(y=y).rename(columns=str), npartitions=2)
     columns = frame.drop(columns="y")
     cases = {
-        "partition 1, counting from its row 0: X has an infinity in row 5": (
+        "partition 1, counting from its row 0: X has an infinity in row 2": (
             (auc(), cut(spoiled, parts), dy)
         ),
         "third class": (auc(), dX, cut(np.arange(400) // 200 + y, parts)),

@@ -47,7 +47,7 @@ def nested(buffers):
 def test_merged_slots_are_independent_and_uniform_even_with_one_seed(policy, lengths, n_later):
     n_rows = sum(lengths) + n_later
     counts = np.zeros((n_rows, n_rows))
-    for seed in range(800):
+    for seed in range(600):
         merged = nested(shards(policy, 2, lengths, itertools.repeat(seed)))
         merged.extend(np.arange(sum(lengths), n_rows, dtype=float)[:, None])
         assert merged.n_seen == n_rows

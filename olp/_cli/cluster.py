@@ -84,7 +84,7 @@ class _File:
         note = copy.deepcopy(place.note) or _Bookmark(Record(feed.schema, {}, []))
         if note.mark is None and fingerprint(path) != self.entry.fingerprint:
             raise ValueError(
-                f"A worker finds {'another file' if os.path.exists(path) else 'no file'} at {path}. "
+                f"A worker finds {'another' if os.path.exists(path) else 'no'} file at {path}. "
                 "Every worker must see the same files under the same paths."
             )
         tally, start = note.tally, note.n_learned

@@ -65,7 +65,7 @@ def merge(models: Iterable[Model], *, random_state: Any = None) -> Model:
     copies = [copy.copy(model) for model in models]
     for model in copies:
         model._fitted_solver().observers = []
-    merged = absorb(base, pool([_lesson(model, base) for model in copies], base, seed), seed + 1)
+    merged = absorb(base, pool([_lesson(model, base) for model in copies], base, seed), seed)
     solver = merged._fitted_solver()
     for source in (model._fitted_solver() for model in copies):
         if isinstance(solver, RankingSolver) and isinstance(source, RankingSolver):
@@ -87,7 +87,7 @@ class Branch:
 
     def __init__(self, base: PairwiseEstimator, seed: int, n_branches: int) -> None:
         self.model, self._base, self._seed = copy.copy(base), base, seed
-        self._n_branches = n_branches if base.n_samples_seen_ else 1  # or they share nothing
+        self._n_branches = n_branches
         merging.branch(self.model._fitted_solver(), seed, self._n_branches)
 
     def lesson(self) -> Lesson:
@@ -122,8 +122,8 @@ def pool(lessons: Sequence[Lesson], base: PairwiseEstimator, seed: int) -> Lesso
 
 def absorb(base: Model, lesson: Lesson, seed: int) -> Model:
     """A new model: the base after the lesson's rows."""
-    model = _blank_like(base, seed)
-    merging.absorb(model._fitted_solver(), base._fitted_solver(), lesson.contribution)
+    model = _blank_like(base, base._fitted_solver().setup.seed)
+    merging.absorb(model._fitted_solver(), base._fitted_solver(), lesson.contribution, seed)
     if lesson.labels is not None:
         model._labels = lesson.labels
     if isinstance(model, AUCClassifier):

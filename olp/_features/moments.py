@@ -51,7 +51,7 @@ def hold_scales(scales: Scales) -> None:
     """
     table = scales.table
     held = np.flatnonzero((table[COUNT] >= _LEAST_TO_HOLD) & (table[INVERSE_SCALE] > 0))
-    table[np.ix_([COUNT, M2, REFRESHED_AT], held)] = np.inf
+    table[COUNT, held] = table[M2, held] = table[REFRESHED_AT, held] = np.inf
 
 
 def new_moments(scales: Scales, before: Scales) -> Moments:

@@ -121,9 +121,9 @@ class LinearCombiner(Combiner):
 
     def _models(self, columns: Array) -> Array:
         """The last iterate and the average."""
-        fields = self.scales.table[np.ix_([ITERATE, LAG], columns)]
+        iterate, lag = self.scales.table[ITERATE, columns], self.scales.table[LAG, columns]
         mixes = np.array([descent.served_mix(self.totals, mean) for mean in (False, True)])
-        return np.asarray(mixes[:, :1] * fields[0] + mixes[:, 1:] * fields[1])
+        return np.asarray(mixes[:, :1] * iterate + mixes[:, 1:] * lag)
 
     def weights_since(self, base: Self, say: float, n_branches: int) -> Weights:
         squares = self.totals[GRADIENT2] - base.totals[GRADIENT2] / n_branches
@@ -156,7 +156,8 @@ class LinearCombiner(Combiner):
         if self.solver.loss != ENTROPY:  # whose ball is in y's units, which only a step knows
             for model in (last, average):
                 project_lp(model, self.solver.task.p, self.solver.task.radius)
-        self.scales.table[np.ix_([ITERATE, LAG], columns)] = last, mass * average
+        table = self.scales.table
+        table[ITERATE, columns], table[LAG, columns] = last, mass * average
         squares = base.totals[GRADIENT2] + weights.sums["squares"]
         inverse = np.linalg.inv(base._outer_products() + weights.sums["outer products"])
         self.solver.model.whitening[:] = (inverse + inverse.T) / 2
@@ -200,6 +201,7 @@ class WindowCombiner(Combiner):
         solver.squares = before.squares + sums["squares"]
         if isinstance(solver, KernelSolver) and isinstance(before, KernelSolver):
             solver.sums = before.sums + sums["pairs"]
+            solver._refresh()
         last, average, solver.mass = before.iterate.copy(), before.average.copy(), before.mass
         if sums["say"]:
             new_mass = float(sums["mass"] * self._mean_length(base))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from olp._checks import draw_seed
 from olp._features.moments import Moments, add_moments, hold_scales, new_moments, pool_moments
 from olp._kernels.blocks import WEIGHT
 from olp._solvers.base import Setup, Solver
@@ -50,17 +51,20 @@ class Contribution:
 def branch(solver: Solver, seed: int, n_branches: int) -> None:
     """Turn a copy of a base into one of several branches, each with a seed of its own."""
     setup, shared = replace(solver.setup, seed=seed), solver.reservoir
-    for group, sampler in enumerate(shared.samplers):
-        sampler.rng = setup.generator(f"branch {group}")
-    solver.reservoir = RecordingReservoir(shared, setup.reservoir(len(shared.samplers)).samplers)
+    _reseed(solver, seed)
+    coins, n_groups = setup.generator("samples"), len(shared.samplers)
+    solver.reservoir = RecordingReservoir(
+        shared, lambda: replace(setup, seed=draw_seed(coins)).reservoir(n_groups), n_branches > 1
+    )
     combiner = combiner_for(solver)
-    combiner.branch(n_branches)
+    combiner.branch(n_branches if solver.n_seen else 1)
     if combiner.scales is not None:
         hold_scales(combiner.scales)
     if isinstance(solver, BlockSolver):
-        # Branches meet different windows of the buffer, and their blocks together make one.
-        solver.n_blocks += seed % _N_TURNS
-        solver.growth /= n_branches
+        solver.n_blocks += seed % _N_TURNS  # so that branches meet different windows
+        # Together their blocks make one of a stream's. But branches of an empty base would each
+        # repeat the many small steps of a stream's start, so those share them out.
+        solver.growth *= 1 / n_branches if solver.n_seen else n_branches
 
 
 def contribution(
@@ -86,13 +90,16 @@ def contribution(
         all_weights = solver.class_totals()[WEIGHT]
         say = totals[WEIGHT] @ all_weights[::-1] / all_weights.sum()
     combiner, before = combiner_for(solver), combiner_for(base)
+    moments = None
+    if combiner.scales and before.scales:
+        moments = new_moments(combiner.scales, before.scales)
     return Contribution(
         n_rows=solver.n_seen - base.n_seen,
         n_blocks=n_blocks,
         n_evicted=_n_evicted(solver) - _n_evicted(base),
         totals=totals,
         samples=samples,
-        moments=combiner.scales and before.scales and new_moments(combiner.scales, before.scales),
+        moments=moments,
         weights=combiner.weights_since(before, float(say), n_branches),
     )
 
@@ -114,8 +121,9 @@ def pool(parts: Sequence[Contribution], setup: Setup) -> Contribution:
     )
 
 
-def absorb(solver: Solver, base: Solver, added: Contribution) -> None:
-    """Make a new solver, with a seed not yet used, the base after the contribution's rows."""
+def absorb(solver: Solver, base: Solver, added: Contribution, seed: int) -> None:
+    """Make a new solver the base after the contribution's rows. The seed is one not yet used."""
+    _reseed(solver, seed)
     solver.n_seen = base.n_seen + added.n_rows
     streams = [samples_of(base.reservoir), added.samples]
     merge_into(solver.reservoir, streams, [base.n_seen, added.n_rows])
@@ -136,6 +144,13 @@ def keep_queries(solver: RankingSolver, source: RankingSolver) -> None:
     ids = [name for name, n in zip(source.queries.queries, sizes, strict=True) for _ in range(n)]
     if ids:
         solver.queries.admit(rows, ids, np.array([len(ids)]))
+
+
+def _reseed(solver: Solver, seed: int) -> None:
+    """New coins for the buffers only: a matrix's start also follows from the solver's seed."""
+    setup = replace(solver.setup, seed=seed)
+    for group, sampler in enumerate(solver.reservoir.samplers):
+        sampler.rng = setup.generator(f"shared buffer {group}")
 
 
 def _n_evicted(solver: Solver) -> int:

@@ -66,6 +66,9 @@ def merge_samples(
         chosen = np.empty(0, np.int64)
         for k, sample in enumerate(samples):
             chosen = _merge_slots(sampler, chosen, np.arange(*starts[k : k + 2]), sample.n_seen)
+        if max(sample.n_seen for sample in samples) == sampler.n_seen > sampler.capacity:
+            # One stream had all the rows, but the policy must still set its state.
+            sampler.policy.merge(sampler.n_seen, 0, sampler.capacity, sampler.rng)
         needed, places = np.unique(chosen, return_inverse=True)
         cuts, parts = needed.searchsorted(starts), []
         for k, sample in enumerate(samples):
@@ -96,7 +99,7 @@ def _merge_slots(sampler: Sampler, first: Array, second: Array, n_second: int) -
     """Bring a sampler that holds ``first`` past a stream of which ``second`` is the sample."""
     n_first, capacity, policy = sampler.n_seen, sampler.capacity, sampler.policy
     sampler.n_seen += n_second
-    if sampler.n_seen <= capacity or not n_second:
+    if sampler.n_seen <= capacity or not (n_first and n_second):
         return np.concatenate([first, second])
     of_first, of_second = policy.merge(n_first, n_second, capacity, sampler.rng)
     rows = np.concatenate([first[of_first], second[of_second]])

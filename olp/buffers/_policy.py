@@ -73,6 +73,7 @@ class BufferPolicy:
 
         Called when ``n_first + n_second > capacity``, on the policy of the new buffer, which
         should also set its ``state`` for that count. Returns ``capacity`` slots in all.
+        ``n_second`` may be 0.
         """
         raise ValueError(f"Buffers with the {type(self).__name__} policy cannot be merged.")
 

@@ -19,15 +19,16 @@ from olp._types import Array
 from olp.distributed._schedule import Place, opening_quota
 
 # Rows in memory are cut into partitions of about this many, and into two at least.
-_ROWS_IN_MEMORY = 2**19
+_ROWS_IN_MEMORY = 2**20
 
 
 class Rows:
-    """One partition, on its worker. ``columns`` are y and the other arguments of ``partial_fit``."""
+    """One partition, on its worker. ``columns`` are y and ``partial_fit``'s other arguments."""
 
     def __init__(self, number: int, X: Any, **columns: Any) -> None:
         self.number, self.X, self.length = number, X.tocsr() if sp.issparse(X) else X, X.shape[0]
-        self.columns, self.query_ends = {}, None
+        self.columns: dict[str, Array] = {}
+        self.query_ends: Array | None = None
         try:
             for name, values in columns.items():
                 self.columns[name] = check_column(name, values, self.length)
@@ -88,11 +89,16 @@ def partitions_of(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
         lengths = None if math.isnan(X.shape[0]) else X.chunks[0]
         head = (sp.csr_matrix if sp.issparse(head) else np.empty)((0, X.shape[1]))
     blocks = _blocks(X)
-    parts = {name: _matched(name, values, len(blocks), lengths) for name, values in columns.items()}
+    parts = [_matched(name, values, len(blocks), lengths) for name, values in columns.items()]
     return head, [
-        delayed(Rows)(number, block, **{name: part[number] for name, part in parts.items()})
-        for number, block in enumerate(blocks)
+        delayed(_rows)(number, list(columns), *values)
+        for number, values in enumerate(zip(blocks, *parts, strict=True))
     ]
+
+
+def _rows(number: int, names: list[str], X: Any, *columns: Any) -> Rows:
+    """Dask would optimise the whole graph again for each block that was passed by name."""
+    return Rows(number, X, **dict(zip(names, columns, strict=True)))
 
 
 def _is_array(collection: Any) -> bool:

@@ -6,11 +6,12 @@ plain data. So Dask can run a lost task again, from that round alone, and no row
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import dask
 import numpy as np
+from dask.base import persist
 from dask.delayed import delayed
+from dask.sizeof import sizeof
 
 from olp._estimators import merging
 from olp._estimators.base import PairwiseEstimator
@@ -30,9 +31,13 @@ class Partition(Protocol):
         """Give the model about ``quota`` more rows, or for None the opening quota."""
 
 
-class _Outcome(NamedTuple):
-    lesson: Lesson
-    places: dict[int, Place]
+class _Outcome:
+    def __init__(self, lesson: Lesson, places: dict[int, Place]) -> None:
+        self.lesson, self.places = lesson, places
+
+    def __sizeof__(self) -> int:
+        """For Dask's count of each worker's memory. The buffered rows are most of it."""
+        return int(sizeof([sample.rows.X for sample in self.lesson.contribution.samples]))
 
 
 def check_estimator(estimator: Any) -> None:
@@ -59,7 +64,7 @@ def train(
     partition if rows will be left, and that result then waits on its worker.
     """
     solver = model._fitted_solver()
-    seed, n_before, n_rounds = solver.setup.seed, solver.n_seen, 0
+    seed, n_before, n_rounds = _seed(solver.setup.seed, solver.n_seen), solver.n_seen, 0
     max_quota = _MAX_MATRIX_QUOTA if isinstance(solver, WindowSolver) else _MAX_QUOTA
     schedule = Schedule(len(partitions), _seed(seed, _ORDER), max_quota, keep is not None)
     held: dict[int, Any] = {}
@@ -75,7 +80,7 @@ def train(
             for number, quota in quotas.items()
         ]
         new = [number for number in quotas if keep is not None and number not in held]
-        result, *kept = dask.persist(
+        result, *kept = persist(
             _reduced(base, outcomes, (seed, n_rounds)),
             *(delayed(keep)(partitions[number], quotas[number]) for number in new),
         )
@@ -127,5 +132,5 @@ def _pool(base: PairwiseEstimator, seed: int, *outcomes: _Outcome) -> _Outcome:
 def _absorb(
     base: Model, key: tuple[int, int], *outcomes: _Outcome
 ) -> tuple[Model, dict[int, Place]]:
-    lesson, places = _pool(base, _seed(*key, _POOL), *outcomes)
-    return merging.absorb(base, lesson, _seed(*key, _ABSORB)), places
+    pooled = _pool(base, _seed(*key, _POOL), *outcomes)
+    return merging.absorb(base, pooled.lesson, _seed(*key, _ABSORB)), pooled.places
