@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import logging
 import pickle
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -201,23 +200,36 @@ def generated_block(n_rows: int, seed: int) -> np.ndarray:
     return np.column_stack(datasets.gaussian(n_rows, N_COLUMNS, seed))
 
 
+def generated(n_rows: int) -> tuple[Any, Any]:
+    """16 partitions, each made on the worker that first needs it."""
+    shape = (n_rows // 16, N_COLUMNS + 1)
+    blocks = [dask.delayed(generated_block)(shape[0], seed) for seed in range(16)]
+    rows = da.concatenate([da.from_delayed(block, shape, float) for block in blocks])
+    return rows[:, :-1], rows[:, -1]
+
+
 def traffic() -> None:
+    """From the workers' own logs of what they fetched from each other."""
     table = []
-    with workers(2) as client:
-        for n_rows in (1_000_000, 4_000_000, 16_000_000):
-            shape = (n_rows // 16, N_COLUMNS + 1)
-            blocks = [dask.delayed(generated_block)(shape[0], seed) for seed in range(16)]
-            rows = da.concatenate([da.from_delayed(block, shape, float) for block in blocks])
-            client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
-            model = on(client, rows[:, :-1], rows[:, -1])()
-            logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
-            moved = [item for log in logs.values() for one in log for item in one["keys"].items()]
-            of_rows = sum(size for key, size in moved if not is_state(key))
-            results = [size for key, size in moved if is_state(key)]
-            sizes = (len(pickle.dumps(model)), max(results), statistics.fsum(results), of_rows)
-            table.append([f"{n_rows:,}", rows.nbytes / 1e6, *(size / 1e6 for size in sizes)])
-    header = ["rows", "data", "shared model", "largest message", "state moved", "rows moved"]
-    print_table([header[0], *(f"{name}, MB" for name in header[1:])], table, digits=2)
+    for stealing in (True, False):
+        with (
+            dask.config.set({"distributed.scheduler.work-stealing": stealing}),
+            workers(2) as client,
+        ):
+            on(client, *generated(160_000))()  # imports and compiles
+            for n_rows in (400_000, 4_000_000):
+                X, y = generated(n_rows)
+                client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+                model = on(client, X, y)()
+                logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
+                fetches = [fetch["keys"] for log in logs.values() for fetch in log]
+                moved = [item for keys in fetches for item in keys.items()]
+                result = max(size for key, size in moved if is_state(key))
+                of_rows = sum(size for key, size in moved if not is_state(key))
+                sizes = (X.nbytes + y.nbytes, len(pickle.dumps(model)), result, of_rows)
+                table.append([stealing, f"{n_rows:,}", *(size / 1e6 for size in sizes)])
+    header = ["data", "shared model", "largest result", "partitions moved"]
+    print_table(["work stealing", "rows", *(f"{name}, MB" for name in header)], table, digits=2)
 
 
 def is_state(key: Any) -> bool:
