@@ -217,7 +217,7 @@ def traffic() -> None:
             workers(2) as client,
         ):
             on(client, *generated(160_000))()  # imports and compiles
-            for n_rows in (400_000, 4_000_000):
+            for n_rows in (400_000, 2_400_000):
                 X, y = generated(n_rows)
                 client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
                 model = on(client, X, y)()

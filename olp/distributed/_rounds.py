@@ -6,12 +6,14 @@ plain data. So Dask can run a lost task again, from that round alone, and no row
 
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
-from dask.base import persist
+from dask.base import annotate, persist
 from dask.delayed import delayed
 from dask.sizeof import sizeof
+from distributed import futures_of
 
 from olp._estimators import merging
 from olp._estimators.base import PairwiseEstimator
@@ -70,15 +72,15 @@ def train(
     held: dict[int, Any] = {}
     while quotas := schedule.next_round(model.n_samples_seen_ - n_before):
         # As bytes, which the scheduler need not turn back into a model.
-        base, n_rounds = delayed(pickle.loads)(pickle.dumps(model)), n_rounds + 1
-        outcomes = [
-            delayed(_learn)(
-                base,
-                held.get(number, partitions[number]),
-                _Turn(number, schedule.places[number], quota, len(quotas), (seed, n_rounds)),
-            )
-            for number, quota in quotas.items()
-        ]
+        data, n_rounds = pickle.dumps(model), n_rounds + 1
+        base = delayed(pickle.loads)(data)
+        # An empty model is small enough to go with each task, and so draws no partition to it.
+        shared = base if model.n_samples_seen_ else data
+        outcomes = []
+        for number, quota in quotas.items():
+            turn = _Turn(number, schedule.places[number], quota, len(quotas), (seed, n_rounds))
+            with _beside(held.get(number)):
+                outcomes.append(delayed(_learn)(shared, held.get(number, partitions[number]), turn))
         new = [number for number in quotas if keep is not None and number not in held]
         result, *kept = persist(
             _reduced(base, outcomes, (seed, n_rounds)),
@@ -104,6 +106,14 @@ class _Turn:
         self.seed = _seed(*key, _BRANCH, number)
 
 
+def _beside(partition: Any) -> AbstractContextManager[None]:
+    """Ask for the worker that holds a partition. Dask might rather move it to the model."""
+    for future in futures_of(partition):
+        if homes := future.client.who_has([future]).get(future.key):
+            return annotate(workers=list(homes), allow_other_workers=True)
+    return nullcontext()
+
+
 def _seed(*key: int) -> int:
     return int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]) >> 1
 
@@ -118,7 +128,8 @@ def _reduced(base: Any, outcomes: list[Any], key: tuple[int, int]) -> Any:
     return delayed(_absorb)(base, key, *outcomes)
 
 
-def _learn(base: PairwiseEstimator, partition: Partition, turn: _Turn) -> _Outcome:
+def _learn(shared: PairwiseEstimator | bytes, partition: Partition, turn: _Turn) -> _Outcome:
+    base = pickle.loads(shared) if isinstance(shared, bytes) else shared
     branch = merging.Branch(base, turn.seed, turn.width)
     place = partition.teach(branch.model, turn.place, turn.quota)
     return _Outcome(branch.lesson(), {turn.number: place})
