@@ -77,7 +77,7 @@ def chunks(
     while part.stop < n_rows:
         part = slice(part.stop, min(part.stop + min(step, max_rows()), n_rows))
         if given_dense:
-            rows = for_kernel(X[part], np.float64)
+            rows: Rows = for_kernel(X[part], np.float64)
             yield part, _sparse_rows(sp.csr_matrix(rows), slice(0, len(rows))) if sparse else rows
         else:
             rows = _sparse_rows(X, part)

@@ -2,16 +2,14 @@
 
 import numpy as np
 
+from olp._vectors import as_codes
 from olp._types import Array
 
 
 def ordered_share(y: Array, scores: Array, weights: Array | None, qid: Array | None) -> float:
     """Over the pairs of one query with different labels. Tied scores count half."""
     weights = np.ones(len(y)) if weights is None else weights
-    queries = np.zeros(len(y), np.int64)
-    if qid is not None:
-        numbering: dict[object, int] = {}
-        queries = np.array([numbering.setdefault(name, len(numbering)) for name in qid.tolist()])
+    queries = np.zeros(len(y), np.int64) if qid is None else as_codes(qid, "qid", len(y))[0]
     levels = np.unique(y, return_inverse=True)[1]
     ranks = np.unique(scores, return_inverse=True)[1]
     right = total = 0.0

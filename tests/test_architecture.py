@@ -15,7 +15,8 @@ PACKAGE = Path(olp.__file__).parent
 LAYERS = [
     {"_types", "_limits", "_state"},
     {"_kernels"},
-    {"_batch", "_checks", "_columns", "_concordance"},
+    {"_batch", "_checks", "_vectors"},
+    {"_concordance"},
     {"_features", "buffers"},
     {"_solvers"},
     {"metrics"},

@@ -297,7 +297,7 @@ class Own(FIFO):
     [
         ({"solver": "adaptive"}, {}, "----", 'solver="olp"'),
         ({"buffer": "fifo"}, {}, "++-+", "FIFO"),
-        ({"stratify": True}, {}, "+--+", "a class"),
+        ({"stratify": True}, {}, "---+", "a class"),
         ({"buffer": Own()}, {}, "+--+", "built-in"),
         ({"average": False}, {}, "+-+-", "average"),
         ({}, {"weights": np.full(50, 2.0)}, "+---", "weights"),

@@ -5,20 +5,13 @@ from typing import Any
 
 import olp
 import olp.trackers
+from olp._estimators.saving import SavedEstimator
 from olp._io.model_file import read_model_file
 from olp._state import State
 from olp.buffers._builtin import as_policy
 from olp.buffers._policy import BufferPolicy
+from olp.trackers._base import Tracker
 
-_ESTIMATORS = (
-    "AUCClassifier",
-    "EntropyRegressor",
-    "KernelLearner",
-    "MetricLearner",
-    "PairwiseRanker",
-    "SimilarityLearner",
-)
-_TRACKERS = ("AllPairsRegret", "BufferRegret", "LiveAUC")
 
 
 def load(path: str | os.PathLike[str], *, policy: BufferPolicy | None = None) -> Any:
@@ -56,10 +49,10 @@ def _build(contents: State, policy: BufferPolicy | None) -> Any:
     settings["buffer"] = _buffer(settings["buffer"], policy)
     if settings.get("trackers"):
         settings["trackers"] = [
-            _own_class(olp.trackers, _TRACKERS, item["class"])(**item["params"])
+            _own_class(olp.trackers, Tracker, item["class"])(**item["params"])
             for item in settings["trackers"]
         ]
-    model = _own_class(olp, _ESTIMATORS, contents["estimator"])(**settings)
+    model = _own_class(olp, SavedEstimator, contents["estimator"])(**settings)
     model._rebuild(settings, contents["fitted"])
     if contents["encoder"] is not None:
         model._encoder = olp.TableEncoder()
@@ -69,10 +62,11 @@ def _build(contents: State, policy: BufferPolicy | None) -> Any:
     return model
 
 
-def _own_class(module: Any, allowed: tuple[str, ...], name: str) -> Any:
-    if name not in allowed:
+def _own_class(module: Any, base: type, name: str) -> Any:
+    found = getattr(module, name) if name in module.__all__ else None
+    if not (isinstance(found, type) and issubclass(found, base)):
         raise ValueError(f"this olp has no class {name!r}.")
-    return getattr(module, name)
+    return found
 
 
 def _buffer(saved: Any, policy: BufferPolicy | None) -> Any:

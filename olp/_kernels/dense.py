@@ -16,7 +16,7 @@ from olp._kernels.columns import (
     clip,
     refresh_all_due,
 )
-from olp._kernels.jit import helper, inlined, kernel
+from olp._kernels.jit import helper, inlined, kernel, unsigned
 from olp._kernels.rows import prefetch
 from olp._types import Array
 
@@ -57,7 +57,7 @@ def _observe(table: Array, X: Array, first: int, n_rows: int) -> None:
         low, high, shift = table[LOW, j], table[HIGH, j], table[SHIFT, j]
         count = total = squares = 0.0
         for i in range(n_rows):
-            value = X[np.uint64(first + i), j]
+            value = X[unsigned(first + i), j]
             is_nonzero = abs(value) > 0.0
             deviation = clip(value, low, high) - shift if is_nonzero else 0.0
             count += 1.0 if is_nonzero else 0.0

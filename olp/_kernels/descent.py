@@ -14,7 +14,7 @@ import numpy as np
 from olp._kernels import dense, sparse
 from olp._kernels.balls import project_lp
 from olp._kernels.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due
-from olp._kernels.jit import by_type, helper, kernel
+from olp._kernels.jit import by_type, helper, int64, kernel, unsigned
 from olp._kernels.pairs import Side
 from olp._kernels.rows import Rows, is_dense, prefetch
 from olp._types import Array
@@ -69,7 +69,7 @@ def _score_sparse(model: Linear, step: Step) -> int:
     for are_new in (True, False):
         X, side = (step.X, step.new) if are_new else (step.stored, step.old)
         ids = side.ids[: step.stop - step.start if are_new else step.n_old]
-        lists = (model.columns, model.gradient, np.int64(n_listed))
+        lists = (model.columns, model.gradient, int64(n_listed))
         n_listed = sparse.list_and_score(
             model.table, X, ids, are_new, step.n_rows, shrink, side.scores, *lists
         )
@@ -157,7 +157,7 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
     factor, carry, growth = -rate / totals[SHRINK], totals[CARRY], 0.0
     for k in range(n_touched):
         prefetch(table, columns[min(k + 24, n_touched - 1)] * stride + ITERATE)
-        j, change = np.uint32(columns[k]), factor * gradient[k]
+        j, change = unsigned(columns[k]), factor * gradient[k]
         growth += change * (2.0 * table[ITERATE, j] + change)
         table[ITERATE, j] += change
         table[LAG, j] -= carry * change

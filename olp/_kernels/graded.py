@@ -14,7 +14,7 @@ from olp._kernels.descent import (
     take_snapshot,
     take_step,
 )
-from olp._kernels.jit import helper, kernel
+from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.losses import ENTROPY
 from olp._kernels.pairs import (
     drop_wild,
@@ -64,10 +64,10 @@ def learn_graded(
     start = n_written = n_snapshots = 0
     for b in range(len(blocks.ends)):
         stop, totals = blocks.ends[b], blocks.totals[b]
-        n_written = apply_writes(buffers.slots, buffers.filled, writes, np.int64(n_written), stop)
+        n_written = apply_writes(buffers.slots, buffers.filled, writes, int64(n_written), stop)
         turn, n_new = n_blocks_before + b, stop - start
         n_old = draw_window(buffers.slots[0], buffers.filled[0], grading.window, turn, old.ids)
-        step = Step(X, np.int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
+        step = Step(X, int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
         n_touched = score_rows(model, step)
         if n_touched < 0:
             return False

@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums is what vectorises them. The other fast-math flags would break NaN tests.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+# An unsigned index spares each access numba's test for a negative one.
+unsigned = cast(Callable[[Any], int], np.uint64)
+# numba compiles a callee once more for each integer literal that it is passed.
+int64 = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Function) -> Function:

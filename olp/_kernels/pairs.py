@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._kernels.columns import clip
-from olp._kernels.jit import helper, inlined
+from olp._kernels.jit import helper, inlined, unsigned
 from olp._kernels.losses import HINGE, LOGISTIC, SQUARED
 from olp._types import Array
 
@@ -85,47 +85,33 @@ def _slope(loss: int, value: np.float32, other: np.float32, is_high: bool) -> np
     return _TWO * (shortfall if shortfall > _ZERO or loss == SQUARED else _ZERO)
 
 
-@helper
+@inlined
 def _pull(loss: int, new: Side, rows: Array, is_high: bool, old: Side, a: int, b: int) -> None:
     """Pair the listed new rows with ``old[a:b]``, and add to both sides' pulls."""
     values, weights, pulls = new.values, new.weights, new.pulls
     old_values, old_weights, old_pulls = old.values, old.weights, old.pulls
     sign, last = _ONE if is_high else -_ONE, len(rows) - 1
-    span = range(np.uint64(a), np.uint64(b))
+    span = range(unsigned(a), unsigned(b))
     # Four rows share each load of the window. A short last group repeats a row, with weight 0.
     for k in range(0, len(rows), 4):
-        p, q = np.uint32(rows[k]), np.uint32(rows[min(k + 1, last)])
-        r, s = np.uint32(rows[min(k + 2, last)]), np.uint32(rows[min(k + 3, last)])
+        p, q = unsigned(rows[k]), unsigned(rows[min(k + 1, last)])
+        r, s = unsigned(rows[min(k + 2, last)]), unsigned(rows[min(k + 3, last)])
         wp, wq = sign * weights[p], sign * weights[q] if k + 1 <= last else _ZERO
         wr = sign * weights[r] if k + 2 <= last else _ZERO
         ws = sign * weights[s] if k + 3 <= last else _ZERO
         vp, vq, vr, vs = values[p], values[q], values[r], values[s]
         tp = tq = tr = ts = _ZERO
-        # Written twice so that the compiler drops the other losses from the usual one's loop.
-        if loss == LOGISTIC:
-            for j in span:
-                other, weight = old_values[j], old_weights[j]
-                sp, sq = _slope(LOGISTIC, vp, other, is_high), _slope(LOGISTIC, vq, other, is_high)
-                sr, ss = _slope(LOGISTIC, vr, other, is_high), _slope(LOGISTIC, vs, other, is_high)
-                tp, tq, tr, ts = (
-                    tp + weight * sp,
-                    tq + weight * sq,
-                    tr + weight * sr,
-                    ts + weight * ss,
-                )
-                old_pulls[j] += wp * sp + wq * sq + wr * sr + ws * ss
-        else:
-            for j in span:
-                other, weight = old_values[j], old_weights[j]
-                sp, sq = _slope(loss, vp, other, is_high), _slope(loss, vq, other, is_high)
-                sr, ss = _slope(loss, vr, other, is_high), _slope(loss, vs, other, is_high)
-                tp, tq, tr, ts = (
-                    tp + weight * sp,
-                    tq + weight * sq,
-                    tr + weight * sr,
-                    ts + weight * ss,
-                )
-                old_pulls[j] += wp * sp + wq * sq + wr * sr + ws * ss
+        for j in span:
+            other, weight = old_values[j], old_weights[j]
+            sp, sq = _slope(loss, vp, other, is_high), _slope(loss, vq, other, is_high)
+            sr, ss = _slope(loss, vr, other, is_high), _slope(loss, vs, other, is_high)
+            tp, tq, tr, ts = (
+                tp + weight * sp,
+                tq + weight * sq,
+                tr + weight * sr,
+                ts + weight * ss,
+            )
+            old_pulls[j] += wp * sp + wq * sq + wr * sr + ws * ss
         pulls[p] -= wp * tp
         pulls[q] -= wq * tq
         pulls[r] -= wr * tr
@@ -159,13 +145,16 @@ def two_class_factors(loss: int, new: Side, y: Array, old: Side, n_low: int, n_o
     rows = np.empty(len(y), np.int32)
     first_high, next_low = len(y), 0
     for i in range(len(y)):  # without a branch, which would be mispredicted half the time
-        rows[np.uint32(next_low)] = rows[np.uint32(first_high - 1)] = i
+        rows[unsigned(next_low)] = rows[unsigned(first_high - 1)] = i
         first_high -= y[i] > 0.0
         next_low += y[i] <= 0.0
     for is_high in (False, True):
         chosen = rows[first_high:] if is_high else rows[:first_high]
         a, b = (0, n_low) if is_high else (n_low, n_old)
-        _pull(loss, new, chosen, is_high, old, a, b)
+        if loss == LOGISTIC:  # a constant, so that the usual loss's loop holds no other
+            _pull(LOGISTIC, new, chosen, is_high, old, a, b)
+        else:
+            _pull(loss, new, chosen, is_high, old, a, b)
     _finish(new, len(y), old, n_old)
 
 

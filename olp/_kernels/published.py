@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._kernels.jit import helper, kernel
+from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.losses import loss_slope
 from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers, apply_writes
@@ -44,7 +44,7 @@ def learn_published(
 ) -> None:
     counts = model.counts
     gradient, slopes = np.empty(len(model.iterate)), np.empty(buffers.slots.shape[1])
-    n_written = np.int64(0)
+    n_written = int64(0)
     for i in range(len(y)):
         n_before = counts.sum()
         gradient[:] = 0.0

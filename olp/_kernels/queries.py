@@ -7,7 +7,7 @@ import numpy as np
 from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.columns import clip
 from olp._kernels.descent import Linear, Step, gather_gradient, score_rows, take_step
-from olp._kernels.jit import helper, kernel
+from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.losses import loss_slope
 from olp._kernels.pairs import new_side
 from olp._kernels.published import Published, StepLog, descend, weigh_slopes
@@ -51,7 +51,7 @@ def learn_in_queries(
         n_old = segments.partner_ends[last] - block_partners
         for k in range(n_old):
             old.ids[k], old.factors[k] = segments.partners[block_partners + k], 0.0
-        step = Step(X, np.int64(start), stop, new, segments.X, old, n_old, float(n_before + stop))
+        step = Step(X, int64(start), stop, new, segments.X, old, n_old, float(n_before + stop))
         n_touched = score_rows(model, step)
         if n_touched < 0:
             return False

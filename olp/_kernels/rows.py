@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from olp._kernels.jit import by_type, inlined, kernel
+from olp._kernels.jit import by_type, inlined, kernel, unsigned
 from olp._types import Array
 
 
@@ -31,8 +30,7 @@ def is_dense(rows_type: Any) -> bool:
 
 @inlined
 def entries(X: SparseRows, i: int) -> range:
-    # Unsigned, which spares each access numba's test for a negative index.
-    return range(np.uint64(X.indptr[i]), np.uint64(X.indptr[i + 1]))
+    return range(unsigned(X.indptr[i]), unsigned(X.indptr[i + 1]))
 
 
 def _dot_dense(X: Array, i: int, weights: Array) -> float:
@@ -45,7 +43,7 @@ def _dot_dense(X: Array, i: int, weights: Array) -> float:
 def _dot_sparse(X: SparseRows, i: int, weights: Array) -> float:
     total = 0.0
     for k in entries(X, i):
-        total += X.data[k] * weights[np.uint32(X.indices[k])]
+        total += X.data[k] * weights[unsigned(X.indices[k])]
     return total
 
 
@@ -62,7 +60,7 @@ def _add_row_dense(X: Array, i: int, factor: float, out: Array) -> None:
 
 def _add_row_sparse(X: SparseRows, i: int, factor: float, out: Array) -> None:
     for k in entries(X, i):
-        out[np.uint32(X.indices[k])] += factor * X.data[k]
+        out[unsigned(X.indices[k])] += factor * X.data[k]
 
 
 @by_type

@@ -5,7 +5,6 @@ list, and 0 between steps. The table is far larger than the caches, so each pass
 columns ahead of time and avoids branches that wait for them.
 """
 
-import numpy as np
 
 from olp._kernels.columns import (
     FILL,
@@ -26,7 +25,7 @@ from olp._kernels.columns import (
     is_due,
     refresh_weighted,
 )
-from olp._kernels.jit import helper, inlined
+from olp._kernels.jit import helper, inlined, int64, unsigned
 from olp._kernels.rows import SparseRows, entries, prefetch
 from olp._types import Array
 
@@ -59,7 +58,7 @@ def list_and_score(
         for k in entries(X, ids[row]):
             prefetch_column(table, indices[min(ahead, len(indices) - 1)])
             ahead += 1
-            j, value = np.uint32(indices[k]), data[k]
+            j, value = unsigned(indices[k]), data[k]
             inverse_scale = table[INVERSE_SCALE, j]
             if value != value:
                 table[N_MISSING, j] += are_new
@@ -73,11 +72,11 @@ def list_and_score(
                 table[RECENT_SUM, j] += deviation
                 table[RECENT_SQUARES, j] += deviation * deviation
             total += value * (table[ITERATE, j] * inverse_scale)
-            place = np.int64(table[PLACE, j])
-            columns[np.uint32(n_listed)] = j  # stands only if the column is not listed yet
+            place = int64(table[PLACE, j])
+            columns[unsigned(n_listed)] = j  # stands only if the column is not listed yet
             n_listed += place == 0
             place += n_listed * (place == 0)
-            table[PLACE, j], due[np.uint32(place - 1)] = place, is_due(table, j, n_rows)
+            table[PLACE, j], due[unsigned(place - 1)] = place, is_due(table, j, n_rows)
         scores[row] = shrink * total
     return n_listed
 
@@ -89,11 +88,11 @@ def refresh_flagged(
     """Returns the gain in the iterate's squared norm, and leaves ``due`` all zeros."""
     n_due, growth = 0, 0.0
     for k in range(len(columns)):
-        flag, due[np.uint32(n_due)] = due[k], columns[k]
+        flag, due[unsigned(n_due)] = due[k], columns[k]
         n_due += flag != 0.0
     for k in range(n_due):
-        prefetch_column(table, np.int64(due[min(k + 4, n_due - 1)]))
-        growth += refresh_weighted(table, np.uint32(due[k]), n_rows, jitter)
+        prefetch_column(table, int64(due[min(k + 4, n_due - 1)]))
+        growth += refresh_weighted(table, unsigned(int64(due[k])), n_rows, jitter)
     for k in range(len(columns)):
         due[k] = 0.0
     return growth
@@ -106,13 +105,13 @@ def accumulate(table: Array, X: SparseRows, ids: Array, factors: Array, gradient
     for row in range(len(ids)):
         factor = factors[row]
         for k in entries(X, ids[row]):
-            ahead = indices[min(np.int64(k) + _AHEAD, len(indices) - 1)]
+            ahead = indices[min(int64(k) + _AHEAD, len(indices) - 1)]
             prefetch(table, ahead * N_FIELDS + PLACE)
-            j, value = np.uint32(indices[k]), data[k]
+            j, value = unsigned(indices[k]), data[k]
             low, high = table[LOW, j], table[HIGH, j]
             value = clip(value if value == value else table[FILL, j], low, high)
             change = factor * (value - clip(0.0, low, high)) * table[INVERSE_SCALE, j]
-            gradient[np.uint32(table[PLACE, j] - 1.0)] += change
+            gradient[unsigned(int64(table[PLACE, j]) - 1)] += change
 
 
 @helper
@@ -122,9 +121,9 @@ def predict(table: Array, X: SparseRows, of_iterate: float, of_lag: float, score
     for i in range(len(scores)):
         total = 0.0
         for k in entries(X, i):
-            ahead = indices[min(np.int64(k) + _AHEAD, len(indices) - 1)]
+            ahead = indices[min(int64(k) + _AHEAD, len(indices) - 1)]
             prefetch(table, ahead * N_FIELDS + ITERATE)
-            j, value = np.uint32(indices[k]), data[k]
+            j, value = unsigned(indices[k]), data[k]
             weight = (of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]) * table[
                 INVERSE_SCALE, j
             ]

@@ -14,7 +14,7 @@ from olp._kernels.descent import (
     take_snapshot,
     take_step,
 )
-from olp._kernels.jit import helper, kernel
+from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.pairs import (
     Side,
     drop_wild,
@@ -64,7 +64,7 @@ def learn_two_class(
     """
     new = new_side(pairing.max_rows)
     old = new_side(pairing.window + negatives_drawn(pairing))
-    start = n_written = n_snapshots = np.int64(0)
+    start = n_written = n_snapshots = int64(0)
     for b in range(len(blocks.ends)):
         stop, totals = blocks.ends[b], blocks.totals[b]
         n_new, labels = stop - start, y[start:stop]
@@ -73,7 +73,7 @@ def learn_two_class(
         for k in range(n_old if len(windows) else 0):
             windows[b, k] = old.ids[k]
 
-        step = Step(X, np.int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
+        step = Step(X, int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
         n_touched = score_rows(model, step)
         if n_touched < 0:
             return False

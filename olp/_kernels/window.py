@@ -30,7 +30,7 @@ def window_slopes(
     window_y: Array,
     window_weights: Array,
 ) -> tuple[Array, Array]:
-    """The derivatives at the rows' scores and at those of the window, which is sorted by label."""
+    """The derivatives at the rows' scores and at those of the window."""
     centre = rough_median(window_scores, len(window_scores))
     new = _filled_side(loss, scores, weights, centre)
     old = _filled_side(loss, window_scores, window_weights, centre)

@@ -30,14 +30,8 @@ class LinearModel(Stateful):
         self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
         self.average = setup.average
         jitter = jitter if is_free else 1.0
-        self._settings = (
-            setup.eta or DEFAULT_ETA,
-            setup.alpha,
-            p,
-            setup.radius,
-            jitter,
-            setup.average,
-        )
+        self.eta = setup.eta or DEFAULT_ETA
+        self._rule = (setup.alpha, p, setup.radius, jitter)
         self._scratch = (
             np.empty(setup.width + 1, np.int32),
             np.empty(setup.width),
@@ -45,9 +39,8 @@ class LinearModel(Stateful):
         )
 
     def view(self) -> Linear:
-        return Linear(
-            self.scales.table, self.totals, self.whitening, *self._scratch, *self._settings
-        )
+        state = (self.scales.table, self.totals, self.whitening)
+        return Linear(*state, *self._scratch, self.eta, *self._rule, self.average)
 
     def served(self) -> Array:
         weights = np.empty(self.width)

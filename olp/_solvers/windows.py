@@ -9,7 +9,8 @@ from olp._batch import Batch
 from olp._features.scales import Scales
 from olp._kernels.blocks import ROWS, WEIGHT, Blocks
 from olp._kernels.slots import apply_writes
-from olp._kernels.windows import standardise, window_ids
+from olp._kernels.standardise import standardise
+from olp._kernels.window import draw_windows
 from olp._solvers.base import Partners, Setup, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._types import Array
@@ -91,9 +92,8 @@ class WindowSolver(BlockSolver):
     def draw(self, size: int, turn: int) -> Batch:
         """Up to ``size`` buffered rows, spread over the whole buffer."""
         reservoir = self.reservoir
-        return reservoir.store.room.take(
-            window_ids(reservoir.slots[0], reservoir.filled[0], size, turn)
-        )
+        ids = draw_windows(reservoir.slots, reservoir.filled, np.array([size]), turn)
+        return reservoir.store.room.take(ids)
 
     def _step(self, block: Batch, turn: int, totals: Array, decay: float) -> None:
         anchors, partners = block, self.draw(self.window_rows, turn)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from olp._checks import as_csr
-from olp._columns import as_codes
+from olp._vectors import as_codes
 from olp._limits import check_size
 from olp._types import Array, Matrix
 

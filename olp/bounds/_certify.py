@@ -11,7 +11,7 @@ from scipy.special import rel_entr
 from sklearn.metrics import roc_auc_score
 
 from olp._checks import check_count
-from olp._columns import as_codes
+from olp._vectors import as_codes
 from olp._types import Array, Matrix
 from olp.bounds._cells import CellCounts, check_inside, check_names, column_names, label_positions
 from olp.bounds._certificate import Certificate, GridBounds, Interval

@@ -109,7 +109,7 @@ class Reservoir(Stateful):
                 members = (batch.y == group).nonzero()[0]
                 if not len(members):
                     continue
-                rows, slots, sources = sampler.plan(batch.position[members])
+                rows, slots, sources = sampler.plan(batch.position.take(members))
                 plan = Plan(members[rows], slots, sources)
             if len(plan.rows):
                 plans[group] = plan

@@ -81,6 +81,9 @@ class Theorems:
         if not isinstance(self.solver, PublishedSolver):
             self.notes.append('No bounds: the theorems cover the steps of solver="olp" only.')
             return None, None
+        if len(self.solver.reservoir.samplers) == 2 and not self.all_pairs:
+            self.notes.append("No bounds: the theorems are for one buffer, not one buffer a class.")
+            return None, None
         try:
             seen = self._constants(facts.max_norm, -facts.deepest, facts.highest)
             regret = self._regret(self.solver, seen)

@@ -1,17 +1,10 @@
-"""Drawing and standardising the dense rows of one step."""
+"""Dense rows as a gradient should see them."""
 
 import numpy as np
 
 from olp._kernels.columns import FILL, HIGH, INVERSE_SCALE, LOW, clip
 from olp._kernels.jit import kernel
-from olp._kernels.slots import draw_window
 from olp._types import Array
-
-
-@kernel
-def window_ids(slots: Array, filled: int, size: int, turn: int) -> Array:
-    ids = np.empty(size, np.int64)
-    return ids[: draw_window(slots, filled, size, turn, ids)]
 
 
 @kernel
