@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from olp._vectors import as_codes
 from olp._types import Array
+from olp._vectors import as_codes
 
 
 def ordered_share(y: Array, scores: Array, weights: Array | None, qid: Array | None) -> float:

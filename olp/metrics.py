@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
 from olp._checks import check_choice, check_count
-from olp._vectors import as_codes, as_numbers
 from olp._types import Array
+from olp._vectors import as_codes, as_numbers
 
 __all__ = ["NDCG", "AUCInterval", "auc_interval", "grouped_ndcg"]
 

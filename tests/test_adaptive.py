@@ -34,10 +34,10 @@ def adaptive_twin(X, y, weights, loss, p, radius, alpha):
     """The rule on a stream so short that each row is a block and the window is the whole past.
 
     The scales come from the solver's own class, which is tested apart. Steps are whitened only
-    without a ball or a penalty.
+    without a ball.
     """
     width = X.shape[1]
-    scales, is_free = Scales(width), radius == 100 and not alpha
+    scales, is_free = Scales(width), radius == 100
     w, total, mass, squares = np.zeros(width), np.zeros(width), 0.0, 0.0
     gradients = []
     for t in range(len(y)):
@@ -58,13 +58,16 @@ def adaptive_twin(X, y, weights, loss, p, radius, alpha):
             SLOPES[loss](sign * (scores[t] - scores[j])) * sign * (Z[t] - Z[j]) for j in others
         ]
         g = direction = exposure * np.average(terms, axis=0, weights=weights[others])
+        penalty = alpha * exposure
+        if is_free:
+            g, penalty = g + penalty * w, 0
         if is_free and g.any():
             gradients.append(g / np.linalg.norm(g))
             A = np.eye(width) + np.transpose(gradients) @ gradients
             direction = np.linalg.solve(A, g) * np.trace(A) / width
         squares += g @ direction
         rate = 1.5 / np.sqrt(squares)
-        w = project((w - rate * direction) / (1 + rate * alpha * exposure), p, radius)
+        w = project((w - rate * direction) / (1 + rate * penalty), p, radius)
         total += min(len(same), len(others)) * w
         mass += min(len(same), len(others))
     return w * scales.inverse_scale, total / mass * scales.inverse_scale
@@ -72,7 +75,8 @@ def adaptive_twin(X, y, weights, loss, p, radius, alpha):
 
 @pytest.mark.parametrize("loss", SLOPES)
 @pytest.mark.parametrize(
-    ("p", "radius", "alpha"), [(2, 100, 0), (2, 0.5, 0), (1, 0.7, 0), (1.5, 0.7, 0), (2, 100, 0.5)]
+    ("p", "radius", "alpha"),
+    [(2, 100, 0), (2, 0.5, 0), (1, 0.7, 0), (1.5, 0.7, 0), (2, 100, 0.5), (2, 0.5, 0.5)],
 )
 @pytest.mark.parametrize("sparse", [False, True])
 def test_equals_a_twin_on_a_short_stream(loss, p, radius, alpha, sparse):
@@ -131,6 +135,30 @@ def test_a_signal_in_the_difference_of_two_nearly_equal_columns():
         return np.column_stack([X[:, 4] * 10 + X[:, 0], X[:, 4] * 10, X[:, 1:4]])
 
     assert auc(hidden(TRAIN[0]), TRAIN[1], hidden(TEST[0])) > BATCH_AUC - 0.005
+
+
+@pytest.mark.parametrize(("width", "alpha"), [(200, 0), (200, 1e-6), (400, 0)])
+def test_many_columns_with_one_common_factor(width, alpha):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, width)) + 2 * rng.normal(size=(12_000, 1))
+    y = X[:, :10].sum(axis=1) - X[:, 10:20].sum(axis=1) + rng.normal(size=12_000) > 0
+    model = AUCClassifier(alpha=alpha, random_state=0).fit(X[:10_000], y[:10_000])
+    batch = LogisticRegression().fit(X[:10_000], y[:10_000]).decision_function(X[10_000:])
+    assert model.score(X[10_000:], y[10_000:]) > roc_auc_score(y[10_000:], batch) - 0.015
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sentinel_in_a_twentieth_of_one_column(seed):
+    X, _ = with_value(np.random.default_rng(seed).random(4000) < 0.06, 1e20, 4)
+    assert auc(X, TRAIN[1]) > BATCH_AUC - 0.005
+
+
+def test_a_class_that_stays_away_for_many_half_lives():
+    X, y = data(20_000)
+    y[2000:] = 0
+    model = AUCClassifier(half_life=10, random_state=0).fit(X, y)
+    assert model.predict_proba(TEST[0])[:, 1].mean() < 0.1
+    assert model.partial_fit(*TRAIN).score(*TEST) > 0.6
 
 
 @pytest.mark.parametrize("direction", [1, -1])

@@ -1,5 +1,6 @@
 """One conformance suite for every policy, a user's included."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 
 from olp import AUCClassifier
 from olp.buffers import FIFO, RS, Buffer, BufferPolicy, Plan, RSx, RSx2, Unbounded
+from tests.estimators import assert_same_state
 
 
 class EveryThird(BufferPolicy):
@@ -90,6 +92,20 @@ def test_a_model_learns_with_it_and_leaves_it_untouched(policy, solver):
     for start in range(0, 600, 7):
         model.partial_fit(X[start : start + 7], y[start : start + 7])
     np.testing.assert_array_equal(model.coef_, whole)
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "olp"])
+def test_a_call_in_which_a_users_policy_fails_is_undone(solver):
+    class Failing(EveryThird):
+        def choose(self, t, capacity, rng):
+            return [capacity] if t == 200 else super().choose(t, capacity, rng)
+
+    X = stream()
+    model = AUCClassifier(solver=solver, buffer=Failing(), buffer_size=16, random_state=0)
+    before = copy.deepcopy(model.fit(X[:151], X[:151, 0] > 0))
+    with pytest.raises(ValueError, match="planned slots"):
+        model.partial_fit(X, X[:, 0] > 0)
+    assert_same_state(model, before)
 
 
 def test_fifo_holds_the_last_rows():

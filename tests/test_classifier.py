@@ -14,6 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from olp import AUCClassifier
 from olp._kernels.calibration import fit_sigmoid
+from olp.trackers import LiveAUC
 
 
 def data(n=1500, offset=-1.0, seed=0):
@@ -198,6 +199,10 @@ def test_bad_parameters_leave_the_fitted_model(params, message):
 def test_a_setting_cannot_change_silently_in_mid_stream():
     with pytest.raises(ValueError, match="loss was 'logistic'"):
         fitted().set_params(loss="hinge").partial_fit(X[:1], Y[:1])
+    model = fitted(trackers=[LiveAUC()]).partial_fit(X, Y)
+    model.trackers.append(LiveAUC())
+    with pytest.raises(ValueError, match="trackers was"):
+        model.partial_fit(X, Y)
 
 
 def test_pipeline_grid_search_and_one_against_the_rest():

@@ -61,6 +61,17 @@ def test_labels_that_sort_the_right_way_reach_python():
     assert olp.load("m.olp").partial_fit(table, table.label).classes_.tolist() == ["no", "yes"]
 
 
+@pytest.mark.parametrize(("fraud", "ok"), [(0, 1), (False, True)])
+def test_python_cannot_mistake_the_files_labels_for_their_opposites(fraud, ok):
+    table = sales().assign(label=lambda table: table.label.map({"fraud": fraud, "ok": ok}))
+    table.to_csv("train.csv", index=False)
+    run(f"{TRAIN} --positive {fraud}")
+    model = olp.load("m.olp")
+    assert model.score(table, table.label.map({fraud: "positive", ok: "other"})) > 0.85
+    with pytest.raises(ValueError, match="mixes text and numbers"):
+        model.partial_fit(table, table.label)
+
+
 def test_evaluate_agrees_with_scikit_learn():
     run(TRAIN)
     result = json.loads(run("evaluate test.csv --model m.olp --json"))

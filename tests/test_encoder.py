@@ -198,3 +198,21 @@ def test_in_a_pipeline():
 @parametrize_with_checks([TableEncoder()])
 def test_scikit_learn_s_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("placeholder", ["-", "unknown"])
+def test_numbers_among_mostly_placeholders_are_not_taken_for_categories(placeholder):
+    frame = pd.DataFrame({"a": [placeholder if k % 4 else str(k / 8) for k in range(400)]})
+    with pytest.raises(ValueError, match=f"'{placeholder}' is not a plain"):
+        TableEncoder().fit_transform(frame)
+    assert TableEncoder(missing=[placeholder]).fit_transform(frame)[4, 0] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("day", "form"), [("07-Jan-1970", "%d-%b-%Y"), ("7 January 70", "%d %B %y")]
+)
+def test_the_suggested_date_format_reads_the_date(day, form):
+    frame = pd.DataFrame({"day": [day]})
+    with pytest.raises(ValueError, match=form):
+        TableEncoder().fit_transform(frame)
+    assert TableEncoder(date_format=form).fit_transform(frame)[0, 0] == 6

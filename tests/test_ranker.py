@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,21 @@ def test_ever_new_ids_take_bounded_memory():
     assert max(sizes) < 2 * sizes[0]
     assert 970 < model.n_queries_evicted_ < 1000
     assert len(model._solver.queries.store.room) < 3000
+
+
+def test_losing_most_pairs_to_interleaving_is_not_silent():
+    X, y, qid = queries()
+    with pytest.warns(UserWarning, match="Sort the rows by qid"):
+        PairwiseRanker(buffer_size=50).fit(X, y, qid=np.arange(len(y)) % 100)
+    with warnings.catch_warnings(action="error"):
+        PairwiseRanker(buffer_size=50).fit(X, y, qid=qid)
+
+
+def test_the_size_of_the_weights_does_not_matter():
+    X, y, qid = queries()
+    plain = PairwiseRanker(random_state=0).fit(X, y, qid=qid)
+    tiny = PairwiseRanker(random_state=0).fit(X, y, np.full(len(y), 1e-200), qid=qid)
+    np.testing.assert_allclose(tiny.coef_, plain.coef_, atol=1e-6)
 
 
 def test_one_query_of_20000_rows_with_any_relevance_and_weights():

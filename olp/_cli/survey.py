@@ -204,6 +204,8 @@ class Survey:
         others = [name for name in counts if name != schema.positive]
         if len(others) == 1 and schema.positive in counts:
             schema.classes = _classes(spellings[others[0]], spellings[schema.positive])
+        if schema.classes == [0, 1] and _would_pass_for_0_or_1(schema.positive, others):
+            schema.classes = ["other", "positive"]
         schema.spellings = [*map(spelled, islice(spellings.values(), 50)), spelled(chosen or "")]
         against = "all others" if schema.negative is None else schema.shown(schema.negative)
         return f"positive label {schema.shown(schema.positive)}, against {against}"
@@ -250,6 +252,11 @@ def _classes(negative: object, positive: object) -> list[object]:
     elif not isinstance(negative, str):
         return [0, 1]
     return classes if classes == sorted(classes) else [0, 1]  # type: ignore[type-var]
+
+
+def _would_pass_for_0_or_1(positive: str, others: list[str]) -> bool:
+    """Whether Python would take the file's labels for the stand-ins, with another meaning."""
+    return positive in ("0", "false") or not {"1", "true"}.isdisjoint(others)
 
 
 def _counts_rows(values: np.ndarray) -> bool:

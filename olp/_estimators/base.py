@@ -1,5 +1,6 @@
 """The path that every estimator's rows take: check the whole call, then learn it piece by piece."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Self
@@ -72,7 +73,14 @@ class PairwiseEstimator(SavedEstimator):
         for tracker in self.trackers_:
             tracker._start(solver, self._two_classes)
         solver.observers = list(self.trackers_)
-        self._solver, self._settings = solver, settings
+        # Copies, so that changing a list in place counts as changing the setting.
+        self._solver, self._settings = (
+            solver,
+            {
+                name: copy.deepcopy(value) if isinstance(value, list | dict | np.ndarray) else value
+                for name, value in settings.items()
+            },
+        )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)
@@ -154,22 +162,28 @@ class PairwiseEstimator(SavedEstimator):
             tracker._check_room(n_rows)
         # A separate pass over a large array costs half as much as learning it. So it is left to
         # the kernel to find infinities, once the array is far larger than a copy of the model.
-        if (
+        checked = not (
             n_rows > 4096 + 3 * solver.reservoir.store.n_rows
             and solver.finds_infinities
             and not solver.setup.sparse
             and isinstance(X, np.ndarray)
             and (weights is None or weights.all())
-        ):
-            saved = self._get_fitted_state()
-            try:
-                self._feed(X, targets, weights, extras.get("qid"), checked=False)
-            except InfiniteValueError:
+        )
+        if checked:
+            check_values(self, X, self._allows_nan)
+        # A user's policy, too, can fail halfway.
+        can_fail = not checked or not solver.reservoir.samplers[0].is_builtin
+        saved = self._get_fitted_state() if can_fail else None
+        try:
+            self._feed(X, targets, weights, extras.get("qid"), checked)
+        except Exception as error:
+            if saved is not None:
                 self._set_fitted_state(saved)
-            else:
-                return
-        check_values(self, X, self._allows_nan)
-        self._feed(X, targets, weights, extras.get("qid"), checked=True)
+            if not isinstance(error, InfiniteValueError):
+                raise
+        else:
+            return
+        check_values(self, X, self._allows_nan)  # names the infinity
 
     def _feed(
         self, X: Matrix, targets: Targets, weights: Array | None, qid: Array | None, checked: bool

@@ -16,6 +16,7 @@ from olp._state import State, Stateful
 from olp._types import Array
 
 _LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
+_CORRUPT = 1e4  # interquartile ranges from the median, past which a score says nothing
 
 
 class _FromBuffers(Stateful):
@@ -108,8 +109,13 @@ def _median(values: Array, weights: Array) -> float:
 
 
 def _standardise(scores: Array) -> tuple[Array, float, float]:
-    """Pull in wild scores, which would flatten the slope, then centre and scale."""
+    """Tame wild scores, which would flatten the slope, then centre and scale."""
     ordered = np.sort(scores)
+    first, median, third = ordered[[len(scores) // 4, len(scores) // 2, 3 * len(scores) // 4]]
+    reach = _CORRUPT * max(third - first, 1.0)
+    if ordered[0] < median - reach or ordered[-1] > median + reach:
+        scores = np.where(np.abs(scores - median) > reach, median, scores)
+        ordered = np.sort(scores)
     low, high = ordered[len(scores) // 20], ordered[-1 - len(scores) // 20]
     if high > low:
         scores = np.minimum(np.maximum(scores, low - 2 * (high - low)), high + 2 * (high - low))

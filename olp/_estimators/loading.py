@@ -13,7 +13,6 @@ from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
 
-
 def load(path: str | os.PathLike[str], *, policy: BufferPolicy | None = None) -> Any:
     """Read a model that ``save`` wrote. Nothing in the file is run or imported.
 

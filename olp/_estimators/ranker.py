@@ -1,6 +1,7 @@
 """The ranker for graded labels, queries and stated preferences."""
 
 import numbers
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +29,7 @@ from olp._solvers.ranking import (
     PublishedRanking,
     RankingSolver,
 )
-from olp._types import Array
+from olp._types import Array, Matrix
 from olp.buffers._policy import BufferPolicy
 
 
@@ -148,6 +149,19 @@ class PairwiseRanker(PairwiseEstimator):
             weights = None if weights is None else np.sqrt(weights).repeat(2)
             self._learn(X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
         return self
+
+    def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
+        before = self.n_queries_evicted_
+        super()._learn(X, y, weights, **extras)
+        n_evicted, qid = self.n_queries_evicted_ - before, extras.get("qid")
+        # Queries that come together are dropped once each at most, after those already held.
+        spare = self._fitted_solver().setup.buffer_size
+        if n_evicted > spare and qid is not None and n_evicted > spare + 2 * len(set(qid.tolist())):
+            warnings.warn(
+                "The queries are so interleaved that most left the buffer before their next row "
+                "came, and those pairs were lost. Sort the rows by qid, or raise buffer_size.",
+                stacklevel=4,
+            )
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         y, qid = check_real_target(y, n_rows), extras.get("qid")

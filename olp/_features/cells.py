@@ -159,7 +159,9 @@ class Notation:
         if self.date_format and np.isfinite(self._days(values))[codes].sum() > half:
             return "date"
         many = len(cells) > _FEW_VALUES
-        if sum(count for text, count in cells if _looks_numeric(text, many)) > half:
+        numeric = [count for text, count in cells if _looks_numeric(text, many)]
+        # Many numbers beside a word or two: those are placeholders, however often they come.
+        if sum(numeric) > half or (many and len(cells) - len(numeric) <= 2):
             return "number"
         dated = (n for text, n in cells if _ISO_DATE.fullmatch(text) or _OTHER_DATE.fullmatch(text))
         return "date" if sum(dated) > half else "category"
@@ -270,6 +272,9 @@ def _date_mends(text: str) -> list[Mend]:
             ("date_format", match[1].join([*order, year]) + time, f"if the {first} comes first")
             for order, first in ((("%d", "%m"), "day"), (("%m", "%d"), "month"))
         ]
+    if named := re.fullmatch(r"\d\d?([-. ]+)([A-Za-z]{3,9})([-. ]+)(\d\d|\d{4})", text):
+        month, year = "%b" if len(named[2]) == 3 else "%B", "%Y" if len(named[4]) == 4 else "%y"
+        return [("date_format", f"%d{named[1]}{month}{named[3]}{year}", "to read it")]
     if _OTHER_DATE.fullmatch(fold(text)):
         return [("date_format", "%d %b %Y", "or whichever strptime format it has")]
     return []

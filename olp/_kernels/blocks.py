@@ -46,8 +46,10 @@ def cut_blocks(
         if not is_closed:
             break
         decay = 2.0 ** ((start - end) / half_life)
-        rows0, weight0 = decay * rows0 + added0, decay * weight0 + added_weight0
-        rows1, weight1 = decay * rows1 + added1, decay * weight1 + added_weight1
+        # A class that stays away must not fade to 0, which its weights are divided by.
+        keep0, keep1 = decay if rows0 > 1e-6 else 1.0, decay if rows1 > 1e-6 else 1.0
+        rows0, weight0 = keep0 * rows0 + added0, keep0 * weight0 + added_weight0
+        rows1, weight1 = keep1 * rows1 + added1, keep1 * weight1 + added_weight1
         totals[n_blocks, ROWS, 0], totals[n_blocks, WEIGHT, 0] = rows0, weight0
         if n_groups == 2:
             totals[n_blocks, ROWS, 1], totals[n_blocks, WEIGHT, 1] = rows1, weight1

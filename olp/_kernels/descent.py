@@ -17,6 +17,7 @@ from olp._kernels.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refre
 from olp._kernels.jit import by_type, helper, int64, kernel, unsigned
 from olp._kernels.pairs import Side
 from olp._kernels.rows import Rows, is_dense, prefetch
+from olp._kernels.whitening import deflate, whiten
 from olp._types import Array
 
 # The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
@@ -27,7 +28,8 @@ SHRINK, NORM2, GRADIENT2, CARRY, MASS, BOOST, N_WHITENED = range(7)
 class Linear(NamedTuple):
     table: Array
     totals: Array
-    whitening: Array  # see `_whiten`; empty where it is not used
+    whitening: Array  # see olp._kernels.whitening; at least one of these two is empty
+    leading: Array
     columns: Array  # scratch: the columns that this step touches
     gradient: Array  # scratch: their gradient, standardised
     weights: Array  # scratch, dense rows only: the iterate in raw units
@@ -145,11 +147,13 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
     The gradient is a sum of ``exposure`` pair gradients, which is what the penalty is scaled by.
     """
     table, totals, columns, gradient = model.table, model.totals, model.columns, model.gradient
-    square = 0.0
-    for k in range(n_touched):
-        square += gradient[k] * gradient[k]
-    if len(model.whitening) and square > 1e-200:
-        n_touched, square = table.shape[1], _whiten(model, n_touched, square)
+    square, penalty = 0.0, model.alpha * exposure
+    if len(model.whitening) or len(model.leading):
+        square = _precondition(model, n_touched, penalty)
+        n_touched, penalty = table.shape[1], 0.0
+    else:
+        for k in range(n_touched):
+            square += gradient[k] * gradient[k]
     totals[GRADIENT2] = decay * totals[GRADIENT2] + square
     rate = model.eta / math.sqrt(totals[GRADIENT2]) if totals[GRADIENT2] > 1e-200 else 0.0
 
@@ -163,7 +167,7 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
         table[LAG, j] -= carry * change
         table[PLACE, j] = 0.0
     totals[NORM2] += growth
-    totals[SHRINK] /= 1.0 + rate * model.alpha * exposure
+    totals[SHRINK] /= 1.0 + rate * penalty
     if model.p == 2.0 and totals[NORM2] > 0.0:
         totals[SHRINK] = min(totals[SHRINK], model.radius / math.sqrt(totals[NORM2]))
 
@@ -175,33 +179,22 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
 
 
 @helper
-def _whiten(model: Linear, n_touched: int, square: float) -> float:
-    """Turn the gradient g into P·g over all columns, and return g·P·g.
-
-    P is the inverse of I + Σ ĝĝᵀ over the unit gradients so far, times that matrix's mean
-    eigenvalue. It starts as I, and comes to undo the correlations between columns, which plain
-    gradient steps need many passes for.
-    """
-    inverse, width = model.whitening, len(model.whitening)
-    plain, turned = np.zeros(width), model.gradient
+def _precondition(model: Linear, n_touched: int, penalty: float) -> float:
+    """Turn the gradient g, with the penalty's added, into P·g over all columns. Returns g·P·g."""
+    table, totals, width = model.table, model.totals, model.table.shape[1]
+    plain, square = np.zeros(width), 0.0
     for k in range(n_touched):
         plain[model.columns[k]] = model.gradient[k]
-    length = 0.0
-    for i in range(width):
-        total = 0.0
-        for j in range(width):
-            total += inverse[i, j] * plain[j]
-        model.columns[i], turned[i] = i, total
-        length += total * plain[i]
-    for i in range(width):  # Sherman and Morrison's update
-        factor = turned[i] / (square + length)
-        for j in range(width):
-            inverse[i, j] -= factor * turned[j]
-    model.totals[N_WHITENED] += 1.0
-    stretch = (1.0 + model.totals[N_WHITENED] / width) * square / (square + length)
-    for i in range(width):
-        turned[i] *= stretch
-    return float(stretch * length)
+    for j in range(width):
+        plain[j] += penalty * totals[SHRINK] * table[ITERATE, j]
+        square += plain[j] * plain[j]
+        model.columns[j], model.gradient[j] = j, 0.0
+    if square < 1e-200:
+        return 0.0
+    totals[N_WHITENED] += 1.0
+    if len(model.leading):
+        return deflate(model.leading, totals[N_WHITENED], plain, square, model.gradient)
+    return whiten(model.whitening, totals[N_WHITENED], plain, square, model.gradient)
 
 
 @helper

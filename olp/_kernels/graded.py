@@ -117,7 +117,7 @@ def learn_graded(
 
 @helper
 def _in_units(model: Linear, reach: float, unit: float) -> Linear:
-    arrays = (model.table, model.totals, model.whitening)
+    arrays = (model.table, model.totals, model.whitening, model.leading)
     scratch = (model.columns, model.gradient, model.weights)
     step = (model.eta * reach, model.alpha / unit, model.p, model.radius * unit)
     return Linear(*arrays, *scratch, *step, model.jitter, model.average)

@@ -64,11 +64,15 @@ def learn_in_queries(
             )
             n_pairs = 0
             for place, row in enumerate(rows):
-                i, pull = row - start, 0.0
+                i, pull, own = row - start, 0.0, weight[row] * per_weight
                 for other in rows[:place]:
                     if y[other] != y[row]:
                         gap = new.scores[i] - new.scores[other - start]
-                        slope = weight[row] * weight[other] * _slope(loss, y[row] > y[other], gap)
+                        slope = (
+                            own
+                            * (weight[other] * per_weight)
+                            * _slope(loss, y[row] > y[other], gap)
+                        )
                         new.factors[other - start] -= slope
                         pull += slope
                         n_pairs += 1
@@ -78,12 +82,12 @@ def learn_in_queries(
                         slope = _slope(
                             loss, y[row] > segments.y[other], new.scores[i] - old.scores[k]
                         )
-                        slope *= weight[row] * segments.weight[other]
+                        slope *= own * (segments.weight[other] * per_weight)
                         old.factors[k] -= slope
                         pull += slope
                         n_pairs += 1
                 new.factors[i] = pull
-            share = per_weight * per_weight / max(n_pairs, 1)
+            share = 1.0 / max(n_pairs, 1)
             for row in rows:
                 new.factors[row - start] *= share
             for k in partners:

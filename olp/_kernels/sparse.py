@@ -5,7 +5,6 @@ list, and 0 between steps. The table is far larger than the caches, so each pass
 columns ahead of time and avoids branches that wait for them.
 """
 
-
 from olp._kernels.columns import (
     FILL,
     HIGH,

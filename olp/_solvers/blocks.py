@@ -45,11 +45,7 @@ class BlockSolver(Solver):
         if n_held:
             n_room = self.max_block_rows - n_held
             self.pending.append(batch if len(batch) <= n_room else batch.cut(0, n_room))
-            try:
-                n_done = self._learn_whole_blocks(self.pending.rows())
-            except Exception:
-                self.pending.n_rows = n_held
-                raise
+            n_done = self._learn_whole_blocks(self.pending.rows())
             if not n_done:
                 self._hold(batch)
                 return

@@ -116,8 +116,7 @@ class LinearCombiner(Combiner):
         self.totals[[CARRY, MASS]] = 0.0
         self.totals[GRADIENT2] /= n_branches
         # The mean of n branches has an n-th of the noise, so each can bear √n times the step.
-        eta, *rest = self.solver.model._settings
-        self.solver.model._settings = (eta * math.sqrt(n_branches), *rest)  # type: ignore[assignment]
+        self.solver.model.eta *= math.sqrt(n_branches)
 
     def _models(self, columns: Array) -> Array:
         """The last iterate and the average."""
@@ -134,9 +133,15 @@ class LinearCombiner(Combiner):
             "squares": squares,
             "mass": mass,
             "outer products": self._outer_products() - base._outer_products(),
+            "leading": self._leading() - base._leading(),
             "n_whitened": self.totals[N_WHITENED] - base.totals[N_WHITENED],
         }
         return Weights(columns, by_column, sums)
+
+    def _leading(self) -> Array:
+        """An eigenvector has no sign of its own, so give it one that all parts share."""
+        leading = self.solver.model.leading
+        return leading if leading.sum() >= 0 else -leading
 
     def _outer_products(self) -> Array:
         return np.linalg.inv(self.solver.model.whitening)
@@ -161,6 +166,7 @@ class LinearCombiner(Combiner):
         squares = base.totals[GRADIENT2] + weights.sums["squares"]
         inverse = np.linalg.inv(base._outer_products() + weights.sums["outer products"])
         self.solver.model.whitening[:] = (inverse + inverse.T) / 2
+        self.solver.model.leading[:] = base._leading() + weights.sums["leading"]
         self.totals[N_WHITENED] = base.totals[N_WHITENED] + weights.sums["n_whitened"]
         self.totals[[SHRINK, NORM2, GRADIENT2, MASS]] = 1.0, np.sum(last**2), squares, mass
 

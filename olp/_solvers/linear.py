@@ -18,15 +18,17 @@ WIDE = 4096  # sparse columns, past which trackers get few copies of the model
 
 
 class LinearModel(Stateful):
-    _fields = ("scales", "totals", "whitening")
+    _fields = ("scales", "totals", "whitening", "leading")
 
     def __init__(self, setup: Setup, p: float, jitter: float = JITTER) -> None:
         self.width = setup.width
         self.scales = Scales(setup.width, setup.sparse)
         self.totals = np.zeros(7)
-        # A ball or a penalty is Euclidean in the standardised coordinates, so must be the steps.
-        is_free = p == 2 and setup.radius >= AUTO_RADIUS and not setup.alpha
+        # A ball is Euclidean in the standardised coordinates, and so must be the steps within it.
+        is_free = p == 2 and setup.radius >= AUTO_RADIUS
         self.whitening = np.eye(setup.width if is_free and setup.width <= MAX_WHITENED else 0)
+        is_deflated = is_free and setup.width > MAX_WHITENED and not setup.sparse
+        self.leading = np.zeros(setup.width if is_deflated else 0)
         self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
         self.average = setup.average
         jitter = jitter if is_free else 1.0
@@ -39,7 +41,7 @@ class LinearModel(Stateful):
         )
 
     def view(self) -> Linear:
-        state = (self.scales.table, self.totals, self.whitening)
+        state = (self.scales.table, self.totals, self.whitening, self.leading)
         return Linear(*state, *self._scratch, self.eta, *self._rule, self.average)
 
     def served(self) -> Array:

@@ -11,8 +11,8 @@ from scipy.special import rel_entr
 from sklearn.metrics import roc_auc_score
 
 from olp._checks import check_count
-from olp._vectors import as_codes
 from olp._types import Array, Matrix
+from olp._vectors import as_codes
 from olp.bounds._cells import CellCounts, check_inside, check_names, column_names, label_positions
 from olp.bounds._certificate import Certificate, GridBounds, Interval
 from olp.bounds._pairs import PairLoss

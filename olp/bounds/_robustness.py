@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaincc, gammaln
 
 from olp._checks import check_choice, check_count, check_number
-from olp._vectors import as_numbers
 from olp._types import Array
+from olp._vectors import as_numbers
 from olp.bounds._constants import MATRIX_NORMS
 from olp.bounds._losses import LOSSES, largest_loss, lipschitz, metric_reach
 from olp.bounds._result import Bound, check_delta, check_nonnegative

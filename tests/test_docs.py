@@ -1,0 +1,59 @@
+"""Every example in the README, the manual and the docstrings runs, and every link works."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import olp
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = ["olp", *(f"olp.{name}" for name in olp._MODULES)]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def public_names():
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            yield module, name
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    namespace = {"__name__": "__main__"}
+    for code in examples(page):
+        exec(compile(code, page.name, "exec"), namespace)
+
+
+def test_docstring_examples_give_what_they_say():
+    runner = doctest.DocTestRunner()
+    for module, name in public_names():
+        text = getattr(module, name).__doc__ or ""
+        scope = {name: getattr(module, name) for name in module.__all__}
+        runner.run(doctest.DocTestParser().get_doctest(text, scope, name, None, 0))
+    assert runner.tries and not runner.failures
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")
+    ):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert not [name for _, name in public_names() if not re.search(rf"`{name}[`(]", reference)]
