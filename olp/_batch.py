@@ -71,8 +71,8 @@ def chunks(
     n_rows, width = X.shape
     given_dense = isinstance(X, np.ndarray)
     cells_per_row = width if given_dense or not sparse else int(X.indptr[-1]) // max(n_rows, 1)
-    # Even, so that a ranker's stated pairs stay whole.
-    step = 2 * max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(cells_per_row, 1)) // 2)
+    # A power of two, so that pieces end with full blocks and a ranker's stated pairs stay whole.
+    step = min(_CHUNK_ROWS, 1 << (_CHUNK_CELLS // max(cells_per_row, 1) | 1).bit_length())
     part = slice(0, 0)
     while part.stop < n_rows:
         part = slice(part.stop, min(part.stop + min(step, max_rows()), n_rows))

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from olp import AUCClassifier
+from olp import AUCClassifier, PairwiseRanker
 from olp._features.scales import Scales
 from olp._kernels.columns import HIGH, LOW
 from tests.linear_twin import SLOPES, project
@@ -119,6 +119,19 @@ def test_equal_values_in_a_row_are_not_taken_for_the_end_of_junk():
 )
 def test_one_pass_is_as_good_as_a_batch_fit(params):
     assert auc(*TRAIN, **params) > BATCH_AUC - 0.003
+
+
+@pytest.mark.parametrize("kind", [AUCClassifier, PairwiseRanker])
+def test_a_long_stream_teaches_more_than_the_buffer_holds(kind):
+    rng = np.random.default_rng(0)
+    X, truth = rng.normal(size=(200_000, 30)), rng.normal(size=30) / 3
+    y = X @ truth + rng.logistic(size=len(X)) > 0
+
+    def error(model):
+        return 1 - np.corrcoef(np.ravel(model.coef_), truth)[0, 1]
+
+    ours = kind(buffer_size=512, random_state=0).fit(X, y)
+    assert error(ours) < error(LogisticRegression().fit(X[:20_000], y[:20_000]))
 
 
 def test_real_correlated_columns():

@@ -20,7 +20,13 @@ from olp._kernels.jit import helper, inlined, kernel, unsigned
 from olp._kernels.rows import prefetch
 from olp._types import Array
 
-_PREFETCH_CELLS = 512
+
+@inlined
+def _fetch_ahead(X: Array, first: int, n_rows: int) -> None:
+    """The processor does this better by itself on long rows."""
+    width = X.shape[1]
+    for cell in range(first * width, (first + n_rows) * width if width <= 128 else 0, 8):
+        prefetch(X, cell + 512)
 
 
 @inlined
@@ -76,8 +82,7 @@ def observe_and_score(
     width = X.shape[1]
     whole = stop - (stop - start) % 4
     for i in range(start, whole, 4):
-        for cell in range(i * width, (i + 4) * width, 8):
-            prefetch(X, cell + _PREFETCH_CELLS)
+        _fetch_ahead(X, i, 4)
         _dot4(X, i, i + 1, i + 2, i + 3, weights, scores, i - start)
         _observe(table, X, i, 4)
     for i in range(whole, stop):
@@ -120,22 +125,34 @@ def score(table: Array, X: Array, ids: Array, weights: Array, scores: Array) -> 
 def predict(table: Array, X: Array, weights: Array, scores: Array) -> None:
     """Score every row, each with the same bits whichever rows come with it."""
     for i in range(len(X)):
-        for cell in range(i * X.shape[1], (i + 1) * X.shape[1], 8):
-            prefetch(X, cell + _PREFETCH_CELLS)
+        _fetch_ahead(X, i, 1)
         total = _dot(X, i, weights)
         if total != total:
             total = _filled_dot(table, X, i, weights)
         scores[i] = total
 
 
-@inlined
-def _tame(value: float, fill: float, low: float, high: float) -> float:
-    return clip(value if value == value else fill, low, high)
-
-
 @helper
 def accumulate(table: Array, X: Array, ids: Array, factors: Array, gradient: Array) -> None:
     """Add Σ factor·(clip(x) − clip(0)) to the gradient."""
+    n_missing = 0.0
+    for j in range(X.shape[1]):
+        n_missing += table[N_MISSING, j]
+    if n_missing:
+        _accumulate(table, X, ids, factors, gradient, True)
+    else:
+        _accumulate(table, X, ids, factors, gradient, False)
+
+
+@inlined
+def _tame(value: float, fill: float, low: float, high: float, may_miss: bool) -> float:
+    return clip(fill if may_miss and value != value else value, low, high)
+
+
+@inlined
+def _accumulate(
+    table: Array, X: Array, ids: Array, factors: Array, gradient: Array, may_miss: bool
+) -> None:
     last, total = len(ids) - 1, 0.0
     for k in range(0, len(ids), 4):
         # A short last group repeats its last row, with factor 0.
@@ -148,10 +165,10 @@ def accumulate(table: Array, X: Array, ids: Array, factors: Array, gradient: Arr
         for j in range(X.shape[1]):
             fill, low, high = table[FILL, j], table[LOW, j], table[HIGH, j]
             gradient[j] += (
-                fa * _tame(X[a, j], fill, low, high)
-                + fb * _tame(X[b, j], fill, low, high)
-                + fc * _tame(X[c, j], fill, low, high)
-                + fd * _tame(X[d, j], fill, low, high)
+                fa * _tame(X[a, j], fill, low, high, may_miss)
+                + fb * _tame(X[b, j], fill, low, high, may_miss)
+                + fc * _tame(X[c, j], fill, low, high, may_miss)
+                + fd * _tame(X[d, j], fill, low, high, may_miss)
             )
     for j in range(X.shape[1]):
         gradient[j] -= total * clip(0.0, table[LOW, j], table[HIGH, j])

@@ -119,9 +119,12 @@ def _gather_sparse(model: Linear, step: Step, n_touched: int) -> None:
     model.totals[NORM2] += sparse.refresh_flagged(
         table, listed, gradient, step.n_rows, model.jitter
     )
-    sparse.accumulate(table, step.X, new.ids[: step.stop - step.start], new.factors, gradient)
+    n_entries = step.X.indptr[step.stop] - step.X.indptr[step.start]
     sparse.accumulate(
-        table, step.stored, old.ids[: _drop_idle(old, step.n_old)], old.factors, gradient
+        table, step.X, new.ids[: step.stop - step.start], new.factors, gradient, n_entries
+    )
+    sparse.accumulate(
+        table, step.stored, old.ids[: _drop_idle(old, step.n_old)], old.factors, gradient, int64(0)
     )
 
 

@@ -15,6 +15,7 @@ from olp._types import Array
 
 _CLAMP = 40.0  # keeps every ratio of two exponentials inside float32
 _WILD = 1e4
+LEAST_TO_BALANCE = 16  # rows in a block; a stream with smaller ones still fits in the buffer
 _ZERO, _ONE, _TWO = np.float32(0.0), np.float32(1.0), np.float32(2.0)
 
 
@@ -156,6 +157,37 @@ def two_class_factors(loss: int, new: Side, y: Array, old: Side, n_low: int, n_o
         else:
             _pull(loss, new, chosen, is_high, old, a, b)
     _finish(new, len(y), old, n_old)
+
+
+# New rows that pull both ways are a whole gradient by themselves. Stepping on the buffered side
+# of their pairs too would fit the buffer's sample, however long the stream. So these two keep
+# only as much of that side as makes the factors sum to 0: all of it, if the stream is sorted.
+@helper
+def balance_two_classes(old: Side, n_low: int, n_old: int) -> None:
+    factors, low, high = old.factors, 0.0, 0.0
+    for k in range(n_low):
+        low += factors[k]
+    for k in range(n_low, n_old):
+        high -= factors[k]
+    if low * high > 0.0:
+        of_low, of_high = max(1.0 - high / low, 0.0), max(1.0 - low / high, 0.0)
+        for k in range(n_old):
+            factors[k] *= of_low if k < n_low else of_high
+
+
+@helper
+def balance_graded(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    total = size = old_weight = 0.0
+    for i in range(n_new):
+        total += new.factors[i]
+        size += abs(new.factors[i])
+    for k in range(n_old):
+        old_weight += old.weights[k]
+    if size > 0.0:
+        kept = abs(total) / size
+        for k in range(n_old):
+            centring = total * old.weights[k] / old_weight
+            old.factors[k] = kept * old.factors[k] - (1.0 - kept) * centring
 
 
 @helper

@@ -88,6 +88,14 @@ def is_canonical(X: SparseRows) -> bool:
 
 
 @kernel
+def copy_rows(X: Array, ids: Array, out: Array, places: Array) -> None:
+    for k in range(len(ids)):
+        source, target = unsigned(ids[k]), unsigned(places[k])
+        for j in range(X.shape[1]):
+            out[target, j] = X[source, j]
+
+
+@kernel
 def take_sparse(X: SparseRows, ids: Array, out: SparseRows) -> None:
     """Copy rows into ``out``, whose ``indptr`` is already filled."""
     for row in range(len(ids)):

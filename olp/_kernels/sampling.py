@@ -9,12 +9,17 @@ from olp._types import Array
 
 
 @helper
+def _doubled(writes: Array) -> Array:
+    longer = np.empty((2 * len(writes), 2), np.int64)
+    for k in range(len(writes)):
+        longer[k, 0], longer[k, 1] = writes[k, 0], writes[k, 1]
+    return longer
+
+
+@helper
 def _put(writes: Array, count: int, row: int, slot: int) -> Array:
     if count == len(writes):
-        longer = np.empty((2 * count, 2), np.int64)
-        for k in range(count):
-            longer[k, 0], longer[k, 1] = writes[k, 0], writes[k, 1]
-        writes = longer
+        writes = _doubled(writes)
     writes[count, 0], writes[count, 1] = row, slot
     return writes
 
@@ -24,12 +29,15 @@ def rsx_writes(
     clock: Array, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator
 ) -> Array:
     """Each slot is hit by a Poisson process of intensity dτ/τ: in (t−1, t] with chance 1/t."""
-    writes, count = np.empty((64, 2), np.int64), 0
-    while clock[0] <= n_seen + n_rows:
-        row = max(math.ceil(clock[0]) - 1 - n_seen, 0)
-        writes = _put(writes, count, row, int(rng.random() * capacity))
+    writes, count, time = np.empty((64, 2), np.int64), 0, clock[0]
+    while time <= n_seen + n_rows:
+        if count == len(writes):
+            writes = _doubled(writes)
+        writes[count, 0] = max(math.ceil(time) - 1 - n_seen, 0)
+        writes[count, 1] = int(rng.random() * capacity)
         count += 1
-        clock[0] *= (1.0 - rng.random()) ** (-1.0 / capacity)
+        time *= math.exp(rng.standard_exponential() / capacity)
+    clock[0] = time
     return writes[:count]
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from olp._kernels.jit import helper, kernel
+from olp._kernels.jit import helper, kernel, unsigned
 from olp._kernels.rows import Rows
 from olp._types import Array
 
@@ -26,6 +26,16 @@ def apply_writes(slots: Array, filled: Array, writes: Array, done: int, stop: in
         filled[group] = max(filled[group], slot + 1)
         done += 1
     return done
+
+
+@kernel
+def split_by_label(y: Array, rows: Array) -> int:
+    """List the rows of label 0 in ``rows[0]`` and the others in ``rows[1]``; count the first."""
+    n_low = 0
+    for i in range(len(y)):
+        rows[0, unsigned(n_low)] = rows[1, unsigned(i - n_low)] = i
+        n_low += y[i] == 0.0
+    return n_low
 
 
 @kernel

@@ -98,14 +98,21 @@ def refresh_flagged(
 
 
 @helper
-def accumulate(table: Array, X: SparseRows, ids: Array, factors: Array, gradient: Array) -> None:
-    """Add Σ factor·(clip(x) − clip(0)) to the gradient of the listed columns."""
+def accumulate(
+    table: Array, X: SparseRows, ids: Array, factors: Array, gradient: Array, later: int
+) -> None:
+    """Add Σ factor·(clip(x) − clip(0)) to the gradient of the listed columns.
+
+    These are in the cache, so the idle memory starts on the columns ``later`` entries on.
+    """
     data, indices, _ = X
     for row in range(len(ids)):
         factor = factors[row]
         for k in entries(X, ids[row]):
             ahead = indices[min(int64(k) + _AHEAD, len(indices) - 1)]
             prefetch(table, ahead * N_FIELDS + PLACE)
+            if later:
+                prefetch(table, indices[min(int64(k) + later, len(indices) - 1)] * N_FIELDS)
             j, value = unsigned(indices[k]), data[k]
             low, high = table[LOW, j], table[HIGH, j]
             value = clip(value if value == value else table[FILL, j], low, high)

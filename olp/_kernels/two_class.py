@@ -16,7 +16,9 @@ from olp._kernels.descent import (
 )
 from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.pairs import (
+    LEAST_TO_BALANCE,
     Side,
+    balance_two_classes,
     drop_wild,
     new_side,
     normalise,
@@ -92,6 +94,8 @@ def learn_two_class(
             prepare(pairing.loss, new, n_new, centre)
             prepare(pairing.loss, old, n_old, centre)
             two_class_factors(pairing.loss, new, labels, old, n_low, n_old)
+            if n_new >= LEAST_TO_BALANCE:
+                balance_two_classes(old, n_low, n_old)
         else:  # no pair yet, but the columns' scales must still follow the rows
             for i in range(n_new):
                 new.factors[i] = 0.0
@@ -112,7 +116,8 @@ def _draw(buffers: Buffers, pairing: Pairing, turn: int, n_new: int, ids: Array)
     slots, filled, larger = buffers.slots, buffers.filled, negatives_drawn(pairing)
     window = pairing.window
     if 2 * n_new > pairing.max_rows:  # a long stream, whose many steps average the window's noise
-        window, larger = window // 2, larger // 2
+        window //= 4
+        larger //= 4 if pairing.top_share == 1.0 else 2
     if len(filled) == 2:
         sizes = (larger, window) if pairing.negative == 0 else (window, larger)
         n_low = draw_window(slots[0], filled[0], sizes[0], turn, ids)

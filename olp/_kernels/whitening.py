@@ -1,7 +1,7 @@
 """Undo the correlations between columns, which plain gradient steps need many passes for.
 
 A step follows P·g. P is the inverse of A = I + Σ ĝĝᵀ over the unit gradients so far, times A's
-mean eigenvalue, so it starts as I. Both functions add g to A, write P·g to ``out`` and return
+mean eigenvalue, so it starts as I. Both functions add g to A, write P·g to ``out`` (zeros) and return
 g·P·g. ``square`` is g·g, and ``n_terms`` counts this gradient too.
 """
 
@@ -15,17 +15,18 @@ from olp._types import Array
 def whiten(inverse: Array, n_terms: float, g: Array, square: float, out: Array) -> float:
     """Exactly, by Sherman and Morrison's update of A's inverse."""
     width, length = len(g), 0.0
-    for i in range(width):
-        total = 0.0
+    for i in range(width):  # the matrix is symmetric, and this order needs no sums across lanes
+        factor = g[i]
         for j in range(width):
-            total += inverse[i, j] * g[j]
-        out[i] = total
-        length += total * g[i]
+            out[j] += factor * inverse[i, j]
     for i in range(width):
-        factor = out[i] / (square + length)
+        length += out[i] * g[i]
+    damping = 1.0 / (square + length)
+    for i in range(width):
+        factor = out[i] * damping
         for j in range(width):
             inverse[i, j] -= factor * out[j]
-    stretch = (1.0 + n_terms / width) * square / (square + length)
+    stretch = (1.0 + n_terms / width) * square * damping
     for i in range(width):
         out[i] *= stretch
     return float(stretch * length)

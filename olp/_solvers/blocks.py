@@ -104,7 +104,9 @@ class BlockSolver(Solver):
 
     def max_batch_rows(self) -> int:
         if not self.observers:
-            return super().max_batch_rows()
+            # Once blocks are full, finishing this one lets later batches end where blocks do.
+            are_full = self.pending.n_rows and self.growth * self.n_seen > 2 * self.max_block_rows
+            return self.max_block_rows - self.pending.n_rows if are_full else 2**62
         quota = int(self.growth * min(self.totals[0].tolist()))
         return super().max_batch_rows() * min(max(quota, 1), self.max_block_rows)
 

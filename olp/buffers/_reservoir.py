@@ -8,7 +8,16 @@ as it reaches that row.
 import numpy as np
 
 from olp._batch import Batch, is_sparse
-from olp._kernels.slots import GROUP, ROW, SLOT, STORED, Buffers, apply_writes, resolve_copies
+from olp._kernels.slots import (
+    GROUP,
+    ROW,
+    SLOT,
+    STORED,
+    Buffers,
+    apply_writes,
+    resolve_copies,
+    split_by_label,
+)
 from olp._limits import check_size
 from olp._state import State, Stateful
 from olp._types import Array
@@ -29,6 +38,7 @@ class Reservoir(Stateful):
         self.store = RowStore(width, sparse)
         self.slots = np.zeros((len(samplers), 0), np.int64)
         self.filled = np.zeros(len(samplers), np.int64)
+        self._free = np.empty(0, np.int64)
         if samplers[0].capacity < UNBOUNDED:
             self._check_fits(sum(sampler.capacity for sampler in samplers))
 
@@ -65,12 +75,12 @@ class Reservoir(Stateful):
             order = writes[:, ROW].argsort(kind="stable")
             writes, sources = writes.take(order, axis=0), sources[order]
 
-        self._make_room()
         rows = writes[:, ROW]
         is_first = np.ones(len(rows), bool)
         np.not_equal(rows[1:], rows[:-1], out=is_first[1:])
-        writes[:, STORED] = is_first.cumsum() + (self.store.n_rows - 1)
-        self.store.append(batch.take(rows[is_first]))
+        rows = rows[is_first]
+        places = self.store.put(batch, rows, self._make_room(len(rows)))
+        writes[:, STORED] = places[is_first.cumsum() - 1]
         if any(plan.sources is not None for plan in plans.values()):
             resolve_copies(self.slots.copy(), writes, sources)
         return writes
@@ -101,31 +111,38 @@ class Reservoir(Stateful):
         self._point_in_order(np.array([len(rows) for rows in groups], np.int64))
 
     def _plan(self, batch: Batch) -> dict[int, Plan]:
-        plans = {}
-        for group, sampler in enumerate(self.samplers):
-            if len(self.samplers) == 1:
-                plan = sampler.plan(batch.position)
-            else:
-                members = (batch.y == group).nonzero()[0]
-                if not len(members):
-                    continue
-                rows, slots, sources = sampler.plan(batch.position.take(members))
-                plan = Plan(members[rows], slots, sources)
-            if len(plan.rows):
-                plans[group] = plan
-        return plans
+        if len(self.samplers) == 1:
+            plans = {0: self.samplers[0].plan(batch.position)}
+        else:
+            plans, listed = {}, np.empty((2, len(batch)), np.int32)
+            n_low = split_by_label(batch.y, listed)
+            for group, members in enumerate((listed[0, :n_low], listed[1, : len(batch) - n_low])):
+                if len(members):
+                    sampler = self.samplers[group]
+                    positions = batch.position[members] if sampler.reads_positions else members
+                    rows, slots, sources = sampler.plan(positions)
+                    plans[group] = Plan(members[rows], slots, sources)
+        return {group: plan for group, plan in plans.items() if len(plan.rows)}
 
-    def _make_room(self) -> None:
-        if self.store.n_rows > 3 * sum(self.filled.tolist()) // 2 + 16:
-            self.store.keep(self.held())
-            self._point_in_order(self.filled)
+    def _make_room(self, n_rows: int) -> Array:
+        """Widen the slots if need be, and give up to that many stored rows that none points at."""
+        n_filled = sum(self.filled.tolist())
+        if len(self._free) < n_rows and self.store.n_rows > n_filled + n_filled // 4 + 16:
+            if is_sparse(self.store.room.X):
+                self.store.keep(self.held())
+                self._point_in_order(self.filled)
+            else:
+                in_use = np.bincount(self.held(), minlength=self.store.n_rows)
+                self._free = np.flatnonzero(in_use == 0)
         needed = max(sampler.slots_after(0) for sampler in self.samplers)
         if needed > self.slots.shape[1]:
             length = min(2 * needed, max(sampler.capacity for sampler in self.samplers))
             self.slots = np.pad(self.slots, ((0, 0), (0, length - self.slots.shape[1])))
+        free, self._free = self._free[:n_rows], self._free[n_rows:]
+        return free
 
     def _point_in_order(self, filled: Array) -> None:
-        self.filled = filled
+        self.filled, self._free = filled, np.empty(0, np.int64)
         self.slots = (filled.cumsum() - filled)[:, None] + np.arange(filled.max())
 
     def _get_state(self) -> State:

@@ -17,6 +17,7 @@ UNBOUNDED = 2**62
 
 class Sampler(Stateful):
     _fields: ClassVar[tuple[str, ...]] = ("n_seen", "rng")
+    reads_positions = False  # only how many there are
 
     def __init__(self, policy: BufferPolicy, capacity: int, rng: np.random.Generator) -> None:
         self.capacity = UNBOUNDED if isinstance(policy, Unbounded) else capacity
@@ -95,6 +96,7 @@ class FadingSampler(Sampler):
     """
 
     _fields = (*Sampler._fields, "memory")
+    reads_positions = True
 
     def __init__(
         self, policy: BufferPolicy, capacity: int, rng: np.random.Generator, half_life: float

@@ -3,7 +3,7 @@
 import numpy as np
 
 from olp._batch import Batch, count_rows, is_sparse
-from olp._kernels.rows import Rows, SparseRows
+from olp._kernels.rows import Rows, SparseRows, copy_rows
 from olp._limits import check_size
 from olp._state import State, Stateful
 from olp._types import Array
@@ -25,8 +25,7 @@ class RowStore(Stateful):
 
     def append(self, batch: Batch) -> None:
         start, stop = self.n_rows, self.n_rows + len(batch)
-        if stop > len(self.room):
-            self._grow(max(stop, start + start // 2))
+        self._reserve(stop)
         room = self.room
         if is_sparse(room.X):
             self._append_entries(batch.X)
@@ -37,14 +36,33 @@ class RowStore(Stateful):
         room.position[start:stop] = batch.position
         self.n_rows = stop
 
+    def put(self, batch: Batch, ids: Array, free: Array) -> Array:
+        """Store the listed rows, the first of them over the ``free`` ones. Returns their places.
+
+        Sparse rows differ in length, so for them ``free`` must be empty.
+        """
+        start, stop = self.n_rows, self.n_rows + len(ids) - len(free)
+        places = np.concatenate([free, np.arange(start, stop)])
+        if is_sparse(self.room.X):
+            self.append(batch.take(ids))
+            return places
+        self._reserve(stop)
+        copy_rows(batch.X, ids, self.room.X, places)
+        for name in ("y", "weight", "position"):
+            getattr(self.room, name)[places] = getattr(batch, name)[ids]
+        self.n_rows = stop
+        return places
+
     def keep(self, ids: Array) -> None:
         """Drop all but the listed rows, which become rows 0, 1, 2 and so on."""
         kept = self.room.take(ids)
         self.n_rows = 0
         self.append(kept)
 
-    def _grow(self, length: int) -> None:
-        X, n = self.room.X, self.n_rows
+    def _reserve(self, n_rows: int) -> None:
+        if n_rows <= len(self.room):
+            return
+        X, n, length = self.room.X, self.n_rows, max(n_rows, self.n_rows + self.n_rows // 2)
         X = (
             X._replace(indptr=_resized(X.indptr, n + 1, length + 1))
             if is_sparse(X)
