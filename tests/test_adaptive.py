@@ -113,12 +113,17 @@ def test_equal_values_in_a_row_are_not_taken_for_the_end_of_junk():
 
 @pytest.mark.parametrize(
     "params",
-    [{}, {"stratify": False}, {"average": False, "eta0": 0.5}, {"n_passes": 3}, {"buffer_size": 16}]
+    [{}, {"stratify": False}, {"average": False, "eta0": 0.5}, {"n_passes": 3}]
     + [{"loss": loss} for loss in SLOPES],
     ids=str,
 )
 def test_one_pass_is_as_good_as_a_batch_fit(params):
     assert auc(*TRAIN, **params) > BATCH_AUC - 0.003
+
+
+def test_a_tiny_buffer_is_as_good_on_average():
+    models = (AUCClassifier(buffer_size=16, random_state=seed) for seed in range(12))
+    assert np.mean([model.fit(*TRAIN).score(*TEST) for model in models]) > BATCH_AUC - 0.003
 
 
 @pytest.mark.parametrize("kind", [AUCClassifier, PairwiseRanker])

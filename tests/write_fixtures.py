@@ -18,7 +18,7 @@ from olp.trackers import AllPairsRegret, BufferRegret, LiveAUC
 from tests.estimators import ESTIMATORS, outputs, stream
 
 SMALL = {"buffer_size": 32, "random_state": 0}
-TRACKERS = [LiveAUC(window=50), BufferRegret(exact=True), AllPairsRegret(n_pairs=16)]
+TRACKERS = [LiveAUC(window=50), BufferRegret(exact=True), AllPairsRegret(n_pairs=64)]
 
 
 def with_encoder():

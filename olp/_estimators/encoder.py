@@ -66,6 +66,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     [[12.5, 1.0, 0.0], [nan, 1.0, 0.0]]
     """
 
+    __module__ = "olp"  # for pickles, since only the public module is sure to stay
+
     def __init__(
         self,
         *,

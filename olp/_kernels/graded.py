@@ -17,7 +17,6 @@ from olp._kernels.descent import (
 from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.losses import ENTROPY
 from olp._kernels.pairs import (
-    LEAST_TO_BALANCE,
     balance_graded,
     drop_wild,
     entropy_factors,
@@ -109,7 +108,7 @@ def learn_graded(
             entropy_factors(new, n_new, old, n_old)
         else:
             graded_factors(grading.loss, new, y[start:stop], old, old_y[:n_old])
-        if n_new >= LEAST_TO_BALANCE:
+        if n_new >= 16:  # fewer rows seldom pull both ways, and the stream is still short
             balance_graded(new, n_new, old, n_old)
 
         gather_gradient(model, step, n_touched)

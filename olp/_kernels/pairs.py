@@ -15,7 +15,6 @@ from olp._types import Array
 
 _CLAMP = 40.0  # keeps every ratio of two exponentials inside float32
 _WILD = 1e4
-LEAST_TO_BALANCE = 16  # rows in a block; a stream with smaller ones still fits in the buffer
 _ZERO, _ONE, _TWO = np.float32(0.0), np.float32(1.0), np.float32(2.0)
 
 

@@ -56,6 +56,10 @@ def learn_in_queries(
         if n_touched < 0:
             return False
         per_weight, n_ranked = totals[ROWS, 0] / totals[WEIGHT, 0], 0
+        for i in range(stop - start):
+            new.weights[i] = weight[start + i] * per_weight
+        for k in range(n_old):
+            old.weights[k] = segments.weight[old.ids[k]] * per_weight
 
         for s in range(segment, last + 1):
             rows = segments.rows[first_row : segments.row_ends[s]]
@@ -64,14 +68,12 @@ def learn_in_queries(
             )
             n_pairs = 0
             for place, row in enumerate(rows):
-                i, pull, own = row - start, 0.0, weight[row] * per_weight
+                i, pull, own = row - start, 0.0, new.weights[row - start]
                 for other in rows[:place]:
                     if y[other] != y[row]:
                         gap = new.scores[i] - new.scores[other - start]
                         slope = (
-                            own
-                            * (weight[other] * per_weight)
-                            * _slope(loss, y[row] > y[other], gap)
+                            own * new.weights[other - start] * _slope(loss, y[row] > y[other], gap)
                         )
                         new.factors[other - start] -= slope
                         pull += slope
@@ -82,7 +84,7 @@ def learn_in_queries(
                         slope = _slope(
                             loss, y[row] > segments.y[other], new.scores[i] - old.scores[k]
                         )
-                        slope *= own * (segments.weight[other] * per_weight)
+                        slope *= own * old.weights[k]
                         old.factors[k] -= slope
                         pull += slope
                         n_pairs += 1

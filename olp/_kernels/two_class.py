@@ -16,7 +16,6 @@ from olp._kernels.descent import (
 )
 from olp._kernels.jit import helper, int64, kernel
 from olp._kernels.pairs import (
-    LEAST_TO_BALANCE,
     Side,
     balance_two_classes,
     drop_wild,
@@ -94,8 +93,7 @@ def learn_two_class(
             prepare(pairing.loss, new, n_new, centre)
             prepare(pairing.loss, old, n_old, centre)
             two_class_factors(pairing.loss, new, labels, old, n_low, n_old)
-            if n_new >= LEAST_TO_BALANCE:
-                balance_two_classes(old, n_low, n_old)
+            balance_two_classes(old, n_low, n_old)
         else:  # no pair yet, but the columns' scales must still follow the rows
             for i in range(n_new):
                 new.factors[i] = 0.0

@@ -1,8 +1,8 @@
 """Undo the correlations between columns, which plain gradient steps need many passes for.
 
 A step follows P·g. P is the inverse of A = I + Σ ĝĝᵀ over the unit gradients so far, times A's
-mean eigenvalue, so it starts as I. Both functions add g to A, write P·g to ``out`` (zeros) and return
-g·P·g. ``square`` is g·g, and ``n_terms`` counts this gradient too.
+mean eigenvalue, so it starts as I. Both functions add g to A, write P·g to ``out`` and return
+g·P·g. ``out`` starts as zeros, ``square`` is g·g, and ``n_terms`` counts this gradient too.
 """
 
 import math

@@ -89,7 +89,7 @@ def merge_into(
 
 def joined(parts: Sequence[Batch], width: int, sparse: bool) -> Batch:
     store = RowStore(width, sparse)
-    store._grow(sum(map(len, parts)))
+    store.reserve(sum(map(len, parts)))
     for part in filter(len, parts):
         store.append(part)
     return store.rows()

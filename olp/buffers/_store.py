@@ -25,7 +25,7 @@ class RowStore(Stateful):
 
     def append(self, batch: Batch) -> None:
         start, stop = self.n_rows, self.n_rows + len(batch)
-        self._reserve(stop)
+        self.reserve(stop)
         room = self.room
         if is_sparse(room.X):
             self._append_entries(batch.X)
@@ -46,7 +46,7 @@ class RowStore(Stateful):
         if is_sparse(self.room.X):
             self.append(batch.take(ids))
             return places
-        self._reserve(stop)
+        self.reserve(stop)
         copy_rows(batch.X, ids, self.room.X, places)
         for name in ("y", "weight", "position"):
             getattr(self.room, name)[places] = getattr(batch, name)[ids]
@@ -59,7 +59,7 @@ class RowStore(Stateful):
         self.n_rows = 0
         self.append(kept)
 
-    def _reserve(self, n_rows: int) -> None:
+    def reserve(self, n_rows: int) -> None:
         if n_rows <= len(self.room):
             return
         X, n, length = self.room.X, self.n_rows, max(n_rows, self.n_rows + self.n_rows // 2)
