@@ -1,14 +1,16 @@
-"""Draw the trackers' pictures in docs/images/."""
+"""Draw the pictures in docs/images/."""
 
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import published, regret
 from benchmarks.datasets import load, splits
 from benchmarks.harness import data_folder
 from olp import AUCClassifier, plot
+from olp.bounds import certify
 from olp.trackers import LiveAUC
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
@@ -50,11 +52,23 @@ def kept_positions(figure: Figure, folder: Path) -> None:
     plot.kept_positions(random_state=0, ax=figure.subplots())
 
 
+def certificate(figure: Figure, folder: Path) -> None:
+    """The first example of docs/certificates.md."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=60_000)
+    X = 0.6 * rng.random((60_000, 2)) + 0.4 * y[:, None] * [1, 0.5]
+    X, X_test, y, y_test = X[:50_000], X[50_000:], y[:50_000], y[50_000:]
+    model = AUCClassifier(radius=1, random_state=0).fit(X, y)
+    result = certify(model, X, y, low=0, high=1, X_test=X_test, y_test=y_test)
+    plot.certificate(result, ax=figure.subplots())
+
+
 PICTURES: dict[str, tuple[Callable[[Figure, Path], None], tuple[float, float]]] = {
     "live-auc": (live_auc, (7, 3.4)),
     "regret": (regrets, (8.5, 4)),
     "buffer-size": (buffer_sizes, (7, 3.6)),
     "kept-positions": (kept_positions, (7, 2.6)),
+    "certificate": (certificate, (7, 4.2)),
 }
 
 

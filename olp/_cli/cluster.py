@@ -27,7 +27,7 @@ try:
     from olp.distributed._rounds import check_estimator, train
     from olp.distributed._schedule import OPENING_WIDTH, Place, opening_quota
 except ImportError:
-    raise ValueError('--scheduler needs Dask: pip install "olp-learn[dask]".') from None
+    raise ValueError('--scheduler needs Dask. In olp\'s folder: pip install ".[dask]"') from None
 
 if TYPE_CHECKING:
     from olp._estimators.base import PairwiseEstimator

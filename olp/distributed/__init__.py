@@ -3,7 +3,7 @@
 import importlib.util as _util
 
 if _util.find_spec("dask") is None:
-    raise ImportError('olp.distributed needs Dask: pip install "olp-learn[dask]".')
+    raise ImportError('olp.distributed needs Dask. In olp\'s folder: pip install ".[dask]"')
 
 from olp.distributed._fit import fit
 
