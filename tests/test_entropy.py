@@ -39,6 +39,19 @@ def test_the_published_solver_equals_the_twin(convert):
     assert model.intercept_ == pytest.approx(np.mean((y - X @ expected)[-8:]))
 
 
+def test_a_penalty_keeps_the_ordinary_step():
+    X, y = data(80)
+
+    def penalised(w, *pair):
+        return entropy_gradient(1)(w, *pair) + 0.01 * w
+
+    params = {"buffer": "fifo", "buffer_size": 8, "eta0": 2, "alpha": 0.01}
+    model = EntropyRegressor(solver="olp", **params).fit(X, y)
+    np.testing.assert_allclose(
+        model.coef_, olp_twin(X, y, last(8), penalised, eta=2)[1], atol=1e-10
+    )
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("outliers", [200, 1e9])
 def test_outliers_barely_move_it(seed, outliers):

@@ -72,12 +72,6 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         self.n_passes = n_passes
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        # The published step needs tuning, and alpha makes it one for strongly convex losses.
-        tags.regressor_tags.poor_score = isinstance(self.solver, str) and self.solver == "olp"
-        return tags
-
     def _make_solver(self, setup: Setup) -> Solver:
         self._intercept = Intercept(robust=self.solver == "adaptive")
         bandwidth = 0.0 if is_auto(self.bandwidth) else check_number("bandwidth", self.bandwidth)

@@ -13,7 +13,8 @@ def make_setup(params: dict[str, Any], width: int, sparse: bool, seed: int) -> S
     solver, eta = params["solver"], params.get("eta0", "auto")
     alpha = check_number("alpha", params.get("alpha", 0.0), closed=True)
     radius, half_life = params.get("radius", "auto"), params.get("half_life")
-    if solver == "olp" and alpha > 0 and not is_auto(eta):
+    is_convex = "bandwidth" not in params  # all losses but the entropy
+    if solver == "olp" and is_convex and alpha > 0 and not is_auto(eta):
         raise ValueError(
             'With solver="olp", alpha selects the step 1/(alpha·(t − 1)), so eta0 must be "auto".'
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._kernels.jit import helper, int64, kernel
-from olp._kernels.losses import loss_slope
+from olp._kernels.losses import ENTROPY, loss_slope
 from olp._kernels.rows import Rows
 from olp._kernels.slots import Buffers, apply_writes
 from olp._kernels.tasks import Task, add_gradient, margins, project
@@ -74,7 +74,8 @@ def descend(task: Task, model: Published, gradient: Array, t: int, log: StepLog,
     """Step t. The first has no pair, and leaves the model alone."""
     iterate, total, square = model.iterate, model.total, 0.0
     if t > 1:
-        rate = 1.0 / (model.alpha * (t - 1)) if model.alpha > 0.0 else model.eta / math.sqrt(t)
+        is_strongly_convex = model.alpha > 0.0 and model.loss != ENTROPY
+        rate = 1.0 / (model.alpha * (t - 1)) if is_strongly_convex else model.eta / math.sqrt(t)
         for j in range(len(iterate)):
             slope = gradient[j] + model.alpha * iterate[j]
             square += slope * slope
