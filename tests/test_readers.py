@@ -139,7 +139,11 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, small_blocks, row, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "empty"), (gzip.compress(PLAIN.encode())[:-12], "cut-off"), (b"PAR1\x15..", "Parquet")],
+    [
+        (b"", "empty"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "cut-off"),
+        (b"PAR1\x15..", "Parquet"),
+    ],
 )
 def test_damaged_files(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
