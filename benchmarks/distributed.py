@@ -177,12 +177,12 @@ def sync_costs(X: np.ndarray, y: np.ndarray) -> None:
     base = olp.merge([classifier().fit(X[:500_000], y[:500_000])], random_state=0)
     branch = merging.Branch(base, 1, 64)
     branch.model.partial_fit(X[-250_000:], y[-250_000:])
-    lesson = branch.lesson()
+    update = branch.update()
     jobs = {
         "send and receive the shared model": lambda: pickle.loads(pickle.dumps(base)),
-        "send and receive a branch's result": lambda: pickle.loads(pickle.dumps(lesson)),
-        "pool 8 results": lambda: merging.pool([lesson] * 8, base, 0),
-        "add them to the shared model": lambda: merging.absorb(base, lesson, 0),
+        "send and receive a branch's result": lambda: pickle.loads(pickle.dumps(update)),
+        "pool 8 results": lambda: merging.pool([update] * 8, base, 0),
+        "add them to the shared model": lambda: merging.apply_update(base, update, 0),
     }
     print_table(["step", "ms"], [(k, 1e3 * v) for k, v in time_in_turns(jobs).items()], digits=1)
 

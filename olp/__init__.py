@@ -17,7 +17,7 @@ _HOMES = {
     "load": "olp._estimators.loading",
     "merge": "olp._estimators.merging",
 }
-_MODULES = ("bounds", "buffers", "distributed", "metrics", "plot", "trackers")
+_MODULES = ("bounds", "buffers", "distributed", "losses", "metrics", "plot", "trackers")
 
 __all__ = [
     "AUCClassifier",

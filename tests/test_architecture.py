@@ -1,4 +1,4 @@
-"""Imports point one way, numba stays in the kernels, and nothing is public by accident."""
+"""Imports point one way, families stand apart, and nothing is public by accident."""
 
 import ast
 import importlib
@@ -13,17 +13,18 @@ import olp
 
 PACKAGE = Path(olp.__file__).parent
 LAYERS = [
-    {"_types", "_limits", "_state"},
-    {"_kernels"},
-    {"_batch", "_checks", "_vectors"},
-    {"_concordance"},
-    {"_features", "buffers"},
+    {"_core"},
+    {"_persist", "_scaling", "_tables", "losses", "metrics"},
+    {"buffers"},
+    {"_pairing"},
     {"_solvers"},
-    {"metrics"},
-    {"bounds"},
-    {"_io", "trackers"},
+    {"_published"},
+    {"_models", "bounds"},
+    {"trackers"},
     {"_estimators"},
     {"distributed", "plot"},
+    {"_runs"},
+    {"_reports"},
     {"_cli"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(LAYERS) for room in rooms}
@@ -50,14 +51,25 @@ def test_imports_point_one_way():
             if name.startswith("olp.") and name != "olp.__version__":
                 room, own = name.split(".")[1], room_of(path)
                 room = "_estimators" if room in olp.__all__ else room
-                if room != own and LEVEL[room] >= max(LEVEL[own], 1):
+                if room != own and LEVEL[room] >= LEVEL[own]:
                     wrong.append(f"{path.relative_to(PACKAGE)} imports {name}")
     assert not wrong
 
 
-def test_only_kernels_import_numba():
+def test_only_the_core_imports_numba():
     rooms = {room_of(path) for path in FILES for name in imports(path) if name.startswith("numba")}
-    assert rooms == {"_kernels"}
+    assert rooms == {"_core"}
+
+
+def test_only_the_estimators_know_the_families():
+    users = {room_of(p) for p in FILES for name in imports(p) if name.startswith("olp._models")}
+    assert users == {"_models", "_estimators"}
+
+
+def test_no_function_takes_eight_arguments_by_position():
+    nodes = (node for path in FILES for node in ast.walk(ast.parse(path.read_text("utf-8"))))
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    assert not [f.name for f in functions if sum(a.arg != "self" for a in f.args.args) >= 8]
 
 
 def test_the_public_modules_are_the_listed_ones():

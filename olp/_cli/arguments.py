@@ -6,30 +6,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import olp
-from olp._cli.console import flag
-
-TASKS = {"auc": "AUCClassifier", "rank": "PairwiseRanker", "metric": "MetricLearner"}
-CHECKPOINT_EVERY = 1_000_000
-
-# The estimators check these values themselves. A test keeps the list equal to their parameters.
-PARAMETERS = {
-    "solver": "adaptive (the default), olp, oam-seq or oam-gra",
-    "features": "linear (the default) or nonlinear",
-    "max_fpr": "optimise the AUC up to this false positive rate, such as 0.05",
-    "half_life": "rows after which the past counts half",
-    "buffer": "rsx (the default), rsx2, rs, fifo or all",
-    "buffer_size": "rows held for pairing",
-    "stratify": "auto, true or false: one buffer a class",
-    "loss": "logistic, hinge, squared_hinge or squared",
-    "eta0": "step size",
-    "alpha": "L2 penalty",
-    "norm": "the ball that each step is projected on, such as l2 or l1",
-    "radius": "the ball's radius",
-    "average": "true, or false to serve the last iterate",
-    "n_components": "dimensions that a metric keeps",
-    "n_landmarks": "rows on which a metric is kernelised",
-    "gamma": "with --n-landmarks: the RBF kernel's coefficient",
-}
+from olp._core.wording import flag
+from olp._runs.flags import CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags
 
 
 class UsageError(ValueError):
@@ -172,12 +150,6 @@ def _encoding(name: str) -> str:
     return name
 
 
-def parameter_value(text: str) -> object:
-    """A parameter's value as Python would have it."""
-    words = {"true": True, "false": False, "none": None}
-    for convert in (int, float):
-        try:
-            return convert(text)
-        except ValueError:
-            continue
-    return words.get(text.lower(), text)
+def given_flags(arguments: argparse.Namespace) -> Flags:
+    flags = vars(arguments).items()
+    return {name: value for name, value in flags if value not in (None, []) and name != "command"}

@@ -8,8 +8,8 @@ import numpy as np
 from tqdm import tqdm
 
 from olp._cli.console import say
+from olp._core.types import Array
 from olp._estimators.classifier import AUCClassifier
-from olp._types import Array
 from olp.bounds import Bound
 from olp.trackers import AllPairsRegret, BufferRegret, LiveAUC
 

@@ -2,14 +2,15 @@
 
 import argparse
 
-from olp._cli.console import say, some
-from olp._cli.describe import facts, settings
-from olp._cli.importance import weightiest
-from olp._cli.serving import load
+from olp._cli.console import say
+from olp._core.wording import some
+from olp._reports.describe import facts, settings
+from olp._reports.importance import weightiest
+from olp._runs.scoring import load_with_record
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model, record = load(arguments.model)
+    model, record = load_with_record(arguments.model)
     lines = facts(model, record)
     if model._encoder is not None:
         kinds = model._encoder.kinds_

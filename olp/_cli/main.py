@@ -9,9 +9,10 @@ import sys
 import warnings
 from types import ModuleType
 
-from olp._cli.arguments import UsageError, parse
-from olp._cli.console import Interrupted, Signals, drop_stdout, warn
-from olp._cli.plan import planned
+from olp._cli.arguments import UsageError, given_flags, parse
+from olp._cli.console import drop_stdout, warn
+from olp._runs.plan import planned
+from olp._runs.signals import Interrupted, Signals
 
 _MENDS = {
     errno.ENOENT: "Check the path.",
@@ -49,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace, signals: Signals) -> None:
     if arguments.command == "train":
         # The plan is on disk before the slow imports, so that even the first second can resume.
-        with planned(arguments) as given:
+        with planned(given_flags(arguments)) as given:
             _import("train").run(given, signals)
     elif arguments.command == "demo":
         _import("demo").run()

@@ -5,19 +5,20 @@ import csv
 from itertools import chain
 from typing import Any
 
-from olp._cli.console import check_output
-from olp._cli.output import writing
-from olp._cli.serving import Scoring, is_auc, scores
-from olp._features.cells import PLAIN_NUMBER, Column, canonical
-from olp._types import Array, Matrix
+from olp._cli.arguments import given_flags
+from olp._cli.progress import Bar
+from olp._core.files import check_output, writing_text
+from olp._core.types import Array, Matrix
+from olp._runs.scoring import Scoring, is_auc, scores, transformed
+from olp._tables.cells import PLAIN_NUMBER, Column, canonical
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output not in (None, "-"):
         check_output(arguments.output, [arguments.file, arguments.model])
-    scoring = Scoring(arguments, labelled=False)
+    scoring = Scoring(given_flags(arguments), labelled=False, watch=Bar)
     model = scoring.model
-    with scoring.reading() as chunks, writing(arguments.output) as file:
+    with scoring.reading() as chunks, writing_text(arguments.output) as file:
         writer, ids = csv.writer(file, lineterminator="\n"), scoring.feed.ids
         first = next(chunks, None)  # so that a fault in the first rows comes before any output
         results = _names(model, first[1].X if first else None)
@@ -40,7 +41,7 @@ def _names(model: Any, X: Matrix | None) -> list[str]:
 
 def _results(model: Any, X: Matrix) -> list[Array]:
     if not hasattr(model, "predict"):
-        return list(model.transform(X).T)
+        return list(transformed(model, X).T)
     return [scores(model, X), *([model.predict_proba(X)[:, 1]] if is_auc(model) else [])]
 
 

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from tqdm import tqdm
 
-from olp._cli.console import printable, warn
+from olp._cli.console import warn
+from olp._core.wording import printable
+from olp._runs.progress import Progress
 
 _FIRST_LOG_SECONDS, _LOG_SECONDS, _BAR_SECONDS = 5.0, 60.0, 0.2
 
 
-class Progress:
-    """``status`` is asked for the text beside the bar, only when that is drawn."""
-
+class Bar(Progress):
     def __init__(self, path: str, status: Callable[[], str]) -> None:
         self._name, self._status = printable(os.path.basename(path)), status
         self._bar = None
@@ -23,7 +23,6 @@ class Progress:
         self._due = time.monotonic() + (_FIRST_LOG_SECONDS if self._bar is None else 0)
 
     def show(self, share: float) -> None:
-        """``share`` of the file has been read. It is 0 for a pipe, whose length nobody knows."""
         if time.monotonic() < self._due:
             return
         if self._bar is None:

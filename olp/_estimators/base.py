@@ -1,27 +1,31 @@
 """The path that every estimator's rows take: check the whole call, then learn it piece by piece."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Bunch
 
-from olp._batch import Batch, chunks, for_kernel
-from olp._checks import check_choice, check_count, draw_seed
+from olp._core.batch import Batch, chunks, for_kernel, to_matrix
+from olp._core.checks import check_choice, check_count, draw_seed, is_same
+from olp._core.interrupts import DeferredInterrupt
+from olp._core.labels import Labels
+from olp._core.rows import Rows
+from olp._core.types import Array, Matrix
 from olp._estimators.inputs import check_rows, check_values, check_weights
-from olp._estimators.interrupts import DeferredInterrupt
 from olp._estimators.saving import SavedEstimator
-from olp._estimators.settings import make_setup
-from olp._kernels.rows import Rows
-from olp._solvers.base import InfiniteValueError, Setup, Solver
-from olp._types import Array, Matrix
+from olp._solvers.base import InfiniteValueError, Solver
+from olp._solvers.settings import Settings, Setup, make_setup
+from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
 # Gives a piece of the call its float64 labels. It may also note what the call has taught the
 # estimator, such as new classes: it runs only once nothing more can refuse the call.
 Targets = Callable[[slice], Array]
+_CHANGEABLE = (list, tuple, dict, np.ndarray, BufferPolicy)
 
 
 class PairwiseEstimator(SavedEstimator):
@@ -30,9 +34,11 @@ class PairwiseEstimator(SavedEstimator):
     _solvers: ClassVar[tuple[str, ...]] = ("adaptive", "olp")
     _takes_sparse: ClassVar[bool] = True
     _two_classes: ClassVar[bool] = False
+    _labels: Any = None  # a Labels, if y holds classes
+    _has_queries: bool | None = None  # a ranker's, once it knows
 
-    def _make_solver(self, setup: Setup) -> Solver:
-        """Check the parameters that ``Setup`` does not hold, and build the solver."""
+    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
+        """Ask a family for the solver."""
         raise NotImplementedError
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
@@ -43,6 +49,33 @@ class PairwiseEstimator(SavedEstimator):
     def n_samples_seen_(self) -> int:
         """The number of rows taken so far, not counting those of weight zero."""
         return self._fitted_solver().n_seen
+
+    @property
+    def buffer_(self) -> Bunch:
+        """A copy of the buffered rows, slot by slot.
+
+        It has ``rows``, their ``labels`` and ``weights``, their ``positions`` in the stream, and
+        for a ranker of queries ``qid``. Rows that wait in an unfinished block are not in it yet.
+        """
+        solver = self._fitted_solver()
+        held = solver.buffered()
+        rows = to_matrix(held.X, solver.reservoir.store.width)
+        labels = held.y if self._labels is None else self._labels.decode(held.y)
+        return Bunch(
+            rows=rows, labels=labels, weights=held.weight, positions=held.position, qid=held.query
+        )
+
+    @property
+    def _training_loss(self) -> Any:
+        """As ``loss=`` would name it, or None if the model minimises no sum over pairs."""
+        loss = self._fitted_solver().loss
+        return loss and (self._settings["loss"] if loss.native else loss.name)
+
+    def _check_classes(self, labels: Labels) -> None:
+        """Refuse labels that this estimator cannot have."""
+
+    def _adopt(self, labels: Labels) -> None:
+        self._labels = labels
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._solver is not None
@@ -61,26 +94,23 @@ class PairwiseEstimator(SavedEstimator):
             )
         return self._solver
 
-    def _start(self, width: int, sparse: bool, seed: int) -> None:
+    def _start(self, width: int, sparse: bool, seed: int, constants: Mapping[str, Any]) -> None:
         """Build an untrained solver and its trackers from the parameters."""
-        settings = self.get_params(deep=False)
+        # Copies, so that changing a list or a policy in place counts as changing the setting.
+        settings = {
+            name: copy.deepcopy(value) if isinstance(value, _CHANGEABLE) else value
+            for name, value in self._parameters().items()
+        }
         check_choice("solver", self.solver, self._solvers)
-        solver = self._make_solver(make_setup(settings, width, sparse, seed))
         given = settings.get("trackers") or []
         if not isinstance(given, list | tuple) or not all(isinstance(t, Tracker) for t in given):
             raise ValueError(f"trackers must be a list of olp.trackers instances, not {given!r}.")
+        solver = self._make_solver(make_setup(settings, width, sparse, seed, constants), settings)
         self.trackers_ = [type(tracker)(**tracker._get_params()) for tracker in given]
         for tracker in self.trackers_:
             tracker._start(solver, self._two_classes)
         solver.observers = list(self.trackers_)
-        # Copies, so that changing a list in place counts as changing the setting.
-        self._solver, self._settings = (
-            solver,
-            {
-                name: copy.deepcopy(value) if isinstance(value, list | dict | np.ndarray) else value
-                for name, value in settings.items()
-            },
-        )
+        self._solver, self._settings = solver, settings
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)
@@ -134,9 +164,10 @@ class PairwiseEstimator(SavedEstimator):
 
     def _check_unchanged(self, name: str, value: Any) -> None:
         current = getattr(self, name)
-        if repr(current) != repr(value) and not np.array_equal(current, value):
+        if not is_same(_compared(name, current), _compared(name, value)):
+            now = repr(current) if repr(current) != repr(value) else "one with other parameters"
             raise ValueError(
-                f"{name} was {value!r} when this model began to learn, and is now {current!r}. "
+                f"{name} was {value!r} when this model began to learn, and is now {now}. "
                 "Set it back, or call fit to start afresh."
             )
 
@@ -146,12 +177,12 @@ class PairwiseEstimator(SavedEstimator):
             self, self._encode(X), reset=is_first, sparse=self._takes_sparse, least=least
         )
         if is_first:
-            self._start(X.shape[1], not isinstance(X, np.ndarray), draw_seed(self.random_state))
+            self._start(X.shape[1], not isinstance(X, np.ndarray), draw_seed(self.random_state), {})
         return X
 
     def _encode(self, X: Any) -> Any:
         if self._encoder is not None and hasattr(X, "columns"):
-            return self._encoder.transform(X)
+            return self._encoder._encode(X, learn=False)  # an array, whatever set_output says
         return X
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
@@ -171,11 +202,9 @@ class PairwiseEstimator(SavedEstimator):
         )
         if checked:
             check_values(self, X, self._allows_nan)
-        # A user's policy, too, can fail halfway.
-        can_fail = not checked or not solver.reservoir.samplers[0].is_builtin
-        saved = self._get_fitted_state() if can_fail else None
+        saved = self._get_fitted_state() if not checked or solver.runs_user_code else None
         try:
-            self._feed(X, targets, weights, extras.get("qid"), checked)
+            self._feed(X, targets, weights, extras, checked)
         except Exception as error:
             if saved is not None:
                 self._set_fitted_state(saved)
@@ -186,11 +215,17 @@ class PairwiseEstimator(SavedEstimator):
         check_values(self, X, self._allows_nan)  # names the infinity
 
     def _feed(
-        self, X: Matrix, targets: Targets, weights: Array | None, qid: Array | None, checked: bool
+        self,
+        X: Matrix,
+        targets: Targets,
+        weights: Array | None,
+        extras: Mapping[str, Any],
+        checked: bool,
     ) -> None:
-        solver = self._fitted_solver()
+        solver, qid = self._fitted_solver(), extras.get("qid")
+        unit = 2 if extras.get("are_pairs") else 1
         with DeferredInterrupt() as interrupt:
-            for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows):
+            for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows, unit):
                 n_rows, start = part.stop - part.start, solver.n_seen
                 weight = np.ones(n_rows) if weights is None else weights[part]
                 batch = Batch(rows, targets(part), weight, np.arange(start, start + n_rows))
@@ -201,7 +236,7 @@ class PairwiseEstimator(SavedEstimator):
                     batch.position = np.arange(start, start + len(batch))
                     batch.query = None if query is None else query[kept]
                 # The kernel does not see the rows that wait in an unfinished block.
-                if not checked and np.isinf(rows[-256:]).any():
+                if not checked and np.isinf(rows[-solver.max_block_rows :]).any():
                     raise InfiniteValueError
                 if len(batch):
                     solver.learn(batch)
@@ -233,3 +268,8 @@ class PairwiseEstimator(SavedEstimator):
             check_values(self, X, self._allows_nan)
             scores = np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
         return scores
+
+
+def _compared(name: str, value: Any) -> Any:
+    """Trackers are fitted afresh, so only their parameters count, which their repr shows."""
+    return repr(value) if name == "trackers" else value

@@ -1,29 +1,26 @@
 """The binary classifier that maximises AUC."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import roc_auc_score
 
-from olp._batch import for_kernel
-from olp._checks import check_choice, check_number
+from olp._core.batch import for_kernel
+from olp._core.checks import check_number
+from olp._core.labels import Labels
+from olp._core.state import State, stored
+from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
-from olp._estimators.calibration import Calibration
 from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
-from olp._estimators.labels import Labels
-from olp._estimators.settings import is_auto, vector_norm, wants_trees
-from olp._kernels.calibration import probabilities
-from olp._kernels.linear_tasks import RankingTask
-from olp._kernels.losses import MARGIN_LOSSES
-from olp._solvers.adaptive import TwoClassSolver
-from olp._solvers.base import Setup, Solver
-from olp._solvers.boosting import BoostedTwoClassSolver
-from olp._solvers.oam import OAMSolver
-from olp._solvers.published import PublishedSolver
-from olp._state import State
-from olp._types import Array
+from olp._models import family_of
+from olp._solvers.base import Solver
+from olp._solvers.calibration import Calibration
+from olp._solvers.settings import Settings, Setup
+from olp._solvers.sigmoid import probabilities
 from olp.buffers._policy import BufferPolicy
+from olp.losses._loss import Loss
 
 
 class AUCClassifier(ClassifierMixin, PairwiseEstimator):
@@ -51,9 +48,10 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         The class that ``threshold_for`` and ``max_fpr`` call positive; ``classes_[1]`` if None.
     max_fpr : float in (0, 1], optional
         Maximise the partial AUC up to this false positive rate.
-    loss : {"logistic", "hinge", "squared_hinge", "squared"}, default="logistic"
-    eta0 : "auto" or float, default="auto"
-        The step size. ``"auto"`` is 1.5 under ``"adaptive"`` and 1 otherwise.
+    loss : {"logistic", "hinge", "squared_hinge", "squared"} or olp.losses.Loss, default="logistic"
+    eta0 : "auto", float or function, default="auto"
+        The step size. ``"auto"`` is 1.5 under ``"adaptive"`` and 1 otherwise. Under ``"olp"``, a
+        function gives the step size at row t, for t from 2 on.
     alpha : float, default=0
         The L2 penalty. Under ``"olp"`` it selects the strongly convex step.
     norm : {"l2", "l1"} or float, default="l2"
@@ -76,11 +74,14 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     coef_ : ndarray of shape (1, n_features)
     intercept_ : ndarray of shape (1,)
     n_samples_seen_, n_features_in_ : int
+    buffer_ : Bunch
+        A copy of the buffered rows.
     trackers_ : list
         The fitted copies of ``trackers``.
     """
 
-    _fields = (*PairwiseEstimator._fields, "_labels", "_calibration")
+    _fields = stored(labels="_labels", calibration="_calibration")
+    _labels: Labels
     _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
     _two_classes = True
 
@@ -94,8 +95,8 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         stratify: str | bool = "auto",
         pos_label: Any = None,
         max_fpr: float | None = None,
-        loss: str = "logistic",
-        eta0: str | float = "auto",
+        loss: str | Loss = "logistic",
+        eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str | float = "l2",
         radius: str | float = "auto",
@@ -128,25 +129,9 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _make_solver(self, setup: Setup) -> Solver:
+    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
         self._labels, self._calibration = Labels(), Calibration()
-        loss = MARGIN_LOSSES[check_choice("loss", self.loss, MARGIN_LOSSES)]
-        p = vector_norm(self.norm)
-        stratify = check_choice("stratify", self.stratify, ("auto", True, False))
-        n_groups = 2 if (self.solver != "olp" if is_auto(stratify) else stratify) else 1
-        if setup.buffer_size < n_groups:
-            raise ValueError("One buffer a class needs a buffer_size of at least 2.")
-        is_nonlinear = wants_trees(self.get_params(deep=False))
-        if self.solver == "adaptive":
-            top = 1.0 if self.max_fpr is None else check_number("max_fpr", self.max_fpr, high=1)
-            if is_nonlinear:
-                return BoostedTwoClassSolver(setup, loss, n_groups, top)
-            return TwoClassSolver(setup, loss, p, n_groups, top)
-        if self.max_fpr is not None:
-            raise ValueError('max_fpr needs solver="adaptive".')
-        if self.solver != "olp":
-            return OAMSolver(setup, self.get_params(deep=False))
-        return PublishedSolver(setup, RankingTask(p, setup.radius), loss, setup.width, n_groups)
+        return cast(Solver, family_of(self.features).classifier(setup, settings))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""

@@ -9,11 +9,12 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from olp._features.categories import Categories, assemble, category_names
-from olp._features.cells import MISSING, Frame, Notation, find_columns, fold
-from olp._limits import check_size
-from olp._state import FORMAT, State, check_format
-from olp._types import Array, Matrix
+from olp._core.limits import check_size
+from olp._core.state import State
+from olp._core.types import Array, Matrix
+from olp._persist.migrations import FORMAT, migrated
+from olp._tables.categories import Categories, assemble, category_names
+from olp._tables.cells import MISSING, Frame, Notation, find_columns, fold
 
 DEFAULT_SLOTS = 1024
 MAX_DENSE_SLOTS = 64
@@ -230,7 +231,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self._named = bool(layout["named"])
         self._names = [column["name"] for column in layout["columns"]]
         self._categories = {
-            column["name"]: Categories(int(column["n_slots"]), column["values"])
+            column["name"]: Categories(
+                int(column["n_slots"]), column["values"], column.get("n_named")
+            )
             for column in used
             if column["kind"] == "category"
         }
@@ -247,13 +250,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             columns = []
             for name in self._names:
                 categories = self._categories.get(name) or Categories(DEFAULT_SLOTS)
-                slots = {"n_slots": categories.n_slots, "values": list(categories.names)}
+                slots = {
+                    "n_slots": categories.n_slots,
+                    "n_named": categories.n_named,
+                    "values": list(categories.names),
+                }
                 columns.append({"name": name, "kind": self.kinds_.get(name), **slots})
             layout = {"named": self._named, "columns": columns}
         return {"format": FORMAT, "parameters": parameters, "layout": layout}
 
     def _set_state(self, state: State) -> None:
-        check_format(state["format"])
+        state = migrated("encoder", state)
         parameters = dict(state["parameters"])
         if isinstance(parameters["n_slots"], list):
             parameters["n_slots"] = dict(parameters["n_slots"])

@@ -1,21 +1,19 @@
 """Regression by minimum error entropy, which gross errors in y barely move."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from olp._checks import check_number
+from olp._core.state import stored
+from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
-from olp._estimators.calibration import Intercept
 from olp._estimators.inputs import check_real_target
-from olp._estimators.settings import is_auto, vector_norm
-from olp._kernels.linear_tasks import ResidualTask
-from olp._kernels.losses import ENTROPY
-from olp._solvers.adaptive import GradedSolver
-from olp._solvers.base import Setup, Solver
-from olp._solvers.published import PublishedSolver
-from olp._types import Array
+from olp._models.linear import regressor
+from olp._solvers.base import Solver
+from olp._solvers.calibration import Intercept
+from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
 
 
@@ -41,7 +39,7 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
     n_samples_seen_, n_features_in_ : int
     """
 
-    _fields = (*PairwiseEstimator._fields, "_intercept")
+    _fields = stored(intercept="_intercept")
 
     def __init__(
         self,
@@ -50,7 +48,7 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         bandwidth: str | float = "auto",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
-        eta0: str | float = "auto",
+        eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str | float = "l2",
         radius: str | float = "auto",
@@ -72,14 +70,9 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         self.n_passes = n_passes
         self.random_state = random_state
 
-    def _make_solver(self, setup: Setup) -> Solver:
+    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
         self._intercept = Intercept(robust=self.solver == "adaptive")
-        bandwidth = 0.0 if is_auto(self.bandwidth) else check_number("bandwidth", self.bandwidth)
-        p = vector_norm(self.norm)
-        if self.solver == "adaptive":
-            return GradedSolver(setup, ENTROPY, p, bandwidth)
-        task = ResidualTask(p, setup.radius, bandwidth or 1.0)
-        return PublishedSolver(setup, task, ENTROPY, setup.width)
+        return regressor(setup, settings)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""

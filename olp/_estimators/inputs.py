@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from olp._batch import for_kernel
-from olp._checks import as_csr
-from olp._types import Array, Matrix
+from olp._core.batch import for_kernel
+from olp._core.checks import as_csr
+from olp._core.types import Array, Matrix
 
 # These are converted piece by piece later on; anything else becomes float64 at once.
 _NUMERIC = [np.dtype(code) for code in "dfebBhHiIlLqQ?"]

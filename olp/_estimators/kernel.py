@@ -1,23 +1,20 @@
 """The estimator of the weights of base kernels."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
-from olp._batch import for_kernel
-from olp._checks import check_choice
-from olp._estimators.same_class import (
-    SameClassEstimator,
-    check_dense_rows,
-    check_table_size,
-    query_pieces,
-)
-from olp._features.families import Family
-from olp._kernels.kernel_task import combine
-from olp._solvers.base import Setup, Solver
-from olp._solvers.kernel_weights import KernelSolver, PublishedKernelSolver
-from olp._types import Array
+from olp._core.batch import for_kernel
+from olp._core.types import Array
+from olp._estimators.same_class import SameClassEstimator, check_table_size, query_pieces
+from olp._models.kernel import learner
+from olp._models.kernel.solver import KernelSolver
+from olp._models.kernel.task import combine
+from olp._solvers.base import Solver
+from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
+from olp.losses._loss import Loss
 
 
 class KernelLearner(SameClassEstimator):
@@ -28,18 +25,20 @@ class KernelLearner(SameClassEstimator):
 
     Parameters
     ----------
-    kernels : list of names or dicts, optional
+    kernels : list of names, functions or dicts, optional
         Each is ``"linear"``, ``"poly"`` or ``"rbf"``, or a dict with that name under ``"kernel"``
         and any of ``"columns"``, ``"gamma"`` (1 over the number of columns; or one value a
         column), and for ``"poly"`` ``"degree"`` (3) and ``"coef0"`` (1). The default is a linear,
         a quadratic and two RBF kernels. Without ``groups`` it also has an RBF kernel on each
         column, and under ``"adaptive"`` two that weigh the columns by their use so far.
+        A function takes two rows as 1-D arrays, returns a number, and is compiled with numba. It
+        may stand alone, or under ``"kernel"`` beside ``"columns"``.
     groups : list of lists of columns, optional
         Positions or names. Each kernel that names no columns of its own is built on each group.
     solver : {"adaptive", "olp"}, default="adaptive"
         ``"adaptive"`` standardises the columns and the kernels' values. ``"olp"`` is Kar et al.
         (2013) to the letter.
-    loss : {"auto", "squared", "hinge", "logistic", "squared_hinge"}, default="auto"
+    loss : {"auto", "squared", "hinge", "logistic", "squared_hinge"} or Loss
         ``"auto"`` is ``"squared"``, or ``"hinge"`` under ``"olp"``.
     eta0 : "auto" or float, default="auto"
         The step size. ``"auto"`` is 1.
@@ -65,8 +64,6 @@ class KernelLearner(SameClassEstimator):
     trackers_ : list
     """
 
-    _adaptive_loss = "squared"
-
     def __init__(
         self,
         *,
@@ -75,8 +72,8 @@ class KernelLearner(SameClassEstimator):
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
-        loss: str = "auto",
-        eta0: str | float = "auto",
+        loss: str | Loss = "auto",
+        eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str = "l1",
         radius: str | float = "auto",
@@ -102,23 +99,12 @@ class KernelLearner(SameClassEstimator):
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
-        assert loss is not None
-        check_dense_rows(setup)
-        p = float(check_choice("norm", self.norm, ("l1", "l2"))[1])
-        names, adapt = getattr(self, "feature_names_in_", []), self.solver == "adaptive"
-        family = Family(self.kernels, self.groups, setup.width, names, adapt)
-        return (KernelSolver if adapt else PublishedKernelSolver)(setup, family, loss, p)
+    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
+        return learner(setup, settings, getattr(self, "feature_names_in_", []))
 
-    def _rebuild(self, settings: dict[str, Any], state: dict[str, Any]) -> None:
-        if state["feature_names"] is not None:  # groups may name columns
-            self.feature_names_in_ = state["feature_names"]
-        super()._rebuild(settings, state)
-
-    def _kernel_solver(self) -> KernelSolver | PublishedKernelSolver:
-        solver = self._fitted_solver()
-        assert isinstance(solver, KernelSolver | PublishedKernelSolver)
-        return solver
+    def _kernel_solver(self) -> KernelSolver:
+        """Or the published one, which answers the same questions."""
+        return cast(KernelSolver, self._fitted_solver())
 
     @property
     def weights_(self) -> Array:
@@ -126,7 +112,7 @@ class KernelLearner(SameClassEstimator):
 
     @property
     def kernels_(self) -> list[dict[str, Any]]:
-        return self._kernel_solver().family.describe()
+        return self._kernel_solver().bank.describe()
 
     def kernel(self, X_a: Any, X_b: Any = None, *, weights: Any = None) -> Array:
         """The learned kernel between every row of ``X_a`` and every row of ``X_b``, or of ``X_a``.
@@ -143,7 +129,7 @@ class KernelLearner(SameClassEstimator):
     def _combined(self, weights: Array, A: Array, B: Array) -> Array:
         check_table_size(len(A), len(B))
         values = np.zeros((len(A), len(B)))
-        combine(self._kernel_solver().family.arrays, weights, A, B, values)
+        combine(self._kernel_solver().bank.arrays, weights, A, B, values)
         return values
 
     def score(self, X: Any, y: Any) -> float:

@@ -1,19 +1,28 @@
-"""From a model file to an estimator. Names in the file only choose among olp's own classes."""
+"""From a model file to an estimator."""
 
+import inspect
 import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import olp
-import olp.trackers
+from olp._core.state import State
 from olp._estimators.saving import SavedEstimator
-from olp._io.model_file import read_model_file
-from olp._state import State
-from olp.buffers._builtin import as_policy
+from olp._estimators.stored_settings import own_class, restore_settings
+from olp._persist.migrations import migrated
+from olp._persist.model_file import read_model_file
 from olp.buffers._policy import BufferPolicy
-from olp.trackers._base import Tracker
+from olp.losses._loss import Loss
 
 
-def load(path: str | os.PathLike[str], *, policy: BufferPolicy | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    policy: BufferPolicy | None = None,
+    loss: Loss | None = None,
+    eta0: Callable[[int], float] | None = None,
+    kernels: list[Any] | None = None,
+) -> Any:
     """Read a model that ``save`` wrote. Nothing in the file is run or imported.
 
     Parameters
@@ -21,6 +30,8 @@ def load(path: str | os.PathLike[str], *, policy: BufferPolicy | None = None) ->
     path : str or path
     policy : BufferPolicy, optional
         For a model that was trained with your own policy: an instance of it.
+    loss, eta0, kernels : optional
+        Likewise for your own loss, step schedule or base kernels: the parameter as it was given.
 
     Returns
     -------
@@ -34,7 +45,10 @@ def load(path: str | os.PathLike[str], *, policy: BufferPolicy | None = None) ->
     """
     contents = read_model_file(path)
     try:
-        return _build(contents, policy)
+        return _build(
+            migrated("file", contents),
+            {"policy": policy, "loss": loss, "eta0": eta0, "kernels": kernels},
+        )
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise ValueError(
             f"Cannot load {path}: its contents are not a model's ({error!r})."
@@ -43,15 +57,15 @@ def load(path: str | os.PathLike[str], *, policy: BufferPolicy | None = None) ->
         raise ValueError(f"Cannot load {path}: {error}") from error
 
 
-def _build(contents: State, policy: BufferPolicy | None) -> Any:
-    settings = dict(contents["settings"])
-    settings["buffer"] = _buffer(settings["buffer"], policy)
-    if settings.get("trackers"):
-        settings["trackers"] = [
-            _own_class(olp.trackers, Tracker, item["class"])(**item["params"])
-            for item in settings["trackers"]
-        ]
-    model = _own_class(olp, SavedEstimator, contents["estimator"])(**settings)
+def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
+    kind = own_class(olp, SavedEstimator, contents["estimator"])
+    settings, names = (
+        restore_settings(contents["settings"], handed_in),
+        inspect.signature(kind).parameters,
+    )
+    model = kind(**{name: value for name, value in settings.items() if name in names})
+    # A subclass's own parameters come back as attributes.
+    settings = {n: value for n, value in settings.items() if n in names or not hasattr(kind, n)}
     model._rebuild(settings, contents["fitted"])
     if contents["encoder"] is not None:
         model._encoder = olp.TableEncoder()
@@ -59,23 +73,3 @@ def _build(contents: State, policy: BufferPolicy | None) -> Any:
     if contents["notes"] is not None:
         model._notes = contents["notes"]
     return model
-
-
-def _own_class(module: Any, base: type, name: str) -> Any:
-    found = getattr(module, name) if name in module.__all__ else None
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise ValueError(f"this olp has no class {name!r}.")
-    return found
-
-
-def _buffer(saved: Any, policy: BufferPolicy | None) -> Any:
-    if isinstance(saved, dict) and saved["builtin"] is None:
-        if not isinstance(policy, BufferPolicy) or type(policy).__name__ != saved["class"]:
-            raise ValueError(
-                f"it was trained with your own policy {saved['class']!r}. Hand one in with "
-                "olp.load(path, policy=...)."
-            )
-        return policy
-    if policy is not None:
-        raise ValueError("it was trained with a built-in policy, so leave out policy=.")
-    return as_policy(saved["builtin"]) if isinstance(saved, dict) else saved

@@ -1,33 +1,26 @@
 """The estimator of a Mahalanobis distance."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from olp._checks import check_choice, check_count, check_number
+from olp._core.limits import check_size
+from olp._core.types import Array
 from olp._estimators.same_class import (
-    MAX_MATRIX_WIDTH,
     SameClassEstimator,
-    check_dense_rows,
-    check_matrix_width,
     neighbor_precision,
 )
-from olp._estimators.settings import is_auto
-from olp._features.landmarks import Landmarks
-from olp._kernels.matrix_balls import FROBENIUS, MATRIX_BALLS
-from olp._kernels.matrix_tasks import MetricTask
-from olp._limits import check_size
-from olp._solvers.base import Setup, Solver
-from olp._solvers.metric import (
-    FactorSolver,
+from olp._models.metric import learner
+from olp._models.metric.solver import (
     MetricSolver,
-    PublishedLandmarkSolver,
-    PublishedMetricSolver,
 )
-from olp._types import Array
+from olp._solvers.base import Solver
+from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
+from olp.losses._loss import Loss
 
 
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClassEstimator):
@@ -49,7 +42,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         ``"auto"`` is 0.5/n_features.
     solver : {"adaptive", "olp"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter. It needs scaled columns and a tuned ``eta0``.
-    loss : {"auto", "neighbor", "hinge", "logistic", "squared_hinge", "squared"}, default="auto"
+    loss : {"auto", "neighbor", "hinge", "logistic", "squared_hinge", "squared"} or Loss
         ``"neighbor"`` asks that a row's nearest buffered rows be of its class. The others are
         convex losses on pairs, which trackers can follow. ``"auto"`` is ``"neighbor"``, or
         ``"hinge"`` under ``"olp"``.
@@ -86,8 +79,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
-        loss: str = "auto",
-        eta0: str | float = "auto",
+        loss: str | Loss = "auto",
+        eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str = "fro",
         radius: str | float = "auto",
@@ -114,74 +107,25 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
-        ball = MATRIX_BALLS[check_choice("norm", self.norm, MATRIX_BALLS)]
-        landmarks = self._make_landmarks(setup.width)
-        width = rank = setup.width if landmarks is None else landmarks.size
-        if self.n_components is not None:
-            rank = check_count("n_components", self.n_components)
-            if rank > width:
-                limit = "n_features" if landmarks is None else "n_landmarks"
-                raise ValueError(f"n_components={rank} is more than {limit}={width}.")
-        is_factored = loss is None and ball == FROBENIUS
-        if not is_factored or rank * width > MAX_MATRIX_WIDTH**2:
-            check_matrix_width(
-                width,
-                "columns",
-                f"With the default solver, loss and norm, set n_components to at most "
-                f"{MAX_MATRIX_WIDTH**2 // width:,}. Or set n_landmarks, or use fewer columns.",
-            )
-        check_dense_rows(setup)
-        task = MetricTask(width, ball, setup.radius, True)
-        if is_factored:
-            return FactorSolver(setup, task, landmarks, rank)
-        if self.solver == "adaptive":
-            return MetricSolver(setup, task, loss, landmarks, rank)
-        assert loss is not None
-        if landmarks is None:
-            return PublishedMetricSolver(setup, task, loss, rank)
-        return PublishedLandmarkSolver(setup, task, loss, rank, landmarks)
-
-    def _make_landmarks(self, width: int) -> Landmarks | None:
-        if self.n_landmarks is None:
-            if not is_auto(self.gamma):
-                raise ValueError("gamma belongs to the kernelised metric, so it needs n_landmarks.")
-            return None
-        size = check_count("n_landmarks", self.n_landmarks)
-        check_matrix_width(size, "landmarks", "Lower n_landmarks; a few hundred usually do.")
-        check_size(8 * size * width, f"{size:,} landmarks of {width:,} columns", "Use fewer.")
-        if self.trackers:
-            raise ValueError(
-                "Regret compares a run with the best fixed model, but landmarks are taken from "
-                "the stream, so there is no fixed set of models. Leave out trackers or n_landmarks."
-            )
-        gamma = 0.5 / width if is_auto(self.gamma) else check_number("gamma", self.gamma)
-        return Landmarks(size, width, gamma)
+    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
+        return learner(setup, settings)
 
     def _check_learned(self) -> None:
         super()._check_learned()
         solver = self._metric_solver()
-        if isinstance(solver, PublishedLandmarkSolver) and not solver.landmarks.n_placed:
+        if self.solver == "olp" and solver.landmarks and not solver.landmarks.n_placed:
             raise ValueError(
                 f"n_landmarks={self.n_landmarks} needs as many rows, not {solver.n_seen}."
             )
 
-    def _metric_solver(self) -> MetricSolver | PublishedMetricSolver:
-        solver = self._fitted_solver()
-        assert isinstance(solver, MetricSolver | PublishedMetricSolver)
-        return solver
-
-    @property
-    def _units(self) -> Array:
-        """What takes each column of the model from standardised to its own units."""
-        solver = self._metric_solver()
-        if isinstance(solver, MetricSolver) and solver.landmarks is None:
-            return solver.scales.inverse_scale
-        return np.ones(solver.task.width)
+    def _metric_solver(self) -> MetricSolver:
+        """Or a published one, which answers the same questions."""
+        return cast(MetricSolver, self._fitted_solver())
 
     @property
     def components_(self) -> Array:
-        return np.asarray(self._metric_solver().factor() * self._units)
+        solver = self._metric_solver()
+        return np.asarray(solver.factor() * solver.units())
 
     @property
     def landmarks_(self) -> Array:
@@ -196,14 +140,9 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
 
     def get_mahalanobis_matrix(self) -> Array:
         """M, which is ``components_.T @ components_``."""
-        solver, units = self._metric_solver(), self._units
-        width = len(units)
+        width = self._metric_solver().task.width
         check_size(24 * width**2, f"A matrix of {width:,} x {width:,}", "Use components_.")
-        if isinstance(solver, FactorSolver) or solver.rank < width:
-            components = self.components_
-            return np.asarray(components.T @ components)
-        # Not through the components, so that zeros stay exact.
-        return np.asarray(solver.served().reshape(width, width) * np.outer(units, units))
+        return self._metric_solver().matrix()
 
     def transform(self, X: Any) -> Array:
         """Rows whose Euclidean distances are the learned ones."""

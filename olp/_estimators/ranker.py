@@ -2,13 +2,15 @@
 
 import numbers
 import warnings
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse as sp
 
-from olp._checks import check_choice
-from olp._concordance import ordered_share
+from olp._core.concordance import ordered_share
+from olp._core.state import stored
+from olp._core.types import Array, Matrix
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import (
     check_column,
@@ -17,20 +19,17 @@ from olp._estimators.inputs import (
     check_values,
     check_weights,
 )
-from olp._estimators.settings import vector_norm, wants_trees
-from olp._kernels.losses import MARGIN_LOSSES
-from olp._solvers.base import Setup, Solver
-from olp._solvers.boosted_ranking import BoostedRanking
+from olp._models import family_of
+from olp._solvers.base import Solver
 from olp._solvers.ranking import (
     PAIRS,
     QUERIES,
     STREAM,
-    AdaptiveRanking,
-    PublishedRanking,
     RankingSolver,
 )
-from olp._types import Array, Matrix
+from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
+from olp.losses._loss import Loss
 
 
 class PairwiseRanker(PairwiseEstimator):
@@ -60,8 +59,7 @@ class PairwiseRanker(PairwiseEstimator):
     trackers_ : list
     """
 
-    _fields = (*PairwiseEstimator._fields, "_has_queries")
-    _has_queries: bool | None = None
+    _fields = stored(has_queries="_has_queries")
 
     def __init__(
         self,
@@ -70,8 +68,8 @@ class PairwiseRanker(PairwiseEstimator):
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
-        loss: str = "logistic",
-        eta0: str | float = "auto",
+        loss: str | Loss = "logistic",
+        eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str | float = "l2",
         radius: str | float = "auto",
@@ -96,17 +94,11 @@ class PairwiseRanker(PairwiseEstimator):
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_solver(self, setup: Setup) -> Solver:
-        loss = MARGIN_LOSSES[check_choice("loss", self.loss, MARGIN_LOSSES)]
-        if wants_trees(self.get_params(deep=False)):
-            return BoostedRanking(setup, loss)
-        kind = AdaptiveRanking if self.solver == "adaptive" else PublishedRanking
-        return kind(setup, loss, vector_norm(self.norm))
+    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
+        return cast(Solver, family_of(self.features).ranker(setup, settings))
 
     def _ranking_solver(self) -> RankingSolver:
-        solver = self._fitted_solver()
-        assert isinstance(solver, RankingSolver)
-        return solver
+        return cast(RankingSolver, self._fitted_solver())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""

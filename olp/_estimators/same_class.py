@@ -2,55 +2,35 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from olp._batch import chunks
-from olp._checks import check_choice
+from olp._core.batch import chunks
+from olp._core.labels import Labels
+from olp._core.limits import check_size
+from olp._core.state import stored
+from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import check_column
-from olp._estimators.labels import Labels
-from olp._estimators.settings import is_auto
-from olp._kernels.losses import MARGIN_LOSSES
-from olp._limits import check_size
-from olp._solvers.base import Setup, Solver
-from olp._solvers.windows import WindowSolver
-from olp._types import Array
+from olp._solvers.base import Solver
+from olp._solvers.settings import Settings, Setup
 
-MAX_MATRIX_WIDTH = 4096
 MAX_QUERIES = 2000  # the rows that `score` looks up, which keeps its time linear
 
 
 class SameClassEstimator(PairwiseEstimator):
     """Takes any number of classes. Sparse rows are made dense, a piece at a time."""
 
-    _fields: ClassVar[tuple[str, ...]] = (*PairwiseEstimator._fields, "_labels")
-    # What loss="auto" means under the adaptive solver.
-    _adaptive_loss: ClassVar[str] = "neighbor"
+    _fields = stored(labels="_labels")
+    _labels: Labels
 
-    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
-        """``loss`` is None for the neighbour loss."""
+    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
         raise NotImplementedError
 
-    def _make_solver(self, setup: Setup) -> Solver:
+    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
         self._labels = Labels()
-        names = dict.fromkeys(["auto", self._adaptive_loss, *MARGIN_LOSSES])
-        loss = check_choice("loss", self.loss, names)
-        if is_auto(loss):
-            loss = self._adaptive_loss if self.solver == "adaptive" else "hinge"
-        if loss == "neighbor" and self.solver != "adaptive":
-            raise ValueError(
-                'loss="neighbor" is not a loss on pairs, so it needs solver="adaptive".'
-            )
-        if loss == "neighbor" and self.trackers:
-            raise ValueError(
-                "Trackers need a convex loss on pairs, and the neighbour loss is neither convex "
-                'nor a sum over pairs. Choose one, such as loss="hinge".'
-            )
-        return self._make_dense_solver(
-            dataclasses.replace(setup, sparse=False), MARGIN_LOSSES.get(loss)
-        )
+        return self._make_dense_solver(dataclasses.replace(setup, sparse=False), settings)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""
@@ -100,7 +80,7 @@ class SameClassEstimator(PairwiseEstimator):
     def mean_(self) -> Array:
         """What is subtracted from each column, and what a missing value reads as."""
         solver = self._fitted_solver()
-        if isinstance(solver, WindowSolver):
+        if solver.scales is not None:
             return solver.scales.mean.copy()
         return np.zeros(solver.setup.width)
 
@@ -108,7 +88,7 @@ class SameClassEstimator(PairwiseEstimator):
     def scale_(self) -> Array:
         """What each column is divided by: infinite for one that has not varied."""
         solver = self._fitted_solver()
-        if not isinstance(solver, WindowSolver):
+        if solver.scales is None:
             return np.ones(solver.setup.width)
         with np.errstate(divide="ignore"):
             return 1 / solver.scales.inverse_scale
@@ -127,25 +107,7 @@ class SameClassEstimator(PairwiseEstimator):
     def _embedded(self, X: Any) -> Array:
         """Rows to predict on, in the model's coordinates."""
         solver = self._fitted_solver()
-        embed = solver.embed_new if isinstance(solver, WindowSolver) else np.asarray
-        return self._map_rows(X, embed, solver.setup.width)
-
-
-def check_matrix_width(width: int, what: str, way_out: str) -> None:
-    if width > MAX_MATRIX_WIDTH:
-        raise ValueError(
-            f"{width:,} {what} would need a {width:,} x {width:,} matrix, and the limit is "
-            f"{MAX_MATRIX_WIDTH:,} {what}. {way_out}"
-        )
-
-
-def check_dense_rows(setup: Setup) -> None:
-    """The buffer, and the few copies that a step makes of its rows."""
-    check_size(
-        8 * setup.width * (setup.buffer_size + 2048),
-        f"A buffer of {setup.buffer_size:,} dense rows of {setup.width:,} columns",
-        "Lower buffer_size, or reduce the columns first, as with TruncatedSVD.",
-    )
+        return self._map_rows(X, solver.embed_new, solver.setup.width)
 
 
 def check_table_size(n_a: int, n_b: int) -> None:

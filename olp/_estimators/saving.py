@@ -1,18 +1,21 @@
 """An estimator's fitted state, which pickles, model files and rollback all go through."""
 
 import copy
+import functools
+import inspect
 import os
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 import olp
-from olp._io.model_file import write_model_file
+from olp._core.state import State, Stateful, stored
+from olp._estimators.stored_settings import describe_setting, public_class
+from olp._persist.migrations import FORMAT, migrated
+from olp._persist.model_file import can_be_stored, write_model_file
 from olp._solvers.base import Solver
-from olp._state import FORMAT, State, Stateful, check_format
-from olp.buffers._builtin import policy_name
-from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
 _REBUILT = ("_solver", "_settings", "trackers_", "n_features_in_", "feature_names_in_")
@@ -21,7 +24,7 @@ _REBUILT = ("_solver", "_settings", "trackers_", "n_features_in_", "feature_name
 class SavedEstimator(Stateful, BaseEstimator):
     """Loading runs ``_start`` on the saved settings, then refills ``_fields``."""
 
-    _fields: ClassVar[tuple[str, ...]] = ("_solver", "trackers_", "_serving_only")
+    _fields = stored(solver="_solver", trackers="trackers_", serving_only="_serving_only")
 
     _solver: Solver | None = None
     _settings: dict[str, Any]  # the parameters as they were at the first call
@@ -38,14 +41,19 @@ class SavedEstimator(Stateful, BaseEstimator):
         if cls.__module__.startswith("olp._") and cls.__name__ in olp.__all__:
             cls.__module__ = "olp"
 
-    def _start(self, width: int, sparse: bool, seed: int) -> None:
+    def _start(self, width: int, sparse: bool, seed: int, constants: Mapping[str, Any]) -> None:
         raise NotImplementedError
+
+    def _parameters(self) -> dict[str, Any]:
+        """A subclass may add parameters, and may set some of olp's without offering them."""
+        names = _parameter_names(public_class(self))
+        return {name: getattr(self, name) for name in names} | self.get_params(deep=False)  # type: ignore[no-any-return]
 
     def _fitted_solver(self) -> Solver:
         raise NotImplementedError
 
     def _forget(self) -> None:
-        for name in (*_REBUILT, *self._fields):
+        for name in (*_REBUILT, *self._fields.values()):
             self.__dict__.pop(name, None)
 
     def _get_fitted_state(self) -> State:
@@ -55,6 +63,7 @@ class SavedEstimator(Stateful, BaseEstimator):
             "width": setup.width,
             "sparse": setup.sparse,
             "seed": setup.seed,
+            "constants": dict(setup.constants),
             "feature_names": None if names is None else names.tolist(),
             "fields": self._get_state(),
         }
@@ -62,17 +71,17 @@ class SavedEstimator(Stateful, BaseEstimator):
     def _set_fitted_state(self, state: State) -> None:
         """Restore into an estimator that has been started with the same settings."""
         self._set_state(state["fields"])
-        self.n_features_in_ = state["width"]
-        if state["feature_names"] is not None:
-            self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
 
     def _rebuild(self, settings: dict[str, Any], state: State) -> None:
         self.__dict__.update(settings)
-        self._start(state["width"], state["sparse"], state["seed"])
+        self.n_features_in_ = state["width"]
+        if state["feature_names"] is not None:
+            self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
+        self._start(state["width"], state["sparse"], state["seed"], state["constants"])
         self._set_fitted_state(state)
 
     def __getstate__(self) -> State:
-        fitted = (*_REBUILT, *self._fields)
+        fitted = (*_REBUILT, *self._fields.values())
         attributes = {name: value for name, value in vars(self).items() if name not in fitted}
         state: State = {"format": FORMAT, "attributes": attributes}
         if self._solver is not None:
@@ -80,10 +89,11 @@ class SavedEstimator(Stateful, BaseEstimator):
         return state
 
     def __setstate__(self, state: State) -> None:
-        check_format(state["format"])
+        state = migrated("estimator", state)
+        self.__dict__.update(state["attributes"])
         if "fitted" in state:
             self._rebuild(state["settings"], state["fitted"])
-        self.__dict__.update(state["attributes"])
+            self.__dict__.update(state["attributes"])  # a parameter may have been changed since
 
     def save(self, path: str | os.PathLike[str], *, buffers: bool = True) -> None:
         """Write the model to a file that :func:`olp.load` reads. The write is atomic.
@@ -97,10 +107,15 @@ class SavedEstimator(Stateful, BaseEstimator):
         """
         self._fitted_solver()
         model = self if buffers else self._for_serving()
-        kind = next(cls for cls in type(self).__mro__ if cls.__module__ == "olp")
+        kind = public_class(self)
+        settings = {name: describe_setting(name, value) for name, value in model._settings.items()}
+        own = _parameter_names(kind)  # a subclass's parameters are kept if they are plain data
         contents = {
+            "format": FORMAT,
             "estimator": kind.__name__,
-            "settings": {name: _describe(name, value) for name, value in model._settings.items()},
+            "settings": {
+                n: value for n, value in settings.items() if n in own or can_be_stored(value)
+            },
             "fitted": model._get_fitted_state(),
             "encoder": None if self._encoder is None else self._encoder._get_state(),
             "notes": self._notes,
@@ -121,12 +136,6 @@ class SavedEstimator(Stateful, BaseEstimator):
         """Work out whatever predictions would otherwise need the buffers for."""
 
 
-def _describe(name: str, value: Any) -> Any:
-    """A parameter as plain data. ``olp.load`` reverses this."""
-    if isinstance(value, BufferPolicy):
-        return {"builtin": policy_name(value), "class": type(value).__name__}
-    if name == "trackers" and value:
-        return [{"class": type(item).__name__, "params": item._get_params()} for item in value]
-    if name == "random_state" and not isinstance(value, int | np.integer):
-        return None  # the seed that was drawn from it is in the fitted state
-    return value
+@functools.cache
+def _parameter_names(kind: type) -> tuple[str, ...]:
+    return tuple(sorted(inspect.signature(kind).parameters))

@@ -1,24 +1,18 @@
 """The estimator of a bilinear similarity."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from olp._checks import check_choice
-from olp._estimators.same_class import (
-    SameClassEstimator,
-    check_matrix_width,
-    check_table_size,
-    neighbor_precision,
-)
-from olp._kernels.matrix_balls import MATRIX_BALLS
-from olp._kernels.matrix_tasks import SimilarityTask
-from olp._solvers.base import Setup, Solver
-from olp._solvers.closeness import SimilaritySolver
-from olp._solvers.published import PublishedSolver
-from olp._types import Array
+from olp._core.types import Array
+from olp._estimators.same_class import SameClassEstimator, check_table_size, neighbor_precision
+from olp._models.similarity import learner
+from olp._solvers.base import Solver
+from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
+from olp.losses._loss import Loss
 
 
 class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimator):
@@ -34,7 +28,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
     solver : {"adaptive", "olp"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter: aᵀMb on the rows as they come. It needs
         scaled columns and a tuned ``eta0``.
-    loss : {"auto", "neighbor", "hinge", "logistic", "squared_hinge", "squared"}, default="auto"
+    loss : {"auto", "neighbor", "hinge", "logistic", "squared_hinge", "squared"} or Loss
         ``"neighbor"`` asks that a row's most similar buffered rows be of its class. The others
         are convex losses on pairs, which trackers can follow. ``"auto"`` is ``"neighbor"``, or
         ``"hinge"`` under ``"olp"``.
@@ -65,8 +59,8 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
-        loss: str = "auto",
-        eta0: str | float = "auto",
+        loss: str | Loss = "auto",
+        eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str = "fro",
         radius: str | float = "auto",
@@ -91,19 +85,8 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_dense_solver(self, setup: Setup, loss: int | None) -> Solver:
-        check_matrix_width(
-            setup.width,
-            "columns",
-            "Reduce the columns first, as with TruncatedSVD or MetricLearner(n_components=...).",
-        )
-        ball = MATRIX_BALLS[check_choice("norm", self.norm, MATRIX_BALLS)]
-        psd = bool(check_choice("psd", self.psd, (False, True)))
-        task = SimilarityTask(setup.width, ball, setup.radius, psd)
-        if self.solver == "adaptive":
-            return SimilaritySolver(setup, task, loss)
-        assert loss is not None
-        return PublishedSolver(setup, task, loss, setup.width**2)
+    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
+        return learner(setup, settings)
 
     @property
     def matrix_(self) -> Array:

@@ -1,1 +1,1 @@
-"""How a step is taken: the state and the loop of each solver."""
+"""What the solvers of all families share: their interface, blocks, calibration and merging."""

@@ -2,51 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._kernels.rows import Rows
-from olp._state import Stateful
-from olp._types import Array
-from olp.buffers._policy import BufferPolicy
-from olp.buffers._reservoir import Reservoir
-from olp.buffers._sampler import FadingSampler, Sampler
-
-AUTO_RADIUS = 100.0
-
-
-@dataclass(frozen=True)
-class Setup:
-    """An estimator's checked settings, and what its first call fixed."""
-
-    width: int
-    sparse: bool
-    seed: int
-    policy: BufferPolicy
-    buffer_size: int
-    eta: float | None  # None leaves it to the solver
-    alpha: float
-    radius: float
-    average: bool
-    half_life: float | None
-
-    def generator(self, purpose: str) -> np.random.Generator:
-        """Coins that are independent of those for any other purpose."""
-        return np.random.default_rng([self.seed, *purpose.encode()])
-
-    def reservoir(self, n_groups: int = 1) -> Reservoir:
-        """One buffer, or one for each of two classes."""
-        capacity = self.buffer_size // n_groups
-        generators = [self.generator(f"buffer {group}") for group in range(n_groups)]
-        samplers = [
-            Sampler(self.policy, capacity, rng)
-            if self.half_life is None
-            else FadingSampler(self.policy, capacity, rng, self.half_life)
-            for rng in generators
-        ]
-        return Reservoir(samplers, self.width, self.sparse)
+from olp._core.batch import Batch
+from olp._core.checks import check_number
+from olp._core.rows import Rows
+from olp._core.state import Stateful, stored
+from olp._core.types import Array
+from olp._scaling.scales import Scales
+from olp._solvers.combining import Combiner
+from olp._solvers.settings import Setup
+from olp.losses._loss import MarginLoss
 
 
 @dataclass(frozen=True)
@@ -56,7 +24,7 @@ class Partners:
     stored: Batch
     slots: Array  # [group, slot] before the first row; -1 is an empty slot
     filled: Array  # [group] before the first row
-    writes: Array  # see olp._kernels.slots; a write takes effect after its row
+    writes: Array  # see olp.buffers._slots; a write takes effect after its row
 
 
 @dataclass(frozen=True)
@@ -88,6 +56,25 @@ class Observer(Protocol):
     def _observe(self, steps: Steps) -> None: ...
 
 
+class StepRule(NamedTuple):
+    """OLP's step at row t: the user's schedule, or else 1/(alpha·(t − 1)), or else eta/√t."""
+
+    eta: float
+    alpha: float
+    schedule: Callable[[int], float] | None
+
+    def sizes(self, t: Array) -> Array:
+        if self.schedule is not None:
+            return np.array([self._scheduled(row) if row > 1 else 0.0 for row in t.tolist()])
+        return np.asarray(
+            1 / (self.alpha * np.maximum(t - 1, 1)) if self.alpha else self.eta / np.sqrt(t)
+        )
+
+    def _scheduled(self, t: int) -> float:
+        assert self.schedule is not None
+        return check_number(f"eta0({t})", self.schedule(t), closed=True)
+
+
 class InfiniteValueError(Exception):
     """A kernel met an infinity in unchecked rows, and the solver must be rolled back."""
 
@@ -95,11 +82,16 @@ class InfiniteValueError(Exception):
 class Solver(Stateful):
     """Learns from batches. Any cutting of a stream into batches gives the same bits."""
 
-    _fields: ClassVar[tuple[str, ...]] = ("n_seen", "reservoir")
+    _fields = stored("n_seen", "reservoir")
 
-    # The pair task (see olp._kernels.tasks) and loss code, where the solver minimises one.
+    # The pair task (see olp._solvers.tasks) and the loss, where the solver minimises one.
     task: Any = None
-    loss: int | None = None
+    loss: MarginLoss | None = None
+    scales: Scales | None = None  # if it standardises the columns
+    max_block_rows = 1  # the most rows of one step
+    steps_by_row = False  # against its whole buffer, as the papers' learners do
+    step_rule: "StepRule | None" = None  # if those steps are OLP's, which the theorems cover
+    max_rows_unsynced = 2**21  # that a branch of a distributed run may learn alone
     # True if `learn` raises InfiniteValueError, so that a large call needs no separate check.
     finds_infinities = False
 
@@ -140,6 +132,19 @@ class Solver(Stateful):
         held, stored = self.reservoir.held(), self.reservoir.store.rows()
         return self.score(stored.X)[held], stored.y[held], stored.weight[held]
 
+    def embed_new(self, X: Array) -> Array:
+        """For models of a pair: rows to predict on, in the model's coordinates."""
+        return X
+
+    def buffered(self) -> Batch:
+        """A copy of the rows that new ones are paired with."""
+        return self.reservoir.contents()
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a call can fail halfway, in Python code that the user brought."""
+        return not self.reservoir.samplers[0].is_builtin or self.setup.schedule is not None
+
     def set_negative(self, label: int) -> None:
         """For two classes: told which label, 0 or 1, is the negative class."""
 
@@ -158,6 +163,25 @@ class Solver(Stateful):
     def forget_rows(self) -> None:
         """Drop every training row. The model can still predict, but not learn."""
         self.reservoir = self.setup.reservoir(len(self.reservoir.samplers))
+
+    def combiner(self) -> Combiner:
+        """How this model merges with others. A family that cannot raises ValueError, with why."""
+        raise ValueError(f"Models learned by {type(self).__name__} cannot be merged.")
+
+    def branch(self, turn: int, n_branches: int) -> None:
+        """Become one of several copies that go on with different rows, each from its own turn."""
+
+    def finish_block(self) -> None:
+        """Learn any rows that are waiting."""
+
+    def counters(self) -> dict[str, int]:
+        """Counts that add up when models merge."""
+        return {}
+
+    def set_counters(self, counters: dict[str, int]) -> None: ...
+
+    def inherit(self, source: Self) -> None:
+        """After a merge: take what one of the models holds outside its reservoir and weights."""
 
     @property
     def needs_iterates(self) -> bool:

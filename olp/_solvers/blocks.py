@@ -1,23 +1,24 @@
 """Solvers that step once a block of rows, and hold the unfinished block between calls."""
 
 import math
-from typing import ClassVar
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._kernels.blocks import Blocks, cut_blocks, hold_row
-from olp._solvers.base import Setup, Solver, Steps
-from olp._types import Array
+from olp._core.batch import Batch
+from olp._core.state import State, stored
+from olp._core.types import Array
+from olp._pairing.blocks import MAX_BLOCK_ROWS, Blocks, NewRows, cut_blocks, hold_row
+from olp._solvers.base import Solver, Steps
+from olp._solvers.settings import Setup
 from olp.buffers._store import RowStore
 
 
 class BlockSolver(Solver):
     """Hands a subclass whole blocks only. Reads serve the model as of the last of them."""
 
-    _fields: ClassVar[tuple[str, ...]] = (*Solver._fields, "n_blocks", "totals", "pending")
+    _fields = stored("n_blocks", "totals", "pending")
 
-    max_block_rows = 256
+    max_block_rows = MAX_BLOCK_ROWS
     # A block also closes when a group has grown by this share, so that early rows get many steps.
     growth = 1 / 64
 
@@ -25,9 +26,10 @@ class BlockSolver(Solver):
         self, setup: Setup, n_parameters: int, n_groups: int = 1, two_classes: bool = False
     ) -> None:
         super().__init__(setup, n_parameters, n_groups)
+        self.max_block_rows = setup.constant("max_block_rows", self.max_block_rows)
         self.pending = RowStore(setup.width, setup.sparse)
         self.totals = np.zeros((2, 2 if two_classes else 1))
-        self.n_blocks = 0
+        self.n_blocks = self._n_skipped = 0
 
     def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
         """Learn rows that end with a block; offer them to the reservoir, and publish the steps.
@@ -65,16 +67,17 @@ class BlockSolver(Solver):
         pending, room = self.pending, self.pending.room
         if self.setup.sparse or self.observers or pending.n_rows == len(room.y):
             return False
-        held = (room.X, room.y, room.weight, room.position, pending.n_rows)
-        if not hold_row(
-            X, label, self.n_seen, *held, self.totals, self.max_block_rows, self.growth
-        ):
+        held, rule = (
+            (room.X, room.y, room.weight, room.position),
+            (self.max_block_rows, self.growth),
+        )
+        if not hold_row(X, label, self.n_seen, held, pending.n_rows, self.totals, rule):
             return False
         pending.n_rows += 1
         self.n_seen += 1
         return True
 
-    def close_block(self) -> None:
+    def finish_block(self) -> None:
         """Learn the unfinished block as it is."""
         if self.pending.n_rows:
             self._learn_whole_blocks(self.pending.rows(), self.pending.n_rows)
@@ -83,6 +86,11 @@ class BlockSolver(Solver):
     def cut(self, batch: Batch, max_rows: int) -> tuple[Array, Array, Array]:
         half_life = self.setup.half_life or math.inf
         return cut_blocks(batch.y, batch.weight, self.totals, max_rows, self.growth, half_life)
+
+    def new_rows(self, batch: Batch, blocks: Blocks) -> NewRows:
+        return NewRows(
+            batch.X, batch.y, batch.weight, blocks, int(batch.position[0]), self.n_blocks
+        )
 
     def _hold(self, batch: Batch) -> None:
         self.n_seen += len(batch)
@@ -113,3 +121,22 @@ class BlockSolver(Solver):
     def forget_rows(self) -> None:
         super().forget_rows()
         self.pending.n_rows = 0
+
+    def branch(self, turn: int, n_branches: int) -> None:
+        self.n_blocks += turn  # so that branches meet different windows
+        self._n_skipped = turn
+        # Together their blocks make one of a stream's. But branches of an empty base would each
+        # repeat the many small steps of a stream's start, so those share them out.
+        self.growth *= 1 / n_branches if self.n_seen else n_branches
+
+    def counters(self) -> dict[str, int]:
+        return super().counters() | {"n_blocks": self.n_blocks - self._n_skipped}
+
+    def set_counters(self, counters: dict[str, int]) -> None:
+        super().set_counters(counters)
+        self.n_blocks = counters["n_blocks"]
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if self.pending.n_rows >= self.max_block_rows:
+            raise ValueError("the saved block is longer than a block can be")

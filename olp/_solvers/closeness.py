@@ -1,44 +1,39 @@
-"""Adaptive solvers for a matrix that says how close two rows are: a metric or a similarity.
+"""What the metric and the similarity share: a matrix that says how close two rows are.
 
 A step is a few matrix products of the anchors and the partners, in float32.
 """
 
-import math
-
 import numpy as np
 
-from olp._batch import Batch
-from olp._kernels.closeness import exclude_copies, neighbor_slopes, pair_slopes
-from olp._kernels.matrix_balls import project_matrix
-from olp._kernels.matrix_tasks import MetricTask, SimilarityTask
-from olp._kernels.rows import dot_rows
-from olp._solvers.base import Setup
+from olp._core.batch import Batch
+from olp._core.matrix_balls import project_matrix
+from olp._core.rows import dot_rows
+from olp._core.types import Array
+from olp._pairing.closeness import exclude_copies, neighbor_gradients, pair_gradients
+from olp._solvers.settings import Setup
+from olp._solvers.tasks import Task
 from olp._solvers.windows import WindowSolver
-from olp._types import Array
+from olp.losses._loss import MarginLoss
 
 NEIGHBOR_WINDOW, PAIR_WINDOW = 384, 64
-# The softmax runs on this multiple of a similarity, so that the identity is a fair start.
-SHARPNESS = 40.0
 # Each is an eigendecomposition, and a noisy step gains nothing from an exact projection.
 PROJECTION_ROUNDS = 20
 
 
 class ClosenessSolver(WindowSolver):
-    """``loss`` is a pair loss's code, or None for the neighbour loss."""
-
-    task: MetricTask | SimilarityTask
+    """``loss`` is None for the neighbour loss."""
 
     def __init__(
         self,
         setup: Setup,
-        task: MetricTask | SimilarityTask,
-        loss: int | None,
+        task: Task,
+        loss: MarginLoss | None,
         start: Array,
         default_eta: float,
     ) -> None:
         self.task, self.loss = task, loss
         self.window_rows = NEIGHBOR_WINDOW if loss is None else PAIR_WINDOW
-        self.homing = 0.5 if loss is None else 0.0
+        self.shrinkage = 0.5 if loss is None else 0.0
         self._probe = np.random.default_rng(0).standard_normal(task.width)
         super().__init__(setup, start, default_eta)
 
@@ -47,14 +42,14 @@ class ClosenessSolver(WindowSolver):
             self.iterate, self.task.ball, self.task.radius, self.task.psd, PROJECTION_ROUNDS
         )
 
-    def slopes(self, closeness: Array, anchors: Batch, partners: Batch) -> Array:
-        """Turn each pair's closeness into the loss's slope in it, in place."""
+    def at_pairs(self, closeness: Array, anchors: Batch, partners: Batch) -> Array:
+        """Turn each pair's closeness into the loss's gradient at it, in place."""
         labels = (anchors.y, anchors.weight, partners.y, partners.weight)
         if self.loss is not None:
-            pair_slopes(closeness, self.loss, *labels)
+            pair_gradients(closeness, self.loss.code, *labels)
         else:
             exclude_copies(closeness, self._keys(anchors.X), self._keys(partners.X))
-            neighbor_slopes(closeness, closeness.max(axis=1), *map(single, labels))
+            neighbor_gradients(closeness, closeness.max(axis=1), *map(single, labels))
         return closeness
 
     def _keys(self, X: Array) -> Array:
@@ -64,32 +59,5 @@ class ClosenessSolver(WindowSolver):
         return keys
 
 
-class SimilaritySolver(ClosenessSolver):
-    """Learns on rows of length 1, starting from their cosine."""
-
-    def __init__(self, setup: Setup, task: SimilarityTask, loss: int | None) -> None:
-        eta = 0.4 * math.sqrt(task.width) if loss is None else 4.0  # √width is the start's norm
-        super().__init__(setup, task, loss, np.eye(task.width), eta)
-
-    def embed(self, X: Array) -> Array:
-        return _unit_rows(super().embed(X))
-
-    def embed_new(self, X: Array) -> Array:
-        rows = super().embed_new(X)
-        return _unit_rows(rows / np.abs(rows).max(axis=1, keepdims=True, initial=1.0))
-
-    def gradient(self, anchors: Batch, partners: Batch) -> Array:
-        A, B = single(anchors.X), single(partners.X)
-        sharpness = SHARPNESS if self.loss is None else 1.0
-        slopes = self.slopes(A @ single(sharpness * self.iterate) @ B.T, anchors, partners)
-        gradient = (A.T @ (slopes @ B)).astype(np.float64)
-        return np.asarray((gradient + gradient.T) * (sharpness / 2))
-
-
 def single(array: Array) -> Array:
     return array.astype(np.float32)
-
-
-def _unit_rows(X: Array) -> Array:
-    lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
-    return np.asarray(X / np.where(lengths > 0, lengths, math.inf)[:, None])

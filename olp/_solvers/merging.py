@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from olp._checks import draw_seed
-from olp._features.moments import Moments, add_moments, hold_scales, new_moments, pool_moments
-from olp._kernels.blocks import WEIGHT
-from olp._solvers.base import Setup, Solver
-from olp._solvers.blocks import BlockSolver
-from olp._solvers.combining import Weights, combiner_for, pool_weights
-from olp._solvers.ranking import RankingSolver
-from olp._types import Array
-from olp.buffers._merging import Sample, merge_into, merge_samples, samples_of
+from olp._core.checks import draw_seed
+from olp._core.types import Array
+from olp._pairing.blocks import WEIGHT
+from olp._scaling.moments import Moments, add_moments, hold_scales, new_moments, pool_moments
+from olp._solvers.base import Solver
+from olp._solvers.combining import Weights, pool_weights
+from olp._solvers.settings import Setup
+from olp.buffers._merging import Sample, check_policy_merges, merge_into, merge_samples, samples_of
 from olp.buffers._recording import RecordingReservoir
 
 _N_TURNS = 2**16
@@ -29,8 +28,7 @@ class Contribution:
     """Its size is that of a model, whatever the number of rows."""
 
     n_rows: int
-    n_blocks: int
-    n_evicted: int
+    counters: dict[str, int]
     totals: Array
     samples: list[Sample]  # one a group, with positions that count from 0
     moments: Moments | None
@@ -48,6 +46,17 @@ class Contribution:
         return replace(self, samples=samples[::-1], totals=totals, weights=weights)
 
 
+def check_mergeable(solver: Solver) -> None:
+    """Refuse a model that has no common ground with one of other rows."""
+    solver.combiner()
+    if solver.setup.half_life is not None:
+        raise ValueError(
+            "Models with a half_life cannot be merged: rows fade by their place in one stream, "
+            "and nothing says which shard's rows are the older."
+        )
+    check_policy_merges(solver.setup.policy)
+
+
 def branch(solver: Solver, seed: int, n_branches: int) -> None:
     """Turn a copy of a base into one of several branches, each with a seed of its own."""
     setup, shared = replace(solver.setup, seed=seed), solver.reservoir
@@ -56,25 +65,17 @@ def branch(solver: Solver, seed: int, n_branches: int) -> None:
     solver.reservoir = RecordingReservoir(
         shared, lambda: replace(setup, seed=draw_seed(coins)).reservoir(n_groups), n_branches > 1
     )
-    combiner = combiner_for(solver)
-    combiner.branch(n_branches if solver.n_seen else 1)
-    if combiner.scales is not None:
-        hold_scales(combiner.scales)
-    if isinstance(solver, BlockSolver):
-        solver.n_blocks += seed % _N_TURNS  # so that branches meet different windows
-        # Together their blocks make one of a stream's. But branches of an empty base would each
-        # repeat the many small steps of a stream's start, so those share them out.
-        solver.growth *= 1 / n_branches if solver.n_seen else n_branches
+    solver.combiner().branch(n_branches if solver.n_seen else 1)
+    if solver.scales is not None:
+        hold_scales(solver.scales)
+    solver.branch(seed % _N_TURNS, n_branches)
 
 
 def contribution(
-    solver: Solver, base: Solver, two_classes: bool, seed: int = 0, n_branches: int = 1
+    solver: Solver, base: Solver, two_classes: bool, n_branches: int = 1
 ) -> Contribution:
     """What a branch, or a copy of a separate model, has added to its base. It is used up."""
-    n_blocks = 0
-    if isinstance(solver, BlockSolver) and isinstance(base, BlockSolver):
-        solver.close_block()
-        n_blocks = solver.n_blocks - base.n_blocks - seed % _N_TURNS
+    solver.finish_block()
     reservoir = solver.reservoir
     samples = (
         reservoir.new_samples()
@@ -84,23 +85,22 @@ def contribution(
     for sample in samples:
         sample.rows.position -= base.n_seen
     totals = solver.class_totals() - base.class_totals()
-    say = totals[WEIGHT].sum()
-    if two_classes and say:
+    share = totals[WEIGHT].sum()
+    if two_classes and share:
         # A row is worth its pairs, so it counts by the other class's share.
         all_weights = solver.class_totals()[WEIGHT]
-        say = totals[WEIGHT] @ all_weights[::-1] / all_weights.sum()
-    combiner, before = combiner_for(solver), combiner_for(base)
+        share = totals[WEIGHT] @ all_weights[::-1] / all_weights.sum()
+    combiner, before = solver.combiner(), base.combiner()
     moments = None
-    if combiner.scales and before.scales:
-        moments = new_moments(combiner.scales, before.scales)
+    if solver.scales and base.scales:
+        moments = new_moments(solver.scales, base.scales)
     return Contribution(
         n_rows=solver.n_seen - base.n_seen,
-        n_blocks=n_blocks,
-        n_evicted=_n_evicted(solver) - _n_evicted(base),
+        counters={name: n - base.counters()[name] for name, n in solver.counters().items()},
         totals=totals,
         samples=samples,
         moments=moments,
-        weights=combiner.weights_since(before, float(say), n_branches),
+        weights=combiner.weights_since(before, float(share), n_branches),
     )
 
 
@@ -112,8 +112,7 @@ def pool(parts: Sequence[Contribution], setup: Setup) -> Contribution:
     moments = [part.moments for part in parts if part.moments is not None]
     return Contribution(
         n_rows=sum(lengths),
-        n_blocks=sum(part.n_blocks for part in parts),
-        n_evicted=sum(part.n_evicted for part in parts),
+        counters={name: sum(part.counters[name] for part in parts) for name in parts[0].counters},
         totals=np.sum([part.totals for part in parts], axis=0),
         samples=merge_samples(reservoir, [part.samples for part in parts], lengths),
         moments=pool_moments(moments) if moments else None,
@@ -121,29 +120,18 @@ def pool(parts: Sequence[Contribution], setup: Setup) -> Contribution:
     )
 
 
-def absorb(solver: Solver, base: Solver, added: Contribution, seed: int) -> None:
+def add_contribution(solver: Solver, base: Solver, added: Contribution, seed: int) -> None:
     """Make a new solver the base after the contribution's rows. The seed is one not yet used."""
     _reseed(solver, seed)
     solver.n_seen = base.n_seen + added.n_rows
     streams = [samples_of(base.reservoir), added.samples]
     merge_into(solver.reservoir, streams, [base.n_seen, added.n_rows])
     solver.class_totals()[:] = base.class_totals() + added.totals
-    if isinstance(solver, BlockSolver) and isinstance(base, BlockSolver):
-        solver.n_blocks = base.n_blocks + added.n_blocks
-    if isinstance(solver, RankingSolver):
-        solver.queries.n_evicted = _n_evicted(base) + added.n_evicted
-    combiner, before = combiner_for(solver), combiner_for(base)
-    if combiner.scales and before.scales and added.moments:
-        add_moments(combiner.scales, before.scales, added.moments, solver.n_seen)
+    solver.set_counters({name: n + added.counters[name] for name, n in base.counters().items()})
+    combiner, before = solver.combiner(), base.combiner()
+    if solver.scales and base.scales and added.moments:
+        add_moments(solver.scales, base.scales, added.moments, solver.n_seen)
     combiner.combine(before, added.weights)
-
-
-def keep_queries(solver: RankingSolver, source: RankingSolver) -> None:
-    """Offer the rows that another solver holds of its recent queries."""
-    rows, sizes = source.queries.contents()
-    ids = [name for name, n in zip(source.queries.queries, sizes, strict=True) for _ in range(n)]
-    if ids:
-        solver.queries.admit(rows, ids, np.array([len(ids)]))
 
 
 def _reseed(solver: Solver, seed: int) -> None:
@@ -151,7 +139,3 @@ def _reseed(solver: Solver, seed: int) -> None:
     setup = replace(solver.setup, seed=seed)
     for group, sampler in enumerate(solver.reservoir.samplers):
         sampler.rng = setup.generator(f"shared buffer {group}")
-
-
-def _n_evicted(solver: Solver) -> int:
-    return solver.queries.n_evicted if isinstance(solver, RankingSolver) else 0

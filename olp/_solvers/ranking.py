@@ -1,29 +1,29 @@
-"""The ranker's solvers. A row's partners come from the buffer, its query, or a stated pair."""
+"""What a ranker adds to a solver. Partners come from the buffer, a query or a stated pair."""
 
 import math
 from collections.abc import Hashable
-from typing import ClassVar
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._kernels.blocks import Blocks, cut_blocks
-from olp._kernels.linear_tasks import RankingTask
-from olp._kernels.queries import Segments, learn_in_queries, learn_published_in_queries
-from olp._solvers.adaptive import GradedSolver
-from olp._solvers.base import InfiniteValueError, Setup, Solver
+from olp._core.batch import Batch
+from olp._core.state import stored
+from olp._core.types import Array
+from olp._pairing.blocks import cut_blocks
+from olp._pairing.query_buffers import MAX_ROWS_PER_QUERY, QueryBuffers
+from olp._solvers.base import Solver
 from olp._solvers.blocks import BlockSolver
-from olp._solvers.published import PublishedSolver
-from olp._types import Array
-from olp.buffers._queries import QueryBuffers
+from olp.buffers._store import RowStore
 
 # Where partners come from. Stated pairs arrive as consecutive rows, the preferred one second.
 STREAM, QUERIES, PAIRS = "stream", "queries", "pairs"
 
 
 class RankingSolver(Solver):
-    """What both solvers add for queries."""
+    """A subclass sets ``queries`` in its constructor."""
 
+    _fields = stored("queries", "source")
     source = STREAM
     queries: QueryBuffers
 
@@ -32,8 +32,25 @@ class RankingSolver(Solver):
 
     def new_query_buffers(self) -> QueryBuffers:
         setup = self.setup
-        rng = setup.generator("queries")
-        return QueryBuffers(setup.policy, setup.buffer_size, rng, setup.width, setup.sparse)
+        limits = setup.buffer_size, setup.constant("max_rows_per_query", MAX_ROWS_PER_QUERY)
+        store = RowStore(setup.width, setup.sparse)
+        return QueryBuffers(setup.policy, limits, setup.generator("queries"), store)
+
+    def buffered(self) -> Batch:
+        if not self.queries.n_held:
+            return super().buffered()
+        return replace(self.queries.contents()[0], query=np.array(self.queries.row_ids(), object))
+
+    def counters(self) -> dict[str, int]:
+        return super().counters() | {"n_evicted": self.queries.n_evicted}
+
+    def set_counters(self, counters: dict[str, int]) -> None:
+        super().set_counters(counters)
+        self.queries.n_evicted = counters["n_evicted"]
+
+    def inherit(self, source: Self) -> None:
+        if ids := source.queries.row_ids():
+            self.queries.admit(source.queries.contents()[0], ids, np.array([len(ids)]))
 
     def check_room(self, n_rows: int) -> None:
         super().check_room(n_rows + self.queries.n_held)
@@ -53,11 +70,12 @@ class RankingSolver(Solver):
 class BlockRanking(RankingSolver, BlockSolver):
     """Blocks that have one source of partners, and that keep stated pairs whole."""
 
+    _fields = stored("waiting")
     waiting: list[Hashable]  # the query ids of the rows not yet learned
 
     def set_source(self, source: str) -> None:
         if source != self.source:
-            self.close_block()
+            self.finish_block()
         self.source = source
 
     def learn(self, batch: Batch) -> None:
@@ -82,53 +100,3 @@ class BlockRanking(RankingSolver, BlockSolver):
     def forget_rows(self) -> None:
         super().forget_rows()
         self.waiting = []
-
-
-class AdaptiveRanking(BlockRanking, GradedSolver):
-    _fields: ClassVar[tuple[str, ...]] = (*GradedSolver._fields, "queries", "source", "waiting")
-
-    def __init__(self, setup: Setup, loss: int, p: float) -> None:
-        GradedSolver.__init__(self, setup, loss, p)
-        self.queries = self.new_query_buffers()
-        self.waiting = []
-
-    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
-        if self.source == STREAM:
-            super().learn_blocks(batch, blocks)
-            return
-        if self.source == QUERIES:
-            segments = self.queries.admit(batch, self.waiting, blocks.ends)
-            del self.waiting[: len(batch)]
-        else:
-            rows = np.arange(len(batch))
-            none = np.zeros(len(batch) // 2, np.int64)
-            segments = Segments(rows, rows[1::2] + 1, none, none, batch.X, batch.y, batch.weight)
-        block_ends = segments.partner_ends[segments.row_ends.searchsorted(blocks.ends)]
-        max_partners = int(np.diff(block_ends, prepend=0).max())
-        new = (batch.X, batch.y, batch.weight, blocks)
-        past = (segments, int(batch.position[0]), max_partners)
-        if not learn_in_queries(self.model.view(), self.grading.loss, *new, *past):
-            raise InfiniteValueError
-
-
-class PublishedRanking(RankingSolver, PublishedSolver):
-    _fields: ClassVar[tuple[str, ...]] = (*PublishedSolver._fields, "queries", "source")
-
-    def __init__(self, setup: Setup, loss: int, p: float) -> None:
-        PublishedSolver.__init__(self, setup, RankingTask(p, setup.radius), loss, setup.width)
-        self.queries = self.new_query_buffers()
-
-    def learn(self, batch: Batch) -> None:
-        if self.source == STREAM:
-            super().learn(batch)
-            return
-        rows = np.arange(len(batch))
-        if batch.query is not None:
-            segments = self.queries.admit(batch, batch.query.tolist(), rows + 1)
-        else:
-            others, ends = rows[::2].copy(), (rows + 1) // 2
-            segments = Segments(rows, rows + 1, others, ends, batch.X, batch.y, batch.weight)
-        log = self.new_log(len(batch))
-        new = (batch.X, batch.y, batch.weight)
-        learn_published_in_queries(self.task, self.view(), *new, segments, log)
-        self.finish(batch, log, None)

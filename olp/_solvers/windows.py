@@ -1,19 +1,23 @@
 """The adaptive loop for models of a pair: each block meets a window of the buffer, in one step."""
 
 import math
-from typing import ClassVar
+from typing import Self
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._features.scales import Scales
-from olp._kernels.blocks import ROWS, WEIGHT, Blocks
-from olp._kernels.slots import apply_writes
-from olp._kernels.standardise import standardise
-from olp._kernels.window import draw_windows
-from olp._solvers.base import Partners, Setup, Steps
+from olp._core.averaging import fold_in
+from olp._core.batch import Batch, stack_dense
+from olp._core.state import stored
+from olp._core.types import Array
+from olp._pairing.blocks import ROWS, WEIGHT, Blocks
+from olp._pairing.windows import draw_windows
+from olp._scaling.dense import standardise
+from olp._scaling.scales import Scales
+from olp._solvers.base import Partners, Steps
 from olp._solvers.blocks import BlockSolver
-from olp._types import Array
+from olp._solvers.combining import Combiner, Weights
+from olp._solvers.settings import Setup
+from olp.buffers._slots import apply_writes
 
 # A smaller block is made up to this many anchors with buffered rows, so that a short stream
 # still gives gradients worth following.
@@ -30,16 +34,15 @@ class WindowSolver(BlockSolver):
     ``iterate`` and ``average`` are in the coordinates that ``embed`` gives.
     """
 
-    _fields: ClassVar[tuple[str, ...]] = (
-        *BlockSolver._fields,
-        *("scales", "iterate", "average", "mass", "squares"),
-    )
+    _fields = stored("scales", "iterate", "average", "mass", "squares")
     growth = 1 / 24
     max_block_rows = 512
+    max_rows_unsynced = 2**14  # a row costs a matrix far more, and its loss may not be convex
+    scales: Scales
     window_rows: int
     # A step also goes back towards the start, by this times the block's share of the stream
     # (plus 1,000 rows, since a short stream needs all of its steps).
-    homing = 0.0
+    shrinkage = 0.0
 
     def __init__(self, setup: Setup, start: Array, default_eta: float) -> None:
         super().__init__(setup, start.size)
@@ -98,7 +101,7 @@ class WindowSolver(BlockSolver):
     def _step(self, block: Batch, turn: int, totals: Array, decay: float) -> None:
         anchors, partners = block, self.draw(self.window_rows, turn)
         if len(block) < LEAST_ANCHORS:
-            anchors = _joined(block, self.draw(LEAST_ANCHORS - len(block), 7919 * turn))
+            anchors = stack_dense(block, self.draw(LEAST_ANCHORS - len(block), 7919 * turn))
         anchors, partners = self._embedded(anchors), self._embedded(partners)
         if self.observers:
             self._publish(anchors.cut(0, len(block)), partners)
@@ -111,15 +114,14 @@ class WindowSolver(BlockSolver):
         if self.setup.alpha:
             gradient += self.setup.alpha * self.penalty_gradient()
         # Gradients alone are slow to undo a weight that was noise, or has stopped being of use.
-        if homing := max(self.homing * len(block) / (totals[ROWS] + 1000), 1 - decay**FADING):
-            self.iterate += (self.start - self.iterate) * homing
+        if shrinkage := max(self.shrinkage * len(block) / (totals[ROWS] + 1000), 1 - decay**FADING):
+            self.iterate += (self.start - self.iterate) * shrinkage
         self.squares *= decay
-        warmth = min(1.0, (block.position[-1] + 1) / WARM_ROWS)
-        self.iterate -= (warmth * self.eta) * self.direction(gradient)
+        warmup = min(1.0, (block.position[-1] + 1) / WARM_ROWS)
+        self.iterate -= (warmup * self.eta) * self.direction(gradient)
         self.project()
-        share = len(block) * totals[ROWS]  # later iterates count for more
-        self.mass = float(decay * self.mass + share)
-        self.average += (self.iterate - self.average) * (share / self.mass)
+        added = len(block) * totals[ROWS]  # later iterates count for more
+        self.mass = fold_in(self.average, self.iterate, self.mass, added, decay)
 
     def _embedded(self, batch: Batch) -> Batch:
         return Batch(self.embed(batch.X), batch.y, batch.weight, batch.position)
@@ -138,7 +140,45 @@ class WindowSolver(BlockSolver):
     def max_batch_rows(self) -> int:
         return 2**62  # trackers hear of one block at a time
 
+    def combiner(self) -> Combiner:
+        return WindowCombiner(self)
 
-def _joined(first: Batch, second: Batch) -> Batch:
-    names = ("X", "y", "weight", "position")
-    return Batch(*(np.concatenate([getattr(first, n), getattr(second, n)]) for n in names))
+
+class WindowCombiner(Combiner):
+    def branch(self, n_branches: int) -> None:
+        self.solver.mass = 0.0
+        self.solver.squares /= n_branches
+
+    def aligned(self, base: Self) -> tuple[Array, Array]:
+        """The last iterate and the average, as they are to be added to other models'."""
+        return self.solver.iterate, self.solver.average
+
+    def stretch(self, base: Self, weights: Weights) -> Array | float:
+        """What takes the mean of the models to the pooled scales."""
+        return 1.0
+
+    def weights_since(self, base: Self, share: float, n_branches: int) -> Weights:
+        solver = self.solver
+        share = share if solver.squares.any() else 0.0
+        last, average = self.aligned(base)
+        sums = {
+            "share": share,
+            "last": share * last,
+            "average": share * average,
+            "mass": solver.mass / self._mean_length(base),
+            "squares": solver.squares - base.solver.squares / n_branches,
+        }
+        return Weights(*self._spreads(share), sums)
+
+    def combine(self, base: Self, weights: Weights) -> None:
+        solver, before, sums = self.solver, base.solver, weights.sums
+        solver.squares = before.squares + sums["squares"]
+        last, average, solver.mass = before.iterate.copy(), before.average.copy(), before.mass
+        if sums["share"]:
+            last, added = sums["last"] / sums["share"], sums["mass"] * self._mean_length(base)
+            solver.mass = fold_in(average, sums["average"] / sums["share"], solver.mass, added, 1.0)
+        stretch = self.stretch(base, weights)
+        solver.iterate = average * stretch
+        solver.project()
+        solver.average, solver.iterate = solver.iterate, last * stretch
+        solver.project()

@@ -10,14 +10,15 @@ from scipy.optimize import bisect
 from scipy.special import rel_entr
 from sklearn.metrics import roc_auc_score
 
-from olp._checks import check_count
-from olp._types import Array, Matrix
-from olp._vectors import as_codes
+from olp._core.checks import check_count
+from olp._core.types import Array, Matrix
+from olp._core.vectors import as_codes
 from olp.bounds._cells import CellCounts, check_inside, check_names, column_names, label_positions
 from olp.bounds._certificate import Certificate, GridBounds, Interval
 from olp.bounds._pairs import PairLoss
 from olp.bounds._result import Bound, check_delta, check_nonnegative
 from olp.bounds._robustness import METHODS, robustness_bound
+from olp.losses._loss import Loss
 
 
 def certify(
@@ -29,7 +30,7 @@ def certify(
     high: ArrayLike | None = None,
     bins: int | Sequence[int] = (2, 4, 8, 16, 32, 64, 128, 256),
     labels: Sequence[Any] | None = None,
-    loss: str | None = None,
+    loss: str | Loss | None = None,
     epsilon: float | None = None,
     delta: float = 0.05,
     X_test: Matrix | None = None,
@@ -57,9 +58,9 @@ def certify(
         Bins a column. Several grids share ``delta``, so the best of them may be taken.
     labels : sequence, optional
         Every label that can occur. By default the model's ``classes_`` and those seen.
-    loss : {"hinge", "logistic", "squared_hinge", "squared"}, optional
-        By default the model's ``loss`` if that is one of these; else logistic for a ranker and
-        hinge for a matrix.
+    loss : {"hinge", "logistic", "squared_hinge", "squared"} or Loss, optional
+        By default the loss that the model was trained on, if it is one of these; else logistic for
+        a ranker and hinge for a matrix, with a note. A ``Loss`` visits every pair.
     epsilon : float, optional
         Give the pseudo-robust bounds, from the share of training pairs that meet this ε. That
         visits every pair once a grid. By default ε is the model's own, which all pairs meet.
@@ -83,6 +84,10 @@ def certify(
     pair_loss = PairLoss(model, loss)
     rows, names = pair_loss.read_rows(X, "X"), column_names(X)
     notes = [f"Each statement fails with probability at most {delta:g}, if rows are i.i.d."]
+    if loss is None and not pair_loss.is_own:
+        notes.append(
+            f"This is about the {pair_loss.name} pair loss, which the model was not trained on."
+        )
 
     is_ranker = pair_loss.model.kind == "ranker"
     if labels is None:

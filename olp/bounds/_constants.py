@@ -4,9 +4,9 @@ import dataclasses
 import math
 import numbers
 
-from olp._checks import check_choice, check_count, check_number
-from olp.bounds._losses import LOSSES, largest_loss, lipschitz, metric_reach
+from olp._core.checks import check_choice, check_count, check_number
 from olp.bounds._result import check_nonnegative
+from olp.losses._loss import Loss, as_loss
 
 MATRIX_NORMS = ("fro", "trace", "l1", "l21")
 
@@ -49,6 +49,11 @@ class Constants:
         )
 
 
+def metric_reach(squared_distance: float) -> float:
+    """The largest size of a metric's margin, ±(1 - distance²)."""
+    return max(1.0, squared_distance - 1)
+
+
 def loss_constants(
     task: str,
     *,
@@ -56,7 +61,7 @@ def loss_constants(
     extent: float,
     n_features: int,
     norm: str | float | None = None,
-    loss: str = "hinge",
+    loss: str | Loss = "hinge",
     column_extent: float | None = None,
     psd: bool = False,
     as_published: bool = False,
@@ -79,7 +84,7 @@ def loss_constants(
     norm : str or float, optional
         ``"l2"`` (the default), ``"l1"`` or, for ranking, a float p. For matrices ``"fro"`` (the
         default), ``"trace"``, ``"l1"`` or ``"l21"``.
-    loss : {"hinge", "logistic", "squared_hinge", "squared"}, default="hinge"
+    loss : {"hinge", "logistic", "squared_hinge", "squared"} or Loss, default="hinge"
     column_extent : float, optional
         As ``extent``, for a single column. It tightens the sparse norms.
     psd : bool, default=False
@@ -93,7 +98,7 @@ def loss_constants(
     Constants
     """
     check_choice("task", task, ("auc", "ranking", "metric", "similarity", "kernel"))
-    check_choice("loss", loss, LOSSES)
+    margin_loss = as_loss(loss)
     check_number("radius", radius)
     d = check_count("n_features", n_features)
     column = extent if column_extent is None else column_extent
@@ -114,11 +119,11 @@ def loss_constants(
         slope, width = extent, 2 * max(1.0, d ** (1 / 2 - 1 / p))
 
     reach = metric_reach(radius * reach) if task == "metric" else radius * reach
-    zero_loss = largest_loss(loss, 1.0 if task == "metric" else 0.0)
+    zero_loss = margin_loss.largest(1.0 if task == "metric" else 0.0)
     return Constants(
-        rademacher=lipschitz(loss, reach) * radius * (published if as_published else ours),
-        loss_bound=largest_loss(loss, reach),
-        gradient_bound=lipschitz(loss, reach) * slope,
+        rademacher=margin_loss.lipschitz(reach) * radius * (published if as_published else ours),
+        loss_bound=margin_loss.largest(reach),
+        gradient_bound=margin_loss.lipschitz(reach) * slope,
         diameter=radius * width,
         zero_loss=zero_loss / 2 if task == "auc" else zero_loss,
         guarantee=not as_published,

@@ -9,22 +9,24 @@ from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from olp._checks import as_csr, check_choice
-from olp._kernels.pair_sums import sum_gaps
-from olp._limits import check_size
-from olp._types import Array, Matrix
+from olp._core.checks import as_csr
+from olp._core.limits import check_size
+from olp._core.types import Array, Matrix
 from olp.bounds._cells import CellCounts, check_names, column_names, label_positions
-from olp.bounds._losses import LOSSES, largest_loss, lipschitz
 from olp.bounds._models import PairModel, Ranker, read_model
+from olp.bounds._pair_sums import sum_gaps
 from olp.bounds._result import Bound, check_nonnegative
+from olp.losses._loss import LOSSES, Loss, as_loss
 
 MAX_ROWS = 200_000  # where every pair has to be visited
 _BLOCK = 512
 # log(1 + x) on [0, 1] to 1e-14. It turns the logistic loss into a sum of exponentials.
 _LOG1P = Chebyshev.interpolate(np.log1p, 17, domain=[0, 1]).convert(kind=Polynomial).coef
+# The losses whose sum over all pairs has a short cut. Any other visits every pair.
+_BY_SORTING = [LOSSES[name] for name in ("logistic", "hinge", "squared_hinge", "squared")]
 
 
-def model_epsilon(model: Any, cells: CellCounts, *, loss: str | None = None) -> Bound:
+def model_epsilon(model: Any, cells: CellCounts, *, loss: str | Loss | None = None) -> Bound:
     """The most that a fitted model's pair loss changes as both rows move within their cells.
 
     This is far smaller than what :func:`robustness_constants` can promise before learning.
@@ -35,7 +37,7 @@ def model_epsilon(model: Any, cells: CellCounts, *, loss: str | None = None) -> 
         One that :func:`certify` accepts.
     cells : CellCounts
         The training rows' counts, on a grid with labels.
-    loss : str, optional
+    loss : str or Loss, optional
         As in :func:`certify`.
 
     Returns
@@ -53,7 +55,7 @@ def robust_share(
     cells: CellCounts,
     epsilon: float,
     *,
-    loss: str | None = None,
+    loss: str | Loss | None = None,
 ) -> float:
     """The share of the n² training pairs whose loss stays within ``epsilon`` inside their cells.
 
@@ -69,7 +71,7 @@ def robust_share(
     cells : CellCounts
         A grid with labels.
     epsilon : float
-    loss : str, optional
+    loss : str or Loss, optional
         As in :func:`certify`.
 
     Returns
@@ -86,14 +88,21 @@ def robust_share(
 class PairLoss:
     """A model with a loss. Labels are positions in the list of labels, lowest first."""
 
-    def __init__(self, model: Any, loss: str | None) -> None:
+    def __init__(self, model: Any, loss: str | Loss | None) -> None:
         self.model: PairModel = read_model(model)
+        self.trained_on = _training_loss(model)
+        if loss is None and self.trained_on == "entropy":
+            raise ValueError(
+                f"{type(model).__name__} minimises the entropy of its errors, and these bounds are "
+                "for losses on a ranking or a matrix. To certify how it ranks, name one as loss=."
+            )
         if loss is None:
-            own = getattr(model, "loss", None)
+            is_usable = isinstance(self.trained_on, Loss) or self.trained_on in LOSSES
             fallback = "logistic" if isinstance(self.model, Ranker) else "hinge"
-            loss = own if isinstance(own, str) and own in LOSSES else fallback
-        self.name = check_choice("loss", loss, LOSSES)
-        self._of_margin = LOSSES[loss]
+            loss = self.trained_on if is_usable else fallback
+        self.is_own = loss == self.trained_on
+        self.loss = as_loss(loss)
+        self.name, self._of_margin = self.loss.name, self.loss.values
         self._column_names = list(getattr(model, "feature_names_in_", ()))
 
     def in_order(self, labels: Any) -> list[Any]:
@@ -118,12 +127,12 @@ class PairLoss:
 
     def sums(self, rows: Array, labels: Array) -> tuple[float, float]:
         """The loss summed over all n² ordered pairs, and over the n pairs of a row with itself."""
-        if isinstance(self.model, Ranker):
+        if isinstance(self.model, Ranker) and self.loss in _BY_SORTING:
             return 2 * self._ranking_sum((rows - rows[0]) @ self.model.weights, labels), 0.0
         total = own = 0.0
         for a, b, times in self._blocks(len(rows)):
             signs = self.model.signs(labels[a, None], labels[b])
-            losses = self._of_margin(signs * self.model.values(rows[a], rows[b]))
+            losses = np.abs(signs) * self._of_margin(signs * self.model.values(rows[a], rows[b]))
             total += times * losses.sum()
             own += losses.trace() if a == b else 0.0
         return float(total), float(own)
@@ -132,7 +141,7 @@ class PairLoss:
         """The training pair risk of a model whose weights are all zero."""
         same = float(np.square(np.bincount(labels) / len(labels)).sum())
         if isinstance(self.model, Ranker):
-            return (1 - same) * largest_loss(self.name, 0.0)
+            return (1 - same) * self.loss.largest(0.0)
         value = float(self.model.kind == "metric")
         return float(same * self._of_margin(value) + (1 - same) * self._of_margin(-value))
 
@@ -144,8 +153,8 @@ class PairLoss:
         reach = float(np.abs(self.model.span(center, half, center, half)).max())
         geometry = cells._widths(), cells.low, cells.high
         drift = max(self.model.drift(centers, *geometry) for centers, _ in cells._occupied())
-        cap = largest_loss(self.name, reach)
-        return Bound(min(cap, lipschitz(self.name, reach) * drift), cap)
+        cap = self.loss.largest(reach)
+        return Bound(min(cap, self.loss.lipschitz(reach) * drift), cap)
 
     def cell_caps(self, cells: CellCounts) -> Array:
         """The largest loss of any pair that has a row in each occupied cell."""
@@ -172,8 +181,8 @@ class PairLoss:
             first, last = (
                 signs * end for end in self.model.span(centers[a], half, centers[b], half)
             )
-            # A convex loss is extreme at the ends, or at the squared loss's minimum between them.
-            between = np.clip(1.0, np.minimum(first, last), np.maximum(first, last))
+            # A convex loss is extreme at the ends, or at its minimum between them.
+            between = np.clip(self.loss.lowest_at, np.minimum(first, last), np.maximum(first, last))
             moves = [np.abs(self._of_margin(margin) - here) for margin in (first, last, between)]
             robust += times * int(np.count_nonzero(np.max(moves, axis=0) <= epsilon))
         return robust / len(rows) ** 2
@@ -229,3 +238,9 @@ class PairLoss:
 def _domain(cells: CellCounts) -> tuple[Array, Array]:
     half = (cells.high - cells.low) / 2
     return (cells.low + half)[None], half
+
+
+def _training_loss(model: Any) -> Any:
+    """As ``loss=`` would name it. olp's estimators know it; others are taken at their word."""
+    own = model._training_loss if hasattr(model, "_training_loss") else getattr(model, "loss", None)
+    return own if isinstance(own, str | Loss) else None

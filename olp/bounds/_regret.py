@@ -5,7 +5,7 @@ Regrets are means over the steps 2..n. docs/guarantees.md has the statements and
 
 import math
 
-from olp._checks import check_choice, check_count, check_number
+from olp._core.checks import check_choice, check_count, check_number
 from olp.bounds._constants import Constants
 from olp.bounds._result import Bound, check_delta, check_nonnegative
 

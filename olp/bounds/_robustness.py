@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincc, gammaln
 
-from olp._checks import check_choice, check_count, check_number
-from olp._types import Array
-from olp._vectors import as_numbers
-from olp.bounds._constants import MATRIX_NORMS
-from olp.bounds._losses import LOSSES, largest_loss, lipschitz, metric_reach
+from olp._core.checks import check_choice, check_count, check_number
+from olp._core.types import Array
+from olp._core.vectors import as_numbers
+from olp.bounds._constants import MATRIX_NORMS, metric_reach
 from olp.bounds._result import Bound, check_delta, check_nonnegative
+from olp.losses._loss import Loss, as_loss
 
 METHODS = ("uniform", "occupied", "per-cell", "total-variation")
 
@@ -199,7 +199,7 @@ def robustness_constants(
     radius: float | None = None,
     penalty: float | None = None,
     norm: str = "fro",
-    loss: str = "hinge",
+    loss: str | Loss = "hinge",
     kernel_bound: float | None = None,
     kernel_spread: float | None = None,
     as_published: bool = False,
@@ -222,7 +222,7 @@ def robustness_constants(
         In place of ``radius``: the model exactly minimises ``penalty * norm + training risk``.
     norm : {"fro", "trace", "l1", "l21"}, default="fro"
         Each is at least the spectral norm, so only the published number of cells depends on it.
-    loss : {"hinge", "logistic", "squared_hinge", "squared"}, default="hinge"
+    loss : {"hinge", "logistic", "squared_hinge", "squared"} or Loss, default="hinge"
     kernel_bound, kernel_spread : float, optional
         For ``"kernel-metric"``: the largest ``sqrt(k(x, x))``, and the largest
         ``k(a, a) + k(b, b) - 2 k(a, b)`` for two rows at most ``cell_diameter`` apart.
@@ -236,7 +236,7 @@ def robustness_constants(
     """
     check_choice("task", task, ("metric", "kernel-metric", "similarity", "ranking"))
     check_choice("norm", norm, MATRIX_NORMS)
-    check_choice("loss", loss, LOSSES)
+    margin_loss = as_loss(loss)
     step, size = check_number("cell_diameter", cell_diameter), check_number("max_norm", max_norm)
     log_labels = math.log(check_count("n_labels", n_labels))
     is_metric, is_kernel = task.endswith("metric"), task == "kernel-metric"
@@ -252,7 +252,7 @@ def robustness_constants(
     if radius is None:
         # A minimiser does no worse than the zero model. The paper gives a similarity the
         # margin of a metric.
-        at_zero = largest_loss(loss, 1.0 if is_metric or as_published else 0.0)
+        at_zero = margin_loss.largest(1.0 if is_metric or as_published else 0.0)
         radius = at_zero / check_number("penalty", penalty)
     check_nonnegative(radius=radius)
 
@@ -268,7 +268,9 @@ def robustness_constants(
         cell_diameter if wide_cells else cell_diameter / 2, extent=max_norm, n_features=n_features
     )
     proved = not as_published or (task == "metric" and norm == "fro")
-    epsilon = Bound(lipschitz(loss, reach) * drift, largest_loss(loss, reach), guarantee=proved)
+    epsilon = Bound(
+        margin_loss.lipschitz(reach) * drift, margin_loss.largest(reach), guarantee=proved
+    )
     return Robustness(epsilon, log_k + (0 if as_published and is_kernel else log_labels))
 
 

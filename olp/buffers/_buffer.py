@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from olp._batch import Batch, chunks, is_sparse, to_matrix
-from olp._checks import as_csr, check_count, draw_seed
-from olp._state import FORMAT, State, check_format
-from olp._types import Array, Matrix
+from olp._core.batch import Batch, chunks, is_sparse, to_matrix
+from olp._core.checks import as_csr, check_count, draw_seed
+from olp._core.state import State
+from olp._core.types import Array, Matrix
+from olp._persist.migrations import FORMAT, migrated
 from olp.buffers._builtin import as_policy
-from olp.buffers._merging import check_mergeable, merge_into, merge_seed, samples_of
+from olp.buffers._merging import check_policy_merges, merge_into, merge_seed, samples_of
 from olp.buffers._policy import BufferPolicy
 from olp.buffers._reservoir import Reservoir
 from olp.buffers._sampler import Sampler
@@ -96,7 +97,7 @@ class Buffer:
             raise ValueError(f"Cannot merge {self} with {other}: policy or capacity differs.")
         if self.n_seen and other.n_seen and self._layout != other._layout:
             raise ValueError("Cannot merge buffers of different widths, or dense with sparse.")
-        check_mergeable(self.policy)
+        check_policy_merges(self.policy)
         sides = [self._reservoir, other._reservoir]
         merged = Buffer(self.policy, self.capacity, merge_seed(self._seed, sides))
         merged._start(*(self if self.n_seen else other)._layout)
@@ -109,7 +110,7 @@ class Buffer:
         return {"format": FORMAT, **settings, "layout": self._layout, "reservoir": reservoir}
 
     def __setstate__(self, state: State) -> None:
-        check_format(state["format"])
+        state = migrated("buffer", state)
         self.policy, self.capacity, self._seed = state["policy"], state["capacity"], state["seed"]
         self._start(*state["layout"])
         self._reservoir._set_state(state["reservoir"])

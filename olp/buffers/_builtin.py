@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from olp._kernels.sampling import rsx2_writes, rsx_writes
-from olp._types import Array
+from olp._core.types import Array
 from olp.buffers._policy import BufferPolicy, Plan
+from olp.buffers._sampling import rsx2_writes, rsx_writes
 
 _NO_WRITES = np.empty((0, 2), np.int64)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._batch import Batch, is_sparse
-from olp._types import Array
+from olp._core.batch import Batch, is_sparse
+from olp._core.types import Array
 from olp.buffers._builtin import Unbounded, _IndependentSlots
 from olp.buffers._policy import BufferPolicy
 from olp.buffers._reservoir import Reservoir
@@ -22,7 +22,7 @@ class Sample(NamedTuple):
     rows: Batch  # in slot order
 
 
-def check_mergeable(policy: BufferPolicy) -> None:
+def check_policy_merges(policy: BufferPolicy) -> None:
     if type(policy).merge is BufferPolicy.merge and not isinstance(policy, Unbounded):
         raise ValueError(
             f"Buffers with the {type(policy).__name__} policy cannot be merged: nothing says which "

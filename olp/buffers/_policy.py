@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._types import Array
+from olp._core.types import Array
 
 
 class Plan(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from olp._batch import Batch, is_sparse
-from olp._types import Array
+from olp._core.batch import Batch, is_sparse
+from olp._core.types import Array
 from olp.buffers._builtin import policy_name
 from olp.buffers._merging import Sample, joined, merge_samples
 from olp.buffers._reservoir import _NO_WRITES, Reservoir

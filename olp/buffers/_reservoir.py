@@ -7,8 +7,13 @@ as it reaches that row.
 
 import numpy as np
 
-from olp._batch import Batch, is_sparse
-from olp._kernels.slots import (
+from olp._core.batch import Batch, is_sparse
+from olp._core.limits import check_size
+from olp._core.state import State, Stateful, stored
+from olp._core.types import Array
+from olp.buffers._policy import Plan
+from olp.buffers._sampler import UNBOUNDED, Sampler
+from olp.buffers._slots import (
     GROUP,
     ROW,
     SLOT,
@@ -18,11 +23,6 @@ from olp._kernels.slots import (
     resolve_copies,
     split_by_label,
 )
-from olp._limits import check_size
-from olp._state import State, Stateful
-from olp._types import Array
-from olp.buffers._policy import Plan
-from olp.buffers._sampler import UNBOUNDED, Sampler
 from olp.buffers._store import RowStore, batch_state
 
 _NO_WRITES = np.empty((0, 4), np.int64)
@@ -31,7 +31,7 @@ _NO_WRITES = np.empty((0, 4), np.int64)
 class Reservoir(Stateful):
     """With two samplers there is one buffer a class, and a row's label (0 or 1) picks it."""
 
-    _fields = ("samplers",)
+    _fields = stored("samplers")
 
     def __init__(self, samplers: list[Sampler], width: int, sparse: bool) -> None:
         self.samplers = samplers

@@ -2,21 +2,20 @@
 
 import copy
 import math
-from typing import ClassVar
 
 import numpy as np
 
-from olp._kernels.sampling import fading_writes
-from olp._state import State, Stateful
-from olp._types import Array
+from olp._core.state import State, Stateful, stored
+from olp._core.types import Array
 from olp.buffers._builtin import Unbounded, policy_name
 from olp.buffers._policy import BufferPolicy, Plan
+from olp.buffers._sampling import fading_writes
 
 UNBOUNDED = 2**62
 
 
 class Sampler(Stateful):
-    _fields: ClassVar[tuple[str, ...]] = ("n_seen", "rng")
+    _fields = stored("n_seen", "rng")
     reads_positions = False  # only how many there are
 
     def __init__(self, policy: BufferPolicy, capacity: int, rng: np.random.Generator) -> None:
@@ -95,7 +94,7 @@ class FadingSampler(Sampler):
     last N rows.
     """
 
-    _fields = (*Sampler._fields, "memory")
+    _fields = stored("memory")
     reads_positions = True
 
     def __init__(

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from olp._batch import Batch, count_rows, is_sparse
-from olp._kernels.rows import Rows, SparseRows, copy_rows
-from olp._limits import check_size
-from olp._state import State, Stateful
-from olp._types import Array
+from olp._core.batch import Batch, count_rows, is_sparse
+from olp._core.limits import check_size
+from olp._core.rows import Rows, SparseRows, copy_rows
+from olp._core.state import State, Stateful
+from olp._core.types import Array
 
 
 class RowStore(Stateful):

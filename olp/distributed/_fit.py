@@ -6,7 +6,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
-from olp._checks import check_count
+from olp._core.checks import check_count
 from olp._estimators.merging import Model
 from olp.distributed._partitions import keep, partitions_of
 from olp.distributed._rounds import check_estimator, train

@@ -12,10 +12,10 @@ from dask.base import is_dask_collection
 from dask.delayed import delayed
 from dask.sizeof import sizeof
 
+from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.inputs import check_column
 from olp._estimators.ranker import _check_queries
-from olp._types import Array
 from olp.distributed._schedule import Place, opening_quota
 
 # Rows in memory are cut into partitions of about this many, and into two at least.
@@ -49,7 +49,7 @@ class Rows:
         ends = self.query_ends
         return stop if ends is None else int(ends[ends.searchsorted(stop)])
 
-    def teach(self, model: PairwiseEstimator, place: Place, quota: int | None) -> Place:
+    def feed_to(self, model: PairwiseEstimator, place: Place, quota: int | None) -> Place:
         rows = slice(place.n_read, self.stop(place.n_read, quota))
         try:
             columns = {name: values[rows] for name, values in self.columns.items()}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
+import cloudpickle
 import numpy as np
 from dask.base import annotate, persist
 from dask.delayed import delayed
@@ -17,36 +18,33 @@ from distributed import futures_of
 
 from olp._estimators import merging
 from olp._estimators.base import PairwiseEstimator
-from olp._estimators.merging import Lesson, Model
-from olp._solvers.windows import WindowSolver
+from olp._estimators.merging import Model, Update
+from olp._solvers.merging import check_mergeable
 from olp.buffers._builtin import Unbounded, as_policy
 from olp.distributed._schedule import Place, Schedule
 
 _FAN_IN = 8
-# The most rows between two syncs. A row costs a matrix far more, and its loss is not convex.
-_MAX_QUOTA, _MAX_MATRIX_QUOTA = 2**21, 2**14
-_BRANCH, _POOL, _ABSORB, _ORDER = range(4)
+_BRANCH, _POOL, _APPLY, _ORDER = range(4)
 
 
 class Partition(Protocol):
-    def teach(self, model: PairwiseEstimator, place: Place, quota: int | None) -> Place:
+    def feed_to(self, model: PairwiseEstimator, place: Place, quota: int | None) -> Place:
         """Give the model about ``quota`` more rows, or for None the opening quota."""
 
 
 class _Outcome:
-    def __init__(self, lesson: Lesson, places: dict[int, Place]) -> None:
-        self.lesson, self.places = lesson, places
+    def __init__(self, update: Update, places: dict[int, Place]) -> None:
+        self.update, self.places = update, places
 
     def __sizeof__(self) -> int:
         """For Dask's count of each worker's memory. The buffered rows are most of it."""
-        return int(sizeof([sample.rows.X for sample in self.lesson.contribution.samples]))
+        return int(sizeof([sample.rows.X for sample in self.update.contribution.samples]))
 
 
 def check_estimator(estimator: Any) -> None:
     if not isinstance(estimator, PairwiseEstimator):
         raise TypeError(f"A {type(estimator).__name__} is not one of olp's learners.")
     settings = estimator.get_params(deep=False)
-    merging.check_settings(settings)
     if isinstance(as_policy(settings["buffer"]), Unbounded):
         raise ValueError('buffer="all" would send every row to every worker. Use a bounded buffer.')
     if settings.get("trackers"):
@@ -66,13 +64,15 @@ def train(
     partition if rows will be left, and that result then waits on its worker.
     """
     solver = model._fitted_solver()
+    check_mergeable(solver)
     seed, n_before, n_rounds = _seed(solver.setup.seed, solver.n_seen), solver.n_seen, 0
-    max_quota = _MAX_MATRIX_QUOTA if isinstance(solver, WindowSolver) else _MAX_QUOTA
-    schedule = Schedule(len(partitions), _seed(seed, _ORDER), max_quota, keep is not None)
+    schedule = Schedule(
+        len(partitions), _seed(seed, _ORDER), solver.max_rows_unsynced, keep is not None
+    )
     held: dict[int, Any] = {}
     while quotas := schedule.next_round(model.n_samples_seen_ - n_before):
-        # As bytes, which the scheduler need not turn back into a model.
-        data, n_rounds = pickle.dumps(model), n_rounds + 1
+        # As bytes, which the scheduler need not turn back into a model. A loss may be a lambda.
+        data, n_rounds = cloudpickle.dumps(model), n_rounds + 1
         base = delayed(pickle.loads)(data)
         # An empty model is small enough to go with each task, and so draws no partition to it.
         shared = base if model.n_samples_seen_ else data
@@ -125,23 +125,23 @@ def _reduced(base: Any, outcomes: list[Any], key: tuple[int, int]) -> Any:
             delayed(_pool)(base, _seed(*key, _POOL, len(outcomes), k), *outcomes[k : k + _FAN_IN])
             for k in range(0, len(outcomes), _FAN_IN)
         ]
-    return delayed(_absorb)(base, key, *outcomes)
+    return delayed(_apply)(base, key, *outcomes)
 
 
 def _learn(shared: PairwiseEstimator | bytes, partition: Partition, turn: _Turn) -> _Outcome:
     base = pickle.loads(shared) if isinstance(shared, bytes) else shared
     branch = merging.Branch(base, turn.seed, turn.width)
-    place = partition.teach(branch.model, turn.place, turn.quota)
-    return _Outcome(branch.lesson(), {turn.number: place})
+    place = partition.feed_to(branch.model, turn.place, turn.quota)
+    return _Outcome(branch.update(), {turn.number: place})
 
 
 def _pool(base: PairwiseEstimator, seed: int, *outcomes: _Outcome) -> _Outcome:
     places = {number: place for outcome in outcomes for number, place in outcome.places.items()}
-    return _Outcome(merging.pool([outcome.lesson for outcome in outcomes], base, seed), places)
+    return _Outcome(merging.pool([outcome.update for outcome in outcomes], base, seed), places)
 
 
-def _absorb(
+def _apply(
     base: Model, key: tuple[int, int], *outcomes: _Outcome
 ) -> tuple[Model, dict[int, Place]]:
     pooled = _pool(base, _seed(*key, _POOL), *outcomes)
-    return merging.absorb(base, pooled.lesson, _seed(*key, _ABSORB)), pooled.places
+    return merging.apply_update(base, pooled.update, _seed(*key, _APPLY)), pooled.places

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from olp._checks import check_count, draw_seed
+from olp._core.checks import check_count, draw_seed
 from olp.buffers import Buffer, BufferPolicy
 from olp.plot._axes import add_legend, get_axes
 

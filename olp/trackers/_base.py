@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 
-from olp._checks import check_number
+from olp._core.checks import check_number
+from olp._core.state import State, Stateful
+from olp._persist.migrations import FORMAT, migrated
 from olp._solvers.base import Solver, Steps
-from olp._state import FORMAT, State, Stateful, check_format
 
 
 class Tracker(Stateful):
@@ -60,7 +61,7 @@ class Tracker(Stateful):
         return {"format": FORMAT, "params": self._get_params(), "fitted": fitted}
 
     def __setstate__(self, state: State) -> None:
-        check_format(state["format"])
+        state = migrated("tracker", state)
         vars(self).update(state["params"])
         if state["fitted"] is not None:
             self._set_lone_state(state["fitted"])

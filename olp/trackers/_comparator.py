@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._batch import is_sparse
-from olp._kernels.linear_tasks import RankingTask
-from olp._kernels.losses import HINGE
-from olp._kernels.replay import Models, Pairs, Sums, project_model, replay_scores, replay_task
-from olp._kernels.tasks import Task
-from olp._types import Array
-from olp.trackers._balls import support
+from olp._core.batch import is_sparse
+from olp._core.types import Array
+from olp._solvers.tasks import Task, scores_rows
+from olp.losses._loss import MarginLoss
+from olp.trackers._replay import Models, Pairs, Sums, project_model, replay_scores, replay_task
 
 MAX_PASSES = 1000
 OVERFLOW = "The loss overflows, so there is no regret to report. Scale the columns or the weights."
@@ -20,11 +18,11 @@ _MEMORY = 40  # of L-BFGS
 _NONE = np.empty(0)
 
 
-class Loss(NamedTuple):
+class Objective(NamedTuple):
     """A pair loss on a task's ball. Each step also pays ``alpha``/2 times the squared norm."""
 
     task: Task
-    code: int
+    loss: MarginLoss
     alpha: float
     n_parameters: int
 
@@ -35,8 +33,10 @@ class Loss(NamedTuple):
     def replay(
         self, pairs: Pairs, models: Models, width: float, smoothed: Array, gradient: Array
     ) -> Array:
-        sums = Sums(self.code, width, np.zeros(len(pairs.y)), smoothed, gradient)
-        kernel = replay_scores if isinstance(self.task, RankingTask) else replay_task
+        sums = Sums(
+            self.loss.code, width * self.loss.has_kink, np.zeros(len(pairs.y)), smoothed, gradient
+        )
+        kernel = replay_scores if scores_rows(self.task) else replay_task
         kernel(self.task, pairs, models, sums)
         return sums.losses
 
@@ -45,7 +45,7 @@ def fixed(model: Array) -> Models:
     return Models(np.zeros(1, np.int64), model[None], model[None])
 
 
-def without_unused_columns(loss: Loss, pairs: Pairs) -> tuple[Loss, Pairs]:
+def without_unused_columns(loss: Objective, pairs: Pairs) -> tuple[Objective, Pairs]:
     """The best model is 0 on a column that no row has, and hashed rows leave most unused."""
     if not is_sparse(pairs.X):
         return loss, pairs
@@ -64,7 +64,7 @@ class _Point(NamedTuple):
     value: float  # of the smoothed loss
     move: Array  # the projected gradient step
     envelope: float  # the value that a quadratic model has after that step
-    is_blurred: bool  # it is the smoothing of the hinge that holds the certificate open here
+    is_blurred: bool  # it is the smoothing of a kink that holds the certificate open here
 
 
 class Search:
@@ -75,9 +75,9 @@ class Search:
     L-BFGS on the fixed point of the projected gradient step, which needs only a projection.
     """
 
-    def __init__(self, loss: Loss, pairs: Pairs, precision: float) -> None:
+    def __init__(self, loss: Objective, pairs: Pairs, precision: float) -> None:
         """Search until the ends are closer than ``precision`` times the zero model's loss."""
-        self.loss, self.pairs = loss, pairs
+        self.objective, self.pairs = loss, pairs
         self.best = np.zeros(loss.n_parameters)
         self.low, self.high, self.n_passes = 0.0, math.inf, 0
         self._width, self._curvature = 1.0, 0.0
@@ -119,17 +119,19 @@ class Search:
 
     def _point(self, model: Array, gradient: Array, value: float) -> _Point:
         target = model - gradient / self._curvature
-        project_model(self.loss.task, target)
+        project_model(self.objective.task, target)
         move = target - model
         envelope = value + float(move @ (gradient + self._curvature / 2 * move))
         return _Point(model, gradient, value, move, envelope, False)
 
     def _visit(self, model: Array, inside: bool) -> _Point:
         self.n_passes += 1
-        task, smoothed, gradient = self.loss.task, np.zeros(2), np.zeros(len(model))
-        value = self.loss.replay(self.pairs, fixed(model), self._width, smoothed, gradient).sum()
-        penalty = self.loss.alpha / 2 * (model @ model)
-        gradient += self.loss.alpha * model
+        task, smoothed, gradient = self.objective.task, np.zeros(2), np.zeros(len(model))
+        value = self.objective.replay(
+            self.pairs, fixed(model), self._width, smoothed, gradient
+        ).sum()
+        penalty = self.objective.alpha / 2 * (model @ model)
+        gradient += self.objective.alpha * model
         value, (plane, smooth) = float(value + penalty), (smoothed + penalty).tolist()
         slope = math.sqrt(gradient @ gradient)
         if not math.isfinite(value + slope):
@@ -141,14 +143,16 @@ class Search:
         # What the projection cut off points straight out of the ball, so its lowest point is known.
         # Splitting it from the gradient closes the gap where `support` is only an upper bound.
         rest = self._curvature * point.move
-        split = float((gradient + rest) @ (model + point.move)) - support(task, rest)
-        low = plane - float(gradient @ model) + max(-support(task, -gradient), split)
+        split = float((gradient + rest) @ (model + point.move)) - task.support(rest)
+        low = plane - float(gradient @ model) + max(-task.support(-gradient), split)
         # With wild rows these terms can be huge and cancel, and rounding must not raise the end.
         rounding = 1e-12 * (abs(plane) + slope * float(np.linalg.norm([model, point.move])))
         self.low = max(self.low, low - rounding)
         if inside and value < self.high:
             self.best, self.high = model, value
-        return point._replace(is_blurred=plane - low < value - plane and self.loss.code == HINGE)
+        return point._replace(
+            is_blurred=plane - low < value - plane and self.objective.loss.has_kink
+        )
 
 
 def _quasi_newton(memory: deque[tuple[Array, Array]], move: Array) -> Array:

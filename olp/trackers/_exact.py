@@ -4,19 +4,19 @@ import dataclasses
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._kernels.slots import GROUP, ROW, SLOT, STORED
-from olp._state import State
-from olp._types import Array
+from olp._core.batch import Batch
+from olp._core.state import State, stored
+from olp._core.types import Array
+from olp.buffers._slots import GROUP, ROW, SLOT, STORED
 from olp.buffers._store import RowStore
-from olp.trackers._comparator import Loss, Search, without_unused_columns
+from olp.trackers._comparator import Objective, Search, without_unused_columns
 from olp.trackers._ledger import Bracket, Layout, Ledger, Question, Record, as_writes, check_ids
 
 
 class ExactLedger(Ledger):
     """For the buffer's pairs it also keeps every write to a slot, and the row that was written."""
 
-    _fields = ("stream", "written", "totals")
+    _fields = stored("stream", "written", "totals")
     _growing = ("totals",)
 
     def __init__(self, layout: Layout) -> None:
@@ -26,7 +26,7 @@ class ExactLedger(Ledger):
         self.writes = [np.empty((0, 4), np.int64)]
         self.totals = np.zeros(1)  # the learner's summed loss at each entry, and now
 
-    def add(self, loss: Loss, record: Record) -> None:
+    def add(self, loss: Objective, record: Record) -> None:
         batch, partners, first = record.batch, record.partners, self.stream.n_rows
         self.stream.append(batch)
         if self.layout.all_pairs:
@@ -64,7 +64,7 @@ class ExactLedger(Ledger):
             rows, stream.y, np.where(stream.y > 0, high - 1, rows - high), rows
         )
 
-    def bracket(self, loss: Loss, question: Question) -> Bracket:
+    def bracket(self, loss: Objective, question: Question) -> Bracket:
         n_rows, layout = question.n_rows, self.layout
         if layout.all_pairs:
             old, writes = self._everything()

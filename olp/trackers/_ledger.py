@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._kernels.replay import Models, Pairs
-from olp._kernels.rows import Rows
-from olp._kernels.slots import GROUP, ROW, SLOT, STORED
+from olp._core.batch import Batch
+from olp._core.rows import Rows
+from olp._core.state import Stateful
+from olp._core.types import Array
 from olp._solvers.base import Partners
-from olp._state import Stateful
-from olp._types import Array
-from olp.trackers._comparator import Loss
+from olp.buffers._slots import GROUP, ROW, SLOT, STORED
+from olp.trackers._comparator import Objective
+from olp.trackers._replay import Models, Pairs
 
 
 class Layout(NamedTuple):
@@ -73,10 +73,10 @@ class Question(NamedTuple):
 
 
 class Ledger(Stateful):
-    def add(self, loss: Loss, record: Record) -> None:
+    def add(self, loss: Objective, record: Record) -> None:
         raise NotImplementedError
 
-    def bracket(self, loss: Loss, question: Question) -> Bracket:
+    def bracket(self, loss: Objective, question: Question) -> Bracket:
         raise NotImplementedError
 
 

@@ -6,9 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from olp._batch import Batch
-from olp._checks import check_count
-from olp._kernels.rounds import (
+from olp._core.batch import Batch
+from olp._core.checks import check_count
+from olp._core.limits import check_size
+from olp._core.state import State, stored
+from olp._core.types import Array
+from olp._solvers.base import Solver, Steps
+from olp.bounds._bernstein import bernstein_interval
+from olp.trackers._base import Tracker, check_confidence, next_mark
+from olp.trackers._rounds import (
     CURRENT,
     FROZEN,
     ROUNDS,
@@ -19,12 +25,6 @@ from olp._kernels.rounds import (
     Scorers,
     play_rounds,
 )
-from olp._limits import check_size
-from olp._solvers.base import Solver, Steps
-from olp._state import State
-from olp._types import Array
-from olp.bounds._bernstein import bernstein_interval
-from olp.trackers._base import Tracker, check_confidence, next_mark
 
 _MARKS_PER_DOUBLING = 4
 
@@ -91,8 +91,10 @@ class LiveAUC(Tracker):
     """
 
     __module__ = "olp.trackers"
-    _fields = ("_tally", "_run", "_recent", "_entries", "_positive")
-    _growing = ("_entries",)
+    _fields = stored(
+        tally="_tally", run="_run", recent="_recent", history="_entries", positive="_positive"
+    )
+    _growing = ("history", "run")
 
     def __init__(self, *, confidence: float = 0.95, window: int = 1000) -> None:
         self.confidence = confidence
@@ -196,7 +198,12 @@ class LiveAUC(Tracker):
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        if not (0 <= self._tally[RUN_LENGTH] <= RUN_SCORES and 0 <= self._tally[ROUNDS] < 2**53):
+        if not (
+            0 <= self._tally[RUN_LENGTH] <= len(self._run)
+            and self._run.dtype == float
+            and self._run.ndim == 1
+            and 0 <= self._tally[ROUNDS] < 2**53
+        ):
             raise ValueError("the saved LiveAUC is not in any round")
         models = np.zeros((2, *self._current.shape))
         models[:, :, state["columns"]] = state["models"]

@@ -7,20 +7,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from olp._checks import check_choice, check_count, check_number
-from olp._kernels.linear_tasks import RankingTask
-from olp._kernels.losses import MARGIN_LOSSES
-from olp._kernels.replay import Models
-from olp._limits import check_size
+from olp._core.checks import check_choice, check_count, check_number
+from olp._core.limits import check_size
+from olp._core.state import State, stored
 from olp._solvers.base import Solver, Steps
-from olp._solvers.published import PublishedSolver
-from olp._state import State
+from olp._solvers.tasks import scores_rows
 from olp.bounds._result import Bound
-from olp.trackers._balls import TASKS
 from olp.trackers._base import Tracker, check_confidence, next_mark
-from olp.trackers._comparator import OVERFLOW, Loss
+from olp.trackers._comparator import OVERFLOW, Objective
 from olp.trackers._exact import ExactLedger
 from olp.trackers._ledger import Layout, Ledger, Question, Record
+from olp.trackers._replay import Models
 from olp.trackers._sampled import SampledLedger
 from olp.trackers._theorems import Facts, Theorems, facts_after_each
 
@@ -71,8 +68,8 @@ class RegretReport:
 
 
 class RegretTracker(Tracker):
-    _fields = ("_ledger", "_facts")
-    _growing = ("_facts",)
+    _fields = stored(ledger="_ledger", facts="_facts")
+    _growing = ("facts",)
     _needs_iterates = True
     _all_pairs: ClassVar[bool]
     _max_exact_rows: ClassVar[int]
@@ -111,13 +108,13 @@ class RegretTracker(Tracker):
         check_confidence(self.confidence)
         if self.max_norm is not None:
             check_number("max_norm", self.max_norm)
-        if not isinstance(solver.task, TASKS) or solver.loss not in MARGIN_LOSSES.values():
+        if not (hasattr(solver.task, "support") and solver.loss and solver.loss.is_convex):
             raise ValueError(
                 f"{type(self).__name__} needs a convex loss on pairs and a fixed ball of models to "
-                'compare with. max_fpr, features="nonlinear", the neighbour and entropy losses and '
-                "the OAM solvers each lack one of them."
+                'compare with. max_fpr, features="nonlinear" and the neighbour and entropy losses '
+                "each lack one of them. A loss of your own must also never be negative."
             )
-        setup, is_published = solver.setup, isinstance(solver, PublishedSolver)
+        setup, is_published = solver.setup, solver.steps_by_row
         n_buffers = len(solver.reservoir.samplers) if is_published else 1
         self._layout = Layout(
             width=setup.width,
@@ -127,7 +124,7 @@ class RegretTracker(Tracker):
             by_class=two_classes and (self._all_pairs or not is_published or n_buffers == 2),
             n_groups=1 + two_classes if self._all_pairs else n_buffers,
             in_windows=not is_published,
-            rescaled=not is_published and not isinstance(solver.task, RankingTask),
+            rescaled=not is_published and not scores_rows(solver.task),
         )
         self._ledger: Ledger = ExactLedger(self._layout)
         if not self.exact:
@@ -154,12 +151,12 @@ class RegretTracker(Tracker):
             )
         self._check_fits(self._solver, 4 * total, way_out)
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> Objective:
         solver = self._solver
         assert solver.loss is not None
         # The adaptive solver's penalty is in coordinates that move, so it is no fixed loss.
-        alpha = solver.setup.alpha if isinstance(solver, PublishedSolver) else 0.0
-        return Loss(solver.task, solver.loss, alpha, solver.n_parameters)
+        alpha = solver.setup.alpha if solver.steps_by_row else 0.0
+        return Objective(solver.task, solver.loss, alpha, solver.n_parameters)
 
     @np.errstate(all="ignore")  # an overflow must not stop the run; `report` will name it
     def _observe(self, steps: Steps) -> None:

@@ -5,15 +5,15 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from olp._batch import Batch
-from olp._kernels.pair_sampling import PAIRS, Draws, draw_from_all, draw_from_buffer
-from olp._kernels.replay import Pairs
-from olp._kernels.slots import Buffers
-from olp._state import State
-from olp._types import Array
+from olp._core.batch import Batch
+from olp._core.state import State, stored
+from olp._core.types import Array
+from olp.buffers._slots import Buffers
 from olp.buffers._store import RowStore, batch_state
-from olp.trackers._comparator import Loss, Search, fixed, without_unused_columns
+from olp.trackers._comparator import Objective, Search, fixed, without_unused_columns
 from olp.trackers._ledger import Bracket, Layout, Ledger, Question, Record, as_writes, check_ids
+from olp.trackers._pair_sampling import PAIRS, Draws, draw_from_all, draw_from_buffer
+from olp.trackers._replay import Pairs
 
 # A rare, huge loss of the learner could outweigh the rest and yet never be drawn. So the draws
 # count a loss only up to this cap, and the excess is summed from one pair of every row.
@@ -27,7 +27,7 @@ class SampledLedger(Ledger):
     entry is solved only when it is read, so it costs the run next to nothing.
     """
 
-    _fields = ("rng", "clocks", "losses", "sums")
+    _fields = stored("rng", "clocks", "losses", "sums")
     _growing = ("losses", "sums")
 
     def __init__(self, layout: Layout, n_pairs: int, rng: np.random.Generator) -> None:
@@ -40,7 +40,7 @@ class SampledLedger(Ledger):
         self.sums = np.zeros((1, 4))
         self._n_kept = 0
 
-    def add(self, loss: Loss, record: Record) -> None:
+    def add(self, loss: Objective, record: Record) -> None:
         batch, partners, layout = record.batch, record.partners, self.layout
         stored, done, start = partners.stored, 0, 0
         slots = (partners.slots.copy(), partners.filled.copy())
@@ -48,13 +48,13 @@ class SampledLedger(Ledger):
         masses, others = np.zeros(len(batch)), np.zeros(len(batch), np.int64)
         for count, stop in enumerate([*record.marks, len(batch)]):
             live = (self.clocks, self.pairs[-1], self.rows.n_rows, layout.two_classes)
-            draws, span = Draws(*live, masses, others), (start, stop, self.rng)
+            draws, span = Draws(*live, masses, others), ((start, stop), self.rng)
             if layout.all_pairs:
                 new = (batch.y, batch.weight, int(batch.position[0]))
                 has_moved = draw_from_all(draws, self.audit, *new, *span)
             else:
-                plan = (buffers, partners.writes, done, layout.by_class)
-                has_moved, done = draw_from_buffer(draws, *plan, batch.y, record.shares, *span)
+                plan = (buffers, partners.writes, done, (batch.y, record.shares, layout.by_class))
+                has_moved, done = draw_from_buffer(draws, *plan, *span)
             if has_moved:
                 self._keep_drawn(loss, record, others[start : stop if layout.all_pairs else start])
             if masses[start:stop].any():
@@ -79,7 +79,7 @@ class SampledLedger(Ledger):
         terms[:, 0] += self.sums[-1]
         self.sums[-1] = terms.cumsum(axis=1)[:, -1]  # in order, so that no cut shows
 
-    def _keep_drawn(self, loss: Loss, record: Record, others: Array) -> None:
+    def _keep_drawn(self, loss: Objective, record: Record, others: Array) -> None:
         """Copy the rows that the draws and ``others`` point at, and note the new pairs' losses."""
         batch, pairs, first_id = record.batch, self.pairs[-1], self.rows.n_rows
         moved = np.flatnonzero(pairs[0] >= first_id)
@@ -112,7 +112,7 @@ class SampledLedger(Ledger):
         renamed[used] = places
         return self.rows.room.take(used[firsts]), renamed[self.pairs], renamed[self.audit]
 
-    def bracket(self, loss: Loss, question: Question) -> Bracket:
+    def bracket(self, loss: Objective, question: Question) -> Bracket:
         n_steps, delta = question.n_rows - 1, question.delta
         mass, by_rows, excess, squares = (self.sums[question.entry] / n_steps).tolist()
         if not mass:

@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from olp._batch import is_sparse
-from olp._kernels.losses import MARGIN_LOSSES
-from olp._solvers.base import Solver, Steps
-from olp._solvers.published import PublishedSolver
-from olp._types import Array
-from olp.bounds._constants import Constants
+from olp._core.batch import is_sparse
+from olp._core.types import Array
+from olp._solvers.base import Solver, StepRule, Steps
+from olp._solvers.tasks import RowRange
+from olp.bounds._constants import Constants, loss_constants
 from olp.bounds._regret import all_pairs_regret_bound, buffer_regret_bound, excess_risk_bound
 from olp.bounds._result import Bound
 from olp.buffers._builtin import policy_name
-from olp.trackers._balls import task_constants
+from olp.losses._loss import MissingConstant
 from olp.trackers._ledger import Bracket
 
 N_SUMS = 5  # the facts that add up over the rows; the others are maxima
 
 
 class Facts(NamedTuple):
-    """Of the rows so far. Only the first two are kept for an adaptive solver."""
+    """Of the rows so far. Only the first two are kept, unless the solver is "olp"."""
 
     n_rows: float
     n_high: float  # rows of label 1
@@ -39,11 +38,11 @@ def facts_after_each(before: Array, solver: Solver, steps: Steps, iterates: Arra
     batch, X, alpha = steps.batch, steps.batch.X, solver.setup.alpha
     table = np.zeros((len(before), len(batch) + 1))
     table[:, 0], table[0, 1:], table[1, 1:] = before, 1.0, batch.y == 1
-    if not isinstance(solver, PublishedSolver):
+    if solver.step_rule is None:
         table[:2].cumsum(axis=1, out=table[:2])
         return table
-    t = batch.position + 1
-    rates = 1 / (alpha * np.maximum(t - 1, 1)) if alpha else solver.eta / np.sqrt(t)
+    # No theorem here covers a user's schedule, so it is not asked again.
+    rates = solver.step_rule._replace(schedule=None).sizes(batch.position + 1)
     columns = {"n_weighted": batch.weight != 1, "moves": rates * steps.gradient_squares}
     if alpha:
         columns["penalties"] = alpha / 2 * np.square(iterates[:-1]).sum(axis=1)
@@ -78,7 +77,7 @@ class Theorems:
     def bounds(self, is_exact: bool, max_norm: float | None) -> tuple[Bound | None, Bound | None]:
         """On the regret, and on the excess risk."""
         facts = self.facts
-        if not isinstance(self.solver, PublishedSolver):
+        if self.solver.step_rule is None:
             self.notes.append('No bounds: the theorems cover the steps of solver="olp" only.')
             return None, None
         if len(self.solver.reservoir.samplers) == 2 and not self.all_pairs:
@@ -86,15 +85,21 @@ class Theorems:
             return None, None
         try:
             seen = self._constants(facts.max_norm, -facts.deepest, facts.highest)
-            regret = self._regret(self.solver, seen)
+            regret = self._regret(self.solver.step_rule, seen)
             return regret, self._excess_risk(seen, regret, is_exact, max_norm)
+        except MissingConstant as error:
+            self.notes.append(f"No bounds: {error.args[0]}.")
+            return None, None
         except (OverflowError, ValueError):
             self.notes.append("No bounds: the rows are so large that the constants overflow.")
             return None, None
 
-    def _regret(self, solver: PublishedSolver, constants: Constants) -> Bound | None:
-        setup, n = solver.setup, self.n_rows
-        eta0, moves = None if setup.alpha else solver.eta, self.facts.moves
+    def _regret(self, rule: StepRule, constants: Constants) -> Bound | None:
+        if rule.schedule is not None:
+            self.notes.append("No regret bound: the theorem is for the built-in step sizes.")
+            return None
+        setup, n = self.solver.setup, self.n_rows
+        eta0, moves = None if setup.alpha else rule.eta, self.facts.moves
         on_buffer = buffer_regret_bound(
             constants, n, eta0=eta0, alpha=setup.alpha, gradient_sum=moves
         )
@@ -152,9 +157,10 @@ class Theorems:
         return self._why_not_alike()
 
     def _constants(self, max_norm: float, lowest: float, highest: float) -> Constants:
-        solver = self.solver
-        loss = next(name for name, code in MARGIN_LOSSES.items() if code == solver.loss)
-        sizes = (solver.n_parameters, max_norm, lowest, highest)
+        solver, rows = self.solver, RowRange(max_norm, lowest, highest)
+        constants = loss_constants(
+            **solver.task.constants(solver.n_parameters, rows) | {"loss": solver.loss}
+        )
         # The yardstick is what never learning would have lost on this run's pairs.
         zero_loss = self.bracket.zero_loss or math.inf
-        return dataclasses.replace(task_constants(solver.task, loss, *sizes), zero_loss=zero_loss)
+        return dataclasses.replace(constants, zero_loss=zero_loss)

@@ -131,7 +131,9 @@ def write_commands(folder):
                 "train.Training._learn = dying; main.main(sys.argv[1:])"
             )
             words = f"train sales.{name} {train} --solver olp --checkpoint-every 250"
-            subprocess.run([sys.executable, "-c", code, *words.split(), "--model", f"mid-{name}.olp"])
+            subprocess.run(
+                [sys.executable, "-c", code, *words.split(), "--model", f"mid-{name}.olp"]
+            )
         command(f"train sales.csv {train} --solver olp --model whole.olp")
 
 

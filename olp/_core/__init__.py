@@ -1,0 +1,1 @@
+"""What every part uses: rows in transit, limits, argument checks, state and compiling."""

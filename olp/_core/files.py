@@ -1,0 +1,83 @@
+"""Files that appear whole or not at all. Nothing heavy is imported here."""
+
+import contextlib
+import hashlib
+import io
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+_MAX_NAME_BYTES = 255
+
+
+def beside(path: str | os.PathLike[str], suffix: str, prefix: str = "") -> Path:
+    """A companion of a file, whose name is shortened if the file system would refuse it."""
+    path = Path(path)
+    name = path.name
+    if len(os.fsencode(prefix + name + suffix)) > _MAX_NAME_BYTES:
+        name = f"{name[:40]}~{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    return path.with_name(prefix + name + suffix)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Whenever the machine stops, the path holds either its old bytes or all the new ones."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is not a regular file.")
+    draft = beside(target, f".{uuid.uuid4().hex[:8]}.tmp", prefix=".")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        if error.filename not in (None, str(draft)):  # from what the caller was reading
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    if os.name == "posix":  # the rename itself must reach the disk too
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextlib.contextmanager
+def writing_text(path: str | None) -> Iterator[TextIO]:
+    """UTF-8 text to ``path``, or to stdout for None and "-"."""
+    if path is None or path == "-":
+        yield sys.stdout
+    elif os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
+        with open(path, "w", encoding="utf-8", newline="") as file:
+            yield file
+    else:
+        with replacing(path) as binary:
+            text = io.TextIOWrapper(binary, encoding="utf-8", newline="", write_through=True)
+            try:
+                yield text
+            finally:
+                text.detach()
+
+
+def check_output(path: str, others: Iterable[str]) -> None:
+    """Refuse, before any work, a path that cannot be written or that the command also uses."""
+    folder = os.path.dirname(os.path.abspath(path))
+    if os.path.isdir(path) or not os.path.basename(path):
+        raise ValueError(f"{path!r} is a folder. Name a file to write.")
+    if not os.path.isdir(folder):
+        raise ValueError(f"The folder {folder} does not exist. Make it, or write elsewhere.")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise ValueError(f"{path} cannot be written. Check its permissions, or write elsewhere.")
+    if os.path.realpath(path) in map(os.path.realpath, others):
+        raise ValueError(f"{path} would be overwritten, but is needed. Write to another file.")

@@ -1,0 +1,102 @@
+"""Parameters as a model file holds them. A user's code stays out, and is handed back on loading."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import olp.trackers
+from olp._core.checks import is_same
+from olp._core.state import State
+from olp.buffers._builtin import as_policy, policy_name
+from olp.buffers._policy import BufferPolicy
+from olp.losses._loss import Loss
+from olp.trackers._base import Tracker
+
+_FUNCTION = "your function"
+
+
+def public_class(value: object) -> type:
+    """The class of olp's that this is an instance of."""
+    return next(cls for cls in type(value).__mro__ if cls.__module__ in ("olp", "olp.trackers"))
+
+
+def own_class(module: Any, base: type, name: str) -> Any:
+    """Names in a file only choose among olp's own classes."""
+    found = getattr(module, name) if name in module.__all__ else None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ValueError(f"this olp has no class {name!r}.")
+    return found
+
+
+def describe_setting(name: str, value: Any) -> Any:
+    if isinstance(value, BufferPolicy):
+        return {"builtin": policy_name(value), "class": type(value).__name__}
+    if isinstance(value, Loss):
+        return {"name": value._loss.name, "derivatives": value._fingerprint()}
+    if name == "trackers" and value:
+        return list(map(_describe_tracker, value))
+    if name == "random_state" and not isinstance(value, int | np.integer):
+        return None  # the seed that was drawn from it is in the fitted state
+    return _without_functions(value) if name in ("eta0", "kernels") else value
+
+
+def _describe_tracker(tracker: Tracker) -> State:
+    kind = public_class(tracker)
+    params = {name: getattr(tracker, name) for name in inspect.signature(kind).parameters}
+    return {"class": kind.__name__, "params": params}
+
+
+def _without_functions(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_without_functions, value))
+    if isinstance(value, Mapping):
+        return {name: _without_functions(item) for name, item in value.items()}
+    return _FUNCTION if callable(value) else value
+
+
+def restore_settings(saved: State, handed_in: Mapping[str, Any]) -> dict[str, Any]:
+    """``handed_in`` are ``load``'s arguments."""
+    settings = dict(saved)
+    settings["buffer"] = _buffer(saved["buffer"], handed_in["policy"])
+    if settings.get("trackers"):
+        settings["trackers"] = [
+            own_class(olp.trackers, Tracker, item["class"])(**item["params"])
+            for item in settings["trackers"]
+        ]
+    for name in ("loss", "eta0", "kernels"):
+        stored, given = saved.get(name), handed_in[name]
+        is_users = isinstance(stored, dict) or repr(_FUNCTION) in repr(stored)
+        if given is not None and not is_users:
+            raise ValueError(
+                f"it was trained with no code of yours in {name}, so leave out {name}=."
+            )
+        if is_users and not _matches(stored, describe_setting(name, given)):
+            other = "" if given is None else ", and this is another"
+            raise ValueError(
+                f"it was trained with your own {name}{other}. Hand it in with "
+                f"olp.load(path, {name}=...)."
+            )
+        if is_users:
+            settings[name] = given
+    return settings
+
+
+def _matches(stored: Any, given: Any) -> bool:
+    if isinstance(stored, dict) and isinstance(given, dict):
+        return np.allclose(stored["derivatives"], given["derivatives"], rtol=1e-9, atol=1e-12)
+    return is_same(stored, given)
+
+
+def _buffer(saved: Any, policy: BufferPolicy | None) -> Any:
+    if isinstance(saved, dict) and saved["builtin"] is None:
+        if not isinstance(policy, BufferPolicy) or type(policy).__name__ != saved["class"]:
+            raise ValueError(
+                f"it was trained with your own policy {saved['class']!r}. Hand one in with "
+                "olp.load(path, policy=...)."
+            )
+        return policy
+    if policy is not None:
+        raise ValueError("it was trained with a built-in policy, so leave out policy=.")
+    return as_policy(saved["builtin"]) if isinstance(saved, dict) else saved

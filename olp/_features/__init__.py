@@ -1,1 +1,0 @@
-"""What a row becomes: running scales, category codes, nonlinear features."""

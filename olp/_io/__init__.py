@@ -1,1 +1,0 @@
-"""Readers of tables and LIBSVM files, and the model file."""

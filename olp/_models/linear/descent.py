@@ -1,0 +1,275 @@
+"""The adaptive step of a linear model, its projection and its running average.
+
+Weights are held in standardised coordinates, in the column table. So that a step costs only the
+columns that it touches, the iterate is SHRINK·ITERATE, and the weighted sum of all iterates so
+far is CARRY·ITERATE + LAG.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._core.balls import project_lp
+from olp._core.jit import by_type, helper, int64, kernel, unsigned
+from olp._core.rows import Rows, is_dense, prefetch
+from olp._core.types import Array
+from olp._models.linear import dense, sparse
+from olp._models.linear.whitening import deflate, whiten
+from olp._pairing.gradients import Side
+from olp._scaling.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due
+from olp._scaling.dense import observe_and_score
+
+# The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
+# factor by which a new iterate outweighs one from before the past began to fade.
+SHRINK, NORM2, GRADIENT2, CARRY, MASS, BOOST, N_WHITENED = range(7)
+
+
+class Linear(NamedTuple):
+    table: Array
+    totals: Array
+    whitening: Array  # see whitening.py; at least one of these two is empty
+    leading: Array
+    columns: Array  # scratch: the columns that this step touches
+    gradient: Array  # scratch: their gradient, standardised
+    weights: Array  # scratch, dense rows only: the iterate in raw units
+    eta: float
+    alpha: float
+    p: float
+    radius: float
+    jitter: float  # see `refresh_weighted`
+    average: bool
+
+
+class Step(NamedTuple):
+    """One block, ``X[start:stop]``, and the stored rows that it is paired with."""
+
+    start: int
+    stop: int
+    new: Side
+    stored: Rows
+    old: Side
+    n_old: int  # the stored rows are ``old.ids[:n_old]``
+    n_rows: float  # in the stream, this block included
+
+
+def _score_dense(X: Rows, model: Linear, step: Step) -> int:
+    table, weights, old = model.table, model.weights, step.old
+    raw_weights(table, model.totals[SHRINK], 0.0, weights)
+    dense.score(table, step.stored, old.ids[: step.n_old], weights, old.scores)
+    is_finite = observe_and_score(table, X, step.start, step.stop, weights, step.new.scores)
+    _number_new_rows(step)
+    return len(weights) if is_finite else -1
+
+
+def _score_sparse(X: Rows, model: Linear, step: Step) -> int:
+    _number_new_rows(step)
+    n_listed, shrink = 0, model.totals[SHRINK]
+    for are_new in (True, False):
+        rows, side = (X, step.new) if are_new else (step.stored, step.old)
+        ids = side.ids[: step.stop - step.start if are_new else step.n_old]
+        lists = (model.columns, model.gradient, int64(n_listed))
+        moment = (are_new, step.n_rows, shrink)
+        n_listed = sparse.list_and_score(model.table, rows, ids, moment, side.scores, lists)
+    return n_listed
+
+
+@by_type
+def score_rows(kind: type) -> Callable[..., int]:
+    """``(X, model, step)`` begins a step: observe the new rows, and score both sides.
+
+    Returns the number of columns that the step touches, or -1 if a dense row holds an infinity.
+    """
+    return _score_dense if is_dense(kind) else _score_sparse
+
+
+@helper
+def _number_new_rows(step: Step) -> None:
+    ids = step.new.ids
+    for i in range(step.stop - step.start):
+        ids[i] = step.start + i
+
+
+def _gather_dense(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
+    table, columns, gradient, new, old = (
+        model.table,
+        model.columns,
+        model.gradient,
+        step.new,
+        step.old,
+    )
+    model.totals[NORM2] += refresh_all_due(table, step.n_rows, model.jitter)
+    for j in range(n_touched):
+        columns[j], gradient[j] = j, 0.0
+    dense.accumulate(table, X, new.ids[: step.stop - step.start], new.gradients, gradient)
+    dense.accumulate(
+        table, step.stored, old.ids[: _drop_idle(old, step.n_old)], old.gradients, gradient
+    )
+    for j in range(n_touched):
+        gradient[j] *= table[INVERSE_SCALE, j]
+
+
+def _gather_sparse(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
+    table, gradient, new, old = model.table, model.gradient, step.new, step.old
+    listed = model.columns[:n_touched]
+    model.totals[NORM2] += sparse.refresh_flagged(
+        table, listed, gradient, step.n_rows, model.jitter
+    )
+    n_entries = X.indptr[step.stop] - X.indptr[step.start]
+    sparse.accumulate(
+        table, X, new.ids[: step.stop - step.start], new.gradients, gradient, n_entries
+    )
+    sparse.accumulate(
+        table,
+        step.stored,
+        old.ids[: _drop_idle(old, step.n_old)],
+        old.gradients,
+        gradient,
+        int64(0),
+    )
+
+
+@by_type
+def gather_gradient(kind: type) -> Callable[..., None]:
+    """``(X, model, step, n_touched)``: refresh the scales, then sum the weights' gradient."""
+    return _gather_dense if is_dense(kind) else _gather_sparse
+
+
+@helper
+def _drop_idle(old: Side, n_old: int) -> int:
+    ids, gradients, n_kept = old.ids, old.gradients, 0
+    for k in range(n_old):
+        ids[n_kept], gradients[n_kept] = ids[k], gradients[k]
+        n_kept += gradients[k] != 0.0
+    return n_kept
+
+
+@helper
+def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay: float) -> None:
+    """Step, project, and add the iterate to the average with weight ``mass``.
+
+    The gradient is a sum of ``exposure`` pair gradients, which is what the penalty is scaled by.
+    """
+    table, totals, columns, gradient = model.table, model.totals, model.columns, model.gradient
+    square, penalty = 0.0, model.alpha * exposure
+    if len(model.whitening) or len(model.leading):
+        square = _precondition(model, n_touched, penalty)
+        n_touched, penalty = table.shape[1], 0.0
+    else:
+        for k in range(n_touched):
+            square += gradient[k] * gradient[k]
+    totals[GRADIENT2] = decay * totals[GRADIENT2] + square
+    rate = model.eta / math.sqrt(totals[GRADIENT2]) if totals[GRADIENT2] > 1e-200 else 0.0
+
+    stride = table.strides[1] // table.itemsize
+    factor, carry, growth = -rate / totals[SHRINK], totals[CARRY], 0.0
+    for k in range(n_touched):
+        prefetch(table, columns[min(k + 24, n_touched - 1)] * stride + ITERATE)
+        j, change = unsigned(columns[k]), factor * gradient[k]
+        growth += change * (2.0 * table[ITERATE, j] + change)
+        table[ITERATE, j] += change
+        table[LAG, j] -= carry * change
+        table[PLACE, j] = 0.0
+    totals[NORM2] += growth
+    totals[SHRINK] /= 1.0 + rate * penalty
+    if model.p == 2.0 and totals[NORM2] > 0.0:
+        totals[SHRINK] = min(totals[SHRINK], model.radius / math.sqrt(totals[NORM2]))
+
+    totals[BOOST] /= decay
+    if model.p != 2.0 or totals[SHRINK] < 1e-4 or totals[BOOST] > 1e100:
+        _settle(model)
+    totals[CARRY] += totals[BOOST] * mass * totals[SHRINK]
+    totals[MASS] += totals[BOOST] * mass
+
+
+@helper
+def _precondition(model: Linear, n_touched: int, penalty: float) -> float:
+    """Turn the gradient g, with the penalty's added, into P·g over all columns. Returns g·P·g."""
+    table, totals, width = model.table, model.totals, model.table.shape[1]
+    plain, square = np.zeros(width), 0.0
+    for k in range(n_touched):
+        plain[model.columns[k]] = model.gradient[k]
+    for j in range(width):
+        plain[j] += penalty * totals[SHRINK] * table[ITERATE, j]
+        square += plain[j] * plain[j]
+        model.columns[j], model.gradient[j] = j, 0.0
+    if square < 1e-200:
+        return 0.0
+    totals[N_WHITENED] += 1.0
+    if len(model.leading):
+        return deflate(model.leading, totals[N_WHITENED], plain, square, model.gradient)
+    return whiten(model.whitening, totals[N_WHITENED], plain, square, model.gradient)
+
+
+@helper
+def _settle(model: Linear) -> None:
+    """Apply the deferred factors to every column, and project on a ball other than L2."""
+    table, totals, iterate = model.table, model.totals, model.gradient
+    for j in range(table.shape[1]):
+        iterate[j] = totals[SHRINK] * table[ITERATE, j]
+    project_lp(iterate, model.p, model.radius)
+    square = 0.0
+    for j in range(table.shape[1]):
+        if table[INVERSE_SCALE, j] != 0.0 or table[ITERATE, j] != 0.0:  # spare untouched pages
+            table[LAG, j] = (table[LAG, j] + totals[CARRY] * table[ITERATE, j]) / totals[BOOST]
+            table[ITERATE, j] = iterate[j]
+            square += iterate[j] * iterate[j]
+    totals[MASS] /= totals[BOOST]
+    totals[SHRINK], totals[NORM2], totals[CARRY], totals[BOOST] = 1.0, square, 0.0, 1.0
+
+
+@kernel
+def served_mix(totals: Array, average: bool) -> tuple[float, float]:
+    """The shares of ITERATE and of LAG in the model that is served."""
+    if average and totals[MASS] > 0.0:
+        return totals[CARRY] / totals[MASS], 1.0 / totals[MASS]
+    return totals[SHRINK], 0.0
+
+
+@kernel
+def raw_weights(table: Array, of_iterate: float, of_lag: float, out: Array) -> None:
+    for j in range(table.shape[1]):
+        weight = of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]
+        out[j] = weight * table[INVERSE_SCALE, j]
+
+
+def _predict_dense(X: Rows, table: Array, of_iterate: float, of_lag: float, out: Array) -> None:
+    weights = np.empty(X.shape[1])
+    raw_weights(table, of_iterate, of_lag, weights)
+    dense.predict(table, X, weights, out)
+
+
+@by_type
+def _predict(kind: type) -> Callable[..., None]:
+    return _predict_dense if is_dense(kind) else sparse.predict
+
+
+@kernel
+def predict(table: Array, totals: Array, average: bool, X: Rows, out: Array) -> None:
+    of_iterate, of_lag = served_mix(totals, average)
+    _predict(X, table, of_iterate, of_lag, out)
+
+
+class Snapshots(NamedTuple):
+    """For trackers: copies of the model in raw units, and the windows. Otherwise all are empty."""
+
+    rows: Array  # rising: a copy is taken once this many of the batch's rows are learned
+    served: Array  # [copy, column]
+    fills: Array  # [copy, column]
+    iterates: Array  # [copy, column], or no copies if nobody asks for them
+    windows: Array  # [block, slot]: the stored rows that each block met; likewise
+
+
+@helper
+def take_snapshot(model: Linear, snapshots: Snapshots, taken: int, n_learned: int) -> int:
+    """Take the next copy if it is due, and return how many have been taken."""
+    if taken == len(snapshots.rows) or snapshots.rows[taken] != n_learned:
+        return taken
+    of_iterate, of_lag = served_mix(model.totals, model.average)
+    raw_weights(model.table, of_iterate, of_lag, snapshots.served[taken])
+    for j in range(model.table.shape[1]):
+        snapshots.fills[taken, j] = model.table[FILL, j]
+    if len(snapshots.iterates):
+        raw_weights(model.table, model.totals[SHRINK], 0.0, snapshots.iterates[taken])
+    return taken + 1

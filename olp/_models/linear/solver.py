@@ -1,0 +1,149 @@
+"""The adaptive solver for one linear score a row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from olp._core.batch import Batch
+from olp._core.rows import Rows
+from olp._core.state import stored
+from olp._core.types import Array
+from olp._models.linear.combiner import LinearCombiner
+from olp._models.linear.graded import Grading, learn_graded
+from olp._models.linear.model import JITTER, WIDE, LinearModel, snapshot_rows
+from olp._models.linear.queries import learn_in_queries
+from olp._models.linear.task import RankingTask
+from olp._models.linear.two_class import Pairing, learn_two_class
+from olp._pairing.blocks import Blocks
+from olp._pairing.queries import stated_pairs
+from olp._pairing.top import negatives_drawn
+from olp._pairing.windows import WINDOW
+from olp._solvers.base import InfiniteValueError, Partners, Steps
+from olp._solvers.blocks import BlockSolver
+from olp._solvers.combining import Combiner
+from olp._solvers.ranking import QUERIES, STREAM, BlockRanking
+from olp._solvers.settings import Setup
+from olp.buffers._slots import ROW, SLOT, STORED
+from olp.losses._loss import ENTROPY, MarginLoss
+
+
+class LinearBlockSolver(BlockSolver):
+    """Pairs each block with a window of the buffers. A subclass brings the compiled loop."""
+
+    _fields = stored("model")
+    finds_infinities = True
+    window_rows = 2 * WINDOW  # the most that one block is paired with
+
+    def __init__(
+        self,
+        setup: Setup,
+        task: RankingTask,
+        loss: MarginLoss,
+        n_groups: int = 1,
+        two_classes: bool = False,
+    ) -> None:
+        super().__init__(setup, setup.width, n_groups, two_classes)
+        # A prediction needs the raw weights exactly, even from a column that drifts.
+        self.model = LinearModel(setup, task.p, 2.0 if loss is ENTROPY else JITTER)
+        self.task, self.loss, self.scales = task, loss, self.model.scales
+
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        """The kernel, and the settings that it takes."""
+        raise NotImplementedError
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        writes = self.reservoir.admit(batch)
+        in_full = self.needs_iterates
+        rows = blocks.ends if self.observers else blocks.ends[:0]
+        rows = rows if in_full or not len(rows) else snapshot_rows(batch, rows, self.setup.width)
+        windows = np.full((len(blocks.ends) * in_full, self.window_rows), -1)
+        snapshots, (loop, settings) = self.model.snapshots(rows, windows), self.loop()
+        new, buffers = self.new_rows(batch, blocks), self.reservoir.view()
+        if not loop(self.model.view(), settings, new, buffers, writes, snapshots):
+            raise InfiniteValueError
+        if self.observers:
+            iterates = snapshots.iterates if in_full else None
+            partners = self._partners(windows, blocks.ends) if in_full else None
+            self.publish(Steps(batch, rows, snapshots.served, snapshots.fills, iterates, partners))
+
+    def _partners(self, windows: Array, ends: Array) -> Partners:
+        """The windows, described as one buffer that is rewritten before each block."""
+        writes = np.zeros((*windows.shape, 4), np.int64)
+        writes[..., ROW] = np.concatenate([[0], ends[:-1]])[:, None] - 1
+        writes[..., SLOT], writes[..., STORED] = np.arange(windows.shape[1]), windows
+        stored, filled = self.reservoir.store.rows(), np.array([windows.shape[1]])
+        return Partners(stored, windows[:1].copy(), filled, writes[1:].reshape(-1, 4))
+
+    def max_batch_rows(self) -> int:
+        is_wide = self.setup.sparse and self.setup.width > WIDE
+        if is_wide and self.observers and not self.needs_iterates:
+            return max(16, self.n_seen)  # copies are rare, but for one each doubling
+        return super().max_batch_rows()
+
+    def served(self) -> Array:
+        return self.model.served()
+
+    def score(self, X: Rows) -> Array:
+        return self.model.score(X)
+
+    def ball_coordinates(self) -> Callable[[Rows], Rows]:
+        return self.model.to_ball_coordinates
+
+    def combiner(self) -> Combiner:
+        return LinearCombiner(self)
+
+
+class TwoClassSolver(LinearBlockSolver):
+    """Maximises the AUC, or with ``top_share`` below 1 the partial AUC."""
+
+    def __init__(
+        self, setup: Setup, task: RankingTask, loss: MarginLoss, n_groups: int, top_share: float
+    ) -> None:
+        super().__init__(setup, task, loss, n_groups, two_classes=True)
+        self.pairing = Pairing(loss.code, WINDOW, top_share, 0, self.max_block_rows)
+        self.window_rows = WINDOW + negatives_drawn(WINDOW, top_share)
+        if top_share < 1:  # which pairs count then depends on the model
+            self.loss = None
+
+    def set_negative(self, label: int) -> None:
+        if self.pairing.top_share < 1:
+            self.pairing = self.pairing._replace(negative=label)
+
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        return learn_two_class, self.pairing
+
+
+class GradedSolver(LinearBlockSolver):
+    """For real labels in one buffer: ranks by them or, with the entropy loss, predicts them."""
+
+    def __init__(
+        self, setup: Setup, task: RankingTask, loss: MarginLoss, bandwidth: float = 0.0
+    ) -> None:
+        super().__init__(setup, task, loss)
+        sizes = (self.window_rows, self.max_block_rows)
+        self.grading = Grading(loss.code, *sizes, loss is ENTROPY, bandwidth)
+
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        return learn_graded, self.grading
+
+
+class LinearRanking(BlockRanking, GradedSolver):
+    def __init__(self, setup: Setup, task: RankingTask, loss: MarginLoss) -> None:
+        GradedSolver.__init__(self, setup, task, loss)
+        self.queries, self.waiting = self.new_query_buffers(), []
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        if self.source == STREAM:
+            super().learn_blocks(batch, blocks)
+            return
+        if self.source == QUERIES:
+            segments = self.queries.admit(batch, self.waiting, blocks.ends)
+            del self.waiting[: len(batch)]
+        else:
+            segments = stated_pairs(batch.X, batch.y, batch.weight, by_row=False)
+        block_ends = segments.partner_ends[segments.row_ends.searchsorted(blocks.ends)]
+        sizes = self.max_block_rows, int(np.diff(block_ends, prepend=0).max())
+        new = self.new_rows(batch, blocks)
+        if not learn_in_queries(self.model.view(), self.grading.loss, new, segments, *sizes):
+            raise InfiniteValueError

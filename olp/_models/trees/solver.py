@@ -1,0 +1,249 @@
+"""The adaptive solver on tree leaves: each block steps their weights, and the buffer grows more."""
+
+import math
+
+import numpy as np
+
+from olp._core.batch import Batch
+from olp._core.limits import check_size
+from olp._core.rows import Rows
+from olp._core.state import stored
+from olp._core.types import Array
+from olp._models.trees.growing import MAX_COLUMNS
+from olp._models.trees.kernels import sum_leaves
+from olp._models.trees.model import ROUND_SHRINK, LeafModel
+from olp._models.trees.self_influence import SelfInfluence
+from olp._pairing.blocks import ROWS, WEIGHT, Blocks
+from olp._pairing.gradients import ScoredRows, window_gradients
+from olp._pairing.top import negatives_drawn, top_cut, weigh_top
+from olp._pairing.windows import WINDOW, draw_windows
+from olp._solvers.base import Steps
+from olp._solvers.blocks import BlockSolver
+from olp._solvers.combining import Combiner
+from olp._solvers.settings import Setup
+from olp.losses._loss import MarginLoss
+
+LEAST_TOP = 32  # of the window's negatives, kept however small max_fpr is
+ROUND_GROWTH = 0.1  # in exposure, from one round of trees to the next
+IMBALANCE_MEMORY = 0.9  # from one block to the next
+
+
+class BoostedSolver(BlockSolver):
+    """Ranks by graded labels, or by two classes.
+
+    Its clock is *exposure*: each row counts for the share of the past whose label differs. So a
+    class that comes late, or seldom, sets the pace at which trees are added.
+    """
+
+    _fields = stored("model", "exposure", "unboosted", "imbalance")
+    loss: MarginLoss
+
+    def __init__(
+        self, setup: Setup, loss: MarginLoss, n_groups: int = 1, two_classes: bool = False
+    ) -> None:
+        super().__init__(setup, 1, n_groups, two_classes)
+        self.model = LeafModel(setup, loss)
+        self.loss = loss
+        self.window_sizes = [2 * WINDOW // n_groups] * n_groups
+        self.exposure = 0.0
+        self.unboosted = 0.0  # the exposure since the last round of trees
+        self.imbalance = 0.0  # the recent blocks' mean sum of gradients
+
+    def score(self, X: Rows) -> Array:
+        return self.model.score(X)
+
+    def served(self) -> Array:
+        # Estimators' `coef_` reads this, and `hasattr` must find none.
+        raise AttributeError('A model with features="nonlinear" has no weight for each column.')
+
+    def check_room(self, n_rows: int) -> None:
+        super().check_room(n_rows)
+        n_held = min(self.n_seen + n_rows, sum(part.capacity for part in self.reservoir.samplers))
+        check_size(
+            12 * n_held * min(self.setup.width, MAX_COLUMNS),  # a value and its rank
+            f"Growing trees on {n_held:,} buffered rows",
+            "Use a smaller, bounded buffer.",
+        )
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        live_scores, start = np.empty(len(batch)), 0
+        for turn, (stop, totals, decay) in enumerate(zip(*blocks, strict=True), self.n_blocks):
+            block = batch.cut(start, stop)
+            leaves = self.model.forest.leaves(block.X)
+            if self.observers:
+                live_scores[start:stop] = sum_leaves(leaves, self.model.served)
+            self.totals = totals
+            added = self._step(block, leaves, turn, float(decay))
+            self.exposure = float(decay * self.exposure + added)
+            self.unboosted += added
+            # Rounds come less often among the first rows, where each would show little new.
+            if self.unboosted > max(ROUND_GROWTH * self.exposure, min(self.exposure / 2, 8.0)):
+                self.unboosted = 0.0
+                self._boost()
+            start = stop
+        if self.observers:
+            self.publish(Steps(batch, blocks.ends, scores=live_scores))
+
+    def _hold(self, batch: Batch) -> None:
+        self.n_seen += len(batch)
+        if self.observers:
+            self.publish(Steps(batch, learned=False, scores=self.score(batch.X)))
+
+    def _admit(self, block: Batch) -> None:
+        self.reservoir.add(block)
+
+    def _step(self, block: Batch, leaves: Array, turn: int, decay: float) -> float:
+        """Pair a block with a window of the buffer. Returns the block's exposure."""
+        self._admit(block)
+        window = self._draw_window(turn)
+        shares = self._shares(window)
+        exposure = float(_differing(block.y, window.y, shares).sum())
+        if not exposure:
+            return 0.0
+        window_leaves = self.model.forest.leaves(window.X)
+        scores, window_scores = (
+            sum_leaves(part, self.model.weights) for part in (leaves, window_leaves)
+        )
+        groups = self._groups(block.y)
+        weights = block.weight / self.totals[WEIGHT, groups] * self.totals[ROWS, groups]
+        sides = ScoredRows(scores, block.y, weights), ScoredRows(window_scores, window.y, shares)
+        gradients, on_window = self._gradients(*sides)
+        on_window = self._counterweight(gradients, on_window)
+        used = np.flatnonzero(on_window)
+        self._descend(
+            np.concatenate([block.position, window.position[used]]),
+            np.concatenate([leaves, window_leaves.take(used, axis=1)], axis=1),
+            np.concatenate([gradients, on_window[used]]),
+            exposure,
+            decay,
+        )
+        return exposure
+
+    def _counterweight(self, gradients: Array, on_window: Array) -> Array:
+        """Keep only as much of the window's side of the pairs as balances the new rows.
+
+        In a mixed stream new rows pull both ways and are enough; leaves that were also stepped
+        on the buffer in every block would learn it by heart. In a sorted one, all of it is kept.
+        """
+        self.imbalance += (1 - IMBALANCE_MEMORY) * (float(gradients.sum()) - self.imbalance)
+        opposing = np.where(on_window * self.imbalance < 0, on_window, 0.0)
+        return opposing * min(1.0, abs(self.imbalance / (opposing.sum() or 1.0)))
+
+    def _descend(
+        self, positions: Array, leaves: Array, gradients: Array, exposure: float, decay: float
+    ) -> None:
+        self.model.step(leaves, gradients, exposure, decay)
+
+    def _boost(self) -> None:
+        self._boost_on(self._sample())
+
+    def _sample(self) -> Batch:
+        """Each buffered row once, in stream order."""
+        held, stored = self.reservoir.held(), self.reservoir.store.room
+        _, first, repeats = np.unique(stored.position[held], return_index=True, return_counts=True)
+        sample = stored.take(held[first])
+        if self.setup.half_life is not None:  # here repeats mark the recent rows
+            sample.weight = sample.weight / sample.weight.max() * repeats
+        return sample
+
+    def _boost_on(self, sample: Batch) -> Array:
+        shares, order = self._shares(sample), sample.y.argsort(kind="stable")
+        exposures = shares * _differing(sample.y, sample.y[order], shares[order])
+        # Gradients count in rows: the exposures add up to the sample's effective size.
+        weights = shares * (exposures.sum() / (np.square(exposures).sum() or 1.0))
+
+        def gradients_at(scores: Array) -> Array:
+            window = self._draw_window(int(self.model.rng.integers(2**24)))
+            window_scores = scores[sample.position.searchsorted(window.position)]
+            partners = ScoredRows(window_scores, window.y, self._shares(window))
+            return self._gradients(ScoredRows(scores, sample.y, weights), partners)[0]
+
+        return self.model.boost(sample, gradients_at)
+
+    def _draw_window(self, turn: int) -> Batch:
+        """Buffered rows, sorted by label."""
+        reservoir = self.reservoir
+        ids = draw_windows(reservoir.slots, reservoir.filled, np.array(self.window_sizes), turn)
+        return reservoir.store.room.take(ids[reservoir.store.room.y[ids].argsort(kind="stable")])
+
+    def _groups(self, y: Array) -> Array:
+        return y.astype(np.intp) if self.totals.shape[1] == 2 else np.zeros(len(y), np.intp)
+
+    def _shares(self, rows: Batch) -> Array:
+        """The share of the stream that each of some buffered rows stands for."""
+        groups, counts = self._groups(rows.y), self.totals[ROWS]
+        within = rows.weight / np.bincount(groups, rows.weight)[groups]
+        return np.asarray(within * (counts / counts.sum())[groups])
+
+    def _gradients(self, rows: ScoredRows, window: ScoredRows) -> tuple[Array, Array]:
+        return window_gradients(self.loss.code, rows, window)
+
+    def combiner(self) -> Combiner:
+        raise ValueError(
+            'Models with features="nonlinear" cannot be merged: each grows its own trees, so '
+            "their weights belong to different features."
+        )
+
+
+def _differing(y: Array, sorted_y: Array, shares: Array) -> Array:
+    """For each label, the total share of the sorted rows that have another."""
+    below = np.concatenate([[0.0], shares.cumsum()])
+    above = below[-1] - below[sorted_y.searchsorted(y, side="right")]
+    return np.asarray(below[sorted_y.searchsorted(y)] + above)
+
+
+class BoostedTwoClassSolver(BoostedSolver):
+    """Maximises the AUC, or with ``max_fpr`` below 1 the partial AUC."""
+
+    _fields = stored("self_influence")
+
+    def __init__(self, setup: Setup, loss: MarginLoss, n_groups: int, max_fpr: float) -> None:
+        super().__init__(setup, loss, n_groups, two_classes=True)
+        # Trees would learn the few negatives above max_fpr by heart, so the cut is wider.
+        self.top_share = math.sqrt(max_fpr)
+        self.self_influence = SelfInfluence()
+        self.set_negative(0)
+
+    def set_negative(self, label: int) -> None:
+        self.negative = label
+        sizes = [WINDOW, WINDOW]
+        sizes[label] = negatives_drawn(WINDOW, self.top_share)
+        self.window_sizes = sizes if len(self.window_sizes) == 2 else [sum(sizes)]
+
+    def calibration_sample(self) -> tuple[Array, Array, Array]:
+        scores, y, weights = super().calibration_sample()
+        return scores - self.self_influence.of(self._held_positions()), y, weights
+
+    def forget_rows(self) -> None:
+        super().forget_rows()
+        self.self_influence = SelfInfluence()
+
+    def _held_positions(self) -> Array:
+        return np.asarray(self.reservoir.store.room.position[self.reservoir.held()])
+
+    def _admit(self, block: Batch) -> None:
+        if len(self.self_influence) > 2 * self.reservoir.filled.sum() + 1024:
+            self.self_influence.keep(self._held_positions())
+        super()._admit(block)
+        self.self_influence.extend(block.position)
+
+    def _descend(
+        self, positions: Array, leaves: Array, gradients: Array, exposure: float, decay: float
+    ) -> None:
+        steps = self.model.step(leaves, gradients, exposure, decay)
+        self.self_influence.add(positions, -gradients * sum_leaves(leaves, steps))
+
+    def _boost(self) -> None:
+        sample = self._sample()
+        self.self_influence.moves *= ROUND_SHRINK
+        self.self_influence.add(sample.position, self._boost_on(sample))
+
+    def _gradients(self, rows: ScoredRows, window: ScoredRows) -> tuple[Array, Array]:
+        negatives = window.scores[window.y == self.negative]
+        if self.top_share < 1 and len(negatives):
+            n_kept = max(LEAST_TOP, round(self.top_share * len(negatives)))
+            cut = top_cut(negatives, n_kept, self.negative)
+            rows, window = (side._replace(weights=side.weights.copy()) for side in (rows, window))
+            for side in (rows, window):
+                weigh_top(*side, self.negative, cut)
+        return super()._gradients(rows, window)

@@ -1,0 +1,1 @@
+"""Which pairs a block of rows meets, and the loss's gradient at their scores."""

@@ -1,0 +1,66 @@
+"""Pairs of one class or of two: from each pair's closeness to the loss's gradient at it.
+
+Closeness is a float32 array [anchor, partner], and is overwritten.
+"""
+
+import numpy as np
+
+from olp._core.arithmetic import exp32
+from olp._core.jit import inlined, kernel
+from olp._core.types import Array
+from olp.losses._compiled import derivative
+
+# The loss is −ln(FLOOR + p). An anchor far from its class may be mislabelled, and pulls little.
+FLOOR = 0.1
+_ZERO, _ONE = np.float32(0), np.float32(1)
+_FAR = np.float32(-1e30)
+_NEGLIGIBLE = np.float32(-20)  # smaller terms would end as subnormal numbers, which are slow
+
+
+@inlined
+def agreement(y: float, other: float) -> float:
+    """Y: +1 for two rows of one class, and −1 otherwise."""
+    return 1.0 if y == other else -1.0
+
+
+@kernel
+def exclude_copies(closeness: Array, keys: Array, partner_keys: Array) -> None:
+    """A row is no neighbour of itself, nor of a copy from another slot or an earlier pass."""
+    for i in range(len(keys)):
+        row, key = closeness[i], keys[i]
+        for k in range(len(row)):
+            row[k] = _FAR if partner_keys[k] == key else row[k]
+
+
+@kernel
+def neighbor_gradients(
+    closeness: Array, nearest: Array, y: Array, weight: Array, By: Array, B_weight: Array
+) -> None:
+    """An anchor picks a partner by softmax, and p is the chance that it picks its own class."""
+    for i in range(len(y)):
+        row, label, top = closeness[i], y[i], max(nearest[i], _FAR / np.float32(2))
+        total = own = _ZERO
+        for k in range(len(row)):
+            gap = row[k] - top
+            odds = B_weight[k] * exp32(gap if gap > _NEGLIGIBLE else _NEGLIGIBLE)
+            odds = odds if gap > _NEGLIGIBLE else _ZERO
+            row[k] = odds
+            total += odds
+            own += odds if By[k] == label else _ZERO
+        total = max(total, np.float32(1e-30))
+        chance = own / total
+        factor = np.float32(weight[i] / (total * (FLOOR + chance)))
+        for k in range(len(row)):
+            row[k] *= factor * (chance - _ONE if By[k] == label else chance)
+
+
+@kernel
+def pair_gradients(
+    closeness: Array, loss: int, y: Array, weight: Array, By: Array, B_weight: Array
+) -> None:
+    """The loss is the mean over the partners of φ(Y·closeness)."""
+    for i in range(len(y)):
+        row, share = closeness[i], weight[i] / len(By)
+        for k in range(len(row)):
+            sign = agreement(y[i], By[k])
+            row[k] = share * B_weight[k] * sign * derivative(loss, sign * row[k])

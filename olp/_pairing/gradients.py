@@ -1,0 +1,244 @@
+"""From the scores of new rows and of a window of old ones to the loss's gradient at each score.
+
+Pairs need only scores, so this is all that grows with the number of pairs. It runs in float32.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._core.arithmetic import clip
+from olp._core.jit import helper, inlined, kernel, unsigned
+from olp._core.types import Array
+from olp.losses._shortcuts import (
+    HINGE_CODE,
+    LOGISTIC_CODE,
+    N_SHORTCUTS,
+    entropy_derivative,
+    pair_slope,
+    prepare_scores,
+)
+
+_CLAMP = 40.0  # keeps every ratio of two exponentials inside float32
+_WILD = 1e4
+_ZERO, _ONE = np.float32(0.0), np.float32(1.0)
+
+
+class Side(NamedTuple):
+    """The rows on one side of a step's pairs. The arrays are longer than any step needs."""
+
+    ids: Array
+    scores: Array
+    gradients: Array  # the result: the loss's derivative with respect to each score
+    values: Array  # float32: the centred score, as the loss prepares it
+    weights: Array  # float32
+    sums: Array  # float32: over the row's pairs so far
+
+
+@helper
+def new_side(length: int) -> Side:
+    single = np.empty((3, length), np.float32)
+    ids = np.empty(length, np.int64)
+    return Side(ids, np.empty(length), np.empty(length), single[0], single[1], single[2])
+
+
+@helper
+def rough_median(scores: Array, n: int) -> float:
+    """The median of five spread-out scores: a centre that two wild ones cannot move."""
+    a, b, c, d, e = scores[0], scores[n // 4], scores[n // 2], scores[3 * n // 4], scores[n - 1]
+    low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
+    return float(max(min(low, high), min(max(low, high), e)))
+
+
+@helper
+def prepare_side(loss: int, side: Side, n: int, centre: float) -> None:
+    scores, values, sums = side.scores, side.values, side.sums
+    for i in range(n):
+        values[i], sums[i] = clip(scores[i] - centre, -_CLAMP, _CLAMP), _ZERO
+    prepare_scores(loss, values, n)
+
+
+@helper
+def drop_wild(side: Side, n: int, centre: float) -> None:
+    """Give no weight to a score so far out that its row must be corrupt."""
+    scores, weights = side.scores, side.weights
+    for i in range(n):
+        weights[i] = weights[i] if abs(scores[i] - centre) < _WILD else _ZERO
+
+
+@inlined
+def _add_pairs(
+    loss: int, quick: bool, new: Side, rows: Array, is_high: bool, old: Side, slots: tuple[int, int]
+) -> None:
+    """Pair the listed new rows with a span of ``old``, and add to both sides' sums."""
+    values, weights, sums = new.values, new.weights, new.sums
+    old_values, old_weights, old_sums = old.values, old.weights, old.sums
+    sign, last = _ONE if is_high else -_ONE, len(rows) - 1
+    span = range(unsigned(slots[0]), unsigned(slots[1]))
+    # Four rows share each load of the window. A short last group repeats a row, with weight 0.
+    for k in range(0, len(rows), 4):
+        p, q = unsigned(rows[k]), unsigned(rows[min(k + 1, last)])
+        r, s = unsigned(rows[min(k + 2, last)]), unsigned(rows[min(k + 3, last)])
+        wp, wq = sign * weights[p], sign * weights[q] if k + 1 <= last else _ZERO
+        wr = sign * weights[r] if k + 2 <= last else _ZERO
+        ws = sign * weights[s] if k + 3 <= last else _ZERO
+        vp, vq, vr, vs = values[p], values[q], values[r], values[s]
+        tp = tq = tr = ts = _ZERO
+        for j in span:
+            other, weight = old_values[j], old_weights[j]
+            sp, sq = (
+                pair_slope(loss, quick, vp, other, is_high),
+                pair_slope(loss, quick, vq, other, is_high),
+            )
+            sr, ss = (
+                pair_slope(loss, quick, vr, other, is_high),
+                pair_slope(loss, quick, vs, other, is_high),
+            )
+            tp, tq, tr, ts = (
+                tp + weight * sp,
+                tq + weight * sq,
+                tr + weight * sr,
+                ts + weight * ss,
+            )
+            old_sums[j] += wp * sp + wq * sq + wr * sr + ws * ss
+        sums[p] -= wp * tp
+        sums[q] -= wq * tq
+        sums[r] -= wr * tr
+        sums[s] -= ws * ts
+
+
+@helper
+def normalise(old: Side, a: int, b: int) -> None:
+    """Turn the sample weights waiting in ``gradients`` into weights that sum to 1."""
+    total = 0.0
+    for k in range(a, b):
+        total += old.gradients[k]
+    for k in range(a, b):
+        old.weights[k] = old.gradients[k] / total
+
+
+@helper
+def _finish(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    """A new row's sum is its gradient. An old row's still lacks its own weight."""
+    gradients, sums = new.gradients, new.sums
+    for i in range(n_new):
+        gradients[i] = sums[i]
+    gradients, sums, weights = old.gradients, old.sums, old.weights
+    for j in range(n_old):
+        gradients[j] = sums[j] * weights[j]
+
+
+@helper
+def two_class_gradients(loss: int, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
+    """Pair each new row with the other class: ``old[:n_low]`` has label 0, the rest label 1."""
+    rows = np.empty(len(y), np.int32)
+    first_high, next_low = len(y), 0
+    for i in range(len(y)):  # without a branch, which would be mispredicted half the time
+        rows[unsigned(next_low)] = rows[unsigned(first_high - 1)] = i
+        first_high -= y[i] > 0.0
+        next_low += y[i] <= 0.0
+    for is_high in (False, True):
+        chosen = rows[first_high:] if is_high else rows[:first_high]
+        slots = (0, n_low) if is_high else (n_low, n_old)
+        if loss == LOGISTIC_CODE:  # a constant, so that the usual loss's loop holds no other
+            _add_pairs(LOGISTIC_CODE, True, new, chosen, is_high, old, slots)
+        elif loss < N_SHORTCUTS:
+            _add_pairs(loss, True, new, chosen, is_high, old, slots)
+        else:
+            _add_pairs(loss, False, new, chosen, is_high, old, slots)
+    _finish(new, len(y), old, n_old)
+
+
+# New rows that pull both ways are a whole gradient by themselves. Stepping on the buffered side
+# of their pairs too would fit the buffer's sample, however long the stream. So these two keep
+# only as much of that side as makes the gradients sum to 0: all of it, if the stream is sorted.
+@helper
+def balance_two_classes(old: Side, n_low: int, n_old: int) -> None:
+    gradients, low, high = old.gradients, 0.0, 0.0
+    for k in range(n_low):
+        low += gradients[k]
+    for k in range(n_low, n_old):
+        high -= gradients[k]
+    if low * high > 0.0:
+        of_low, of_high = max(1.0 - high / low, 0.0), max(1.0 - low / high, 0.0)
+        for k in range(n_old):
+            gradients[k] *= of_low if k < n_low else of_high
+
+
+@helper
+def balance_graded(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    total = size = old_weight = 0.0
+    for i in range(n_new):
+        total += new.gradients[i]
+        size += abs(new.gradients[i])
+    for k in range(n_old):
+        old_weight += old.weights[k]
+    if size > 0.0:
+        kept = abs(total) / size
+        for k in range(n_old):
+            centring = total * old.weights[k] / old_weight
+            old.gradients[k] = kept * old.gradients[k] - (1.0 - kept) * centring
+
+
+@helper
+def graded_gradients(loss: int, new: Side, y: Array, old: Side, old_y: Array) -> None:
+    """Pair each new row with every old row of another label."""
+    if loss == HINGE_CODE:  # a constant, for a loop of comparisons alone
+        _add_graded_pairs(HINGE_CODE, True, new, y, old, old_y)
+    elif loss < N_SHORTCUTS:
+        _add_graded_pairs(loss, True, new, y, old, old_y)
+    else:
+        _add_graded_pairs(loss, False, new, y, old, old_y)
+    _finish(new, len(y), old, len(old_y))
+
+
+@inlined
+def _add_graded_pairs(loss: int, quick: bool, new: Side, y: Array, old: Side, old_y: Array) -> None:
+    values, weights, sums, n_old = old.values, old.weights, old.sums, len(old_y)
+    for i in range(len(y)):
+        label, value, weight, total = y[i], new.values[i], new.weights[i], _ZERO
+        for j in range(n_old):
+            slope = pair_slope(loss, quick, value, values[j], label > old_y[j])
+            slope = slope if label > old_y[j] else -slope if label < old_y[j] else _ZERO
+            total += weights[j] * slope
+            sums[j] += weight * slope
+        new.sums[i] = -weight * total
+
+
+@helper
+def entropy_gradients(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    """Pair every new row with every old one. The scores are errors, in bandwidths."""
+    values, weights, sums = old.values, old.weights, old.sums
+    for i in range(n_new):
+        value, weight, total = new.values[i], new.weights[i], _ZERO
+        for j in range(n_old):
+            slope = entropy_derivative(value - values[j])
+            total += weights[j] * slope
+            sums[j] -= weight * slope
+        new.sums[i] = weight * total
+    _finish(new, n_new, old, n_old)
+
+
+@helper
+def _filled_side(loss: int, scores: Array, weights: Array, centre: float) -> Side:
+    side = new_side(len(scores))
+    for i in range(len(scores)):
+        side.scores[i], side.weights[i] = scores[i], weights[i]
+    prepare_side(loss, side, len(scores), centre)
+    return side
+
+
+class ScoredRows(NamedTuple):
+    scores: Array
+    y: Array
+    weights: Array
+
+
+@kernel
+def window_gradients(loss: int, rows: ScoredRows, window: ScoredRows) -> tuple[Array, Array]:
+    """For a loop in Python: the gradient at the rows' scores, and at those of the window."""
+    centre = rough_median(window.scores, len(window.scores))
+    new = _filled_side(loss, rows.scores, rows.weights, centre)
+    old = _filled_side(loss, window.scores, window.weights, centre)
+    graded_gradients(loss, new, rows.y, old, window.y)
+    return new.gradients, old.gradients

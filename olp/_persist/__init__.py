@@ -1,0 +1,1 @@
+"""The model file, and the migrations from older formats. schema.toml describes both."""

@@ -1,0 +1,89 @@
+"""From format 1 to format 2. Format 1 used private names, and left its constants in the code."""
+
+from collections.abc import Callable
+
+from olp._core.state import State
+
+_CONSTANTS = {
+    "max_whitened": 256,
+    "max_rows_per_query": 64,
+    "max_trees": 256,
+    "max_leaves": 32,
+    "full_curvature_width": 256,
+    "auto_gamma": 0.5,
+    "wide_rbf_gamma": 0.5,
+    "narrow_rbf_gamma": 2.0,
+    "column_rbf_gamma": 0.5,
+    "quadratic_gamma": 0.5,
+    "quadratic_coef0": 0.5,
+}
+_COLUMN_FIELDS = (
+    *("count", "mean", "m2", "recent_count", "recent_sum", "recent_squares", "shift", "n_missing"),
+    *("refreshed_at", "low", "high", "fill", "inverse_scale", "iterate", "lag"),
+)
+_TOTALS = ("shrink", "squared_norm", "squared_gradients", "carry", "mass", "boost", "n_whitened")
+
+
+def _file(state: State) -> State:
+    encoder = state["encoder"]
+    return state | {
+        "fitted": _fitted(state["fitted"]),
+        "encoder": encoder and _encoder(encoder) | {"format": 2},
+    }
+
+
+def _estimator(state: State) -> State:
+    return state | {"fitted": _fitted(state["fitted"])} if "fitted" in state else state
+
+
+def _fitted(fitted: State) -> State:
+    fields = _without_underscores(fitted["fields"])
+    solver = fields["solver"] = dict(fields["solver"])
+    fields["trackers"] = list(map(_tracker_fields, fields["trackers"]))
+    constants = _CONSTANTS | {"max_block_rows": 512 if "scales" in solver else 256}
+    if "scales" in solver:
+        solver["scales"] = _scales(solver["scales"])
+    if "scales" in solver.get("model", ()):
+        model = solver["model"] = dict(solver["model"])
+        model |= dict(zip(_TOTALS, model.pop("totals").tolist(), strict=True))
+        model["scales"] = _scales(model["scales"])
+    if "own_moves" in solver:
+        solver["self_influence"] = solver.pop("own_moves")
+    return fitted | {"fields": fields, "constants": constants}
+
+
+def _scales(scales: State) -> State:
+    fields = dict(zip(_COLUMN_FIELDS, scales["fields"].T, strict=False))  # the 16th was always 0
+    return {"columns": scales["columns"], **fields}
+
+
+def _tracker(state: State) -> State:
+    return state | {"fitted": state["fitted"] and _tracker_fields(state["fitted"])}
+
+
+def _tracker_fields(fields: State) -> State:
+    fields = _without_underscores(fields)
+    return {"history" if name == "entries" else name: value for name, value in fields.items()}
+
+
+def _encoder(state: State) -> State:
+    if state["layout"] is None:
+        return state
+    columns = [
+        column | {"n_named": min(3 * column["n_slots"] // 4, 8192)}
+        for column in state["layout"]["columns"]
+    ]
+    return state | {"layout": state["layout"] | {"columns": columns}}
+
+
+def _without_underscores(fields: State) -> State:
+    return {name.strip("_"): value for name, value in fields.items()}
+
+
+TO_NEXT: dict[str, Callable[[State], State]] = {
+    "file": _file,
+    "estimator": _estimator,
+    "tracker": _tracker,
+    "encoder": _encoder,
+    "buffer": dict,
+}

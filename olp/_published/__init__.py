@@ -1,0 +1,1 @@
+"""OLP and OAM, to the letter."""

@@ -1,0 +1,1 @@
+"""Evaluation, importances and the HTML page."""

@@ -1,0 +1,67 @@
+"""A model in words, for the terminal and the report."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from olp._core.types import Array
+from olp._core.wording import some
+from olp._runs.progress import live_auc_text, live_tracker
+from olp._runs.record import Record
+
+SORTED = "the rows come sorted by label, so live figures mislead; use olp evaluate on other rows"
+
+
+def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
+    # A model saved for serving does not count its unfinished block; one may also learn in Python.
+    n_rows = max(model.n_samples_seen_, record.n_rows - record.n_weightless if record else 0)
+    lines = [("rows seen", f"{n_rows:,}")]
+    if record is None:
+        lines.append(("features", f"{model.n_features_in_:,}"))
+        if hasattr(model, "classes_"):
+            lines.append(("labels", some([str(label) for label in model.classes_])))
+    else:
+        lines += _run_facts(record)
+    categories = {} if model._encoder is None else model._encoder._categories
+    if full := [name for name, its in categories.items() if len(its.names) == its.n_named]:
+        lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
+    if auc := live_auc_text(model):
+        lines.append(("live AUC", auc))
+    return lines
+
+
+def _run_facts(record: Record) -> list[tuple[str, str]]:
+    schema = record.schema
+    counts = {
+        "empty": record.n_blank,
+        "without a label": record.n_unlabelled,
+        "of weight zero": record.n_weightless,
+    }
+    lines = [
+        ("passed over", ", ".join(f"{n:,} {why}" for why, n in counts.items() if n > 0)),
+        ("files", some([os.path.basename(entry.path) for entry in record.inputs])),
+        ("target", schema.target or ""),
+    ]
+    if schema.task == "auc":
+        share = record.n_positive / max(1, record.n_rows)
+        others = [
+            f"{schema.shown(name)} ({n:,})" for name, n in record.labels if name != schema.positive
+        ]
+        lines.append(
+            ("positive", f"{schema.shown(schema.positive)} ({record.n_positive:,}, or {share:.2%})")
+        )
+        lines.append(("negative", some(others)))
+    return [(topic, text) for topic, text in lines if text]
+
+
+def settings(model: Any) -> list[tuple[str, str]]:
+    return [(name, str(value)) for name, value in model.get_params(deep=False).items()]
+
+
+def live_history(model: Any) -> Array | None:
+    """Four rows: the rows learned, the live AUC, and its interval's ends."""
+    tracker = live_tracker(model)
+    reports = [] if tracker is None else [*tracker.history, tracker.report()]
+    points = [(one.n_samples, one.auc, one.low, one.high) for one in reports if one.n_rounds]
+    return np.array(points).T if len(points) > 1 else None

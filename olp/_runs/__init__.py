@@ -1,0 +1,1 @@
+"""Training and scoring on files: what the command does, as Python can call it."""

@@ -1,0 +1,167 @@
+"""``olp train --scheduler``: each file is a partition, which a Dask worker reads for itself."""
+
+import contextlib
+import copy
+import os
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from olp._core.wording import flag, note
+from olp._runs.feed import Feed, Rows
+from olp._runs.flags import Flags
+from olp._runs.progress import Progress
+from olp._runs.record import _MAX_LABELS, Input, Record
+from olp._tables.opening import fingerprint, is_pipe
+from olp._tables.table import Mark
+
+try:
+    from dask.delayed import delayed
+    from distributed import Client, KilledWorker
+
+    from olp.distributed._rounds import check_estimator, train
+    from olp.distributed._schedule import OPENING_WIDTH, Place, opening_quota
+except ImportError:
+    raise ValueError('--scheduler needs Dask. In olp\'s folder: pip install ".[dask]"') from None
+
+if TYPE_CHECKING:
+    from olp._estimators.base import PairwiseEstimator
+
+
+def check_flags(flags: Flags, is_resuming: bool) -> None:
+    if is_resuming:
+        raise ValueError("--scheduler starts a new model. Leave out either it or --resume.")
+    for name in {"checkpoint_every", "fresh_input"} & flags.keys():
+        raise ValueError(f"{flag(name)} does not apply with --scheduler. Leave it out.")
+    if any(map(is_pipe, flags.get("files", []))):
+        raise ValueError("With --scheduler the workers read the input, so it must be files.")
+
+
+def learn(model: Any, record: Record, address: str, watch: type[Progress]) -> Any:
+    """The model after the record's files. The record gets their tallies."""
+    check_estimator(model.set_params(trackers=None))
+    encoder, model._encoder = model._encoder, None
+    feed = Feed(record.schema, encoder, record.flags, labelled=True)
+    model._check_training_rows(_first_look(feed, record), least=0)
+    files = [delayed(_File(entry, feed)) for entry in record.inputs]
+    n_rows = 0
+    with (
+        _connected(address),
+        contextlib.closing(watch("cluster", lambda: f"{n_rows:,} rows")) as progress,
+    ):
+
+        def show(places: list[Place]) -> None:
+            nonlocal n_rows
+            n_rows = sum(place.n_read for place in places)
+            progress.show(sum(p.n_read / max(p.length, 1) for p in places) / len(places))
+
+        model, places = train(model, files, on_round=show)
+    _add_up(record, [place.note for place in places])
+    model._encoder = encoder
+    return model
+
+
+@dataclass
+class _Bookmark:
+    tally: Record
+    mark: Mark | None = None  # of the chunk in hand
+    n_learned: int = 0  # of that chunk's rows
+    has_dropped: bool = False
+
+
+class _File:
+    def __init__(self, entry: Input, feed: Feed) -> None:
+        self.entry, self.feed = entry, feed
+
+    def feed_to(self, model: "PairwiseEstimator", place: Place, quota: int | None) -> Place:
+        feed, path = copy.deepcopy(self.feed), self.entry.path
+        # A copy, because Dask may run this task again.
+        bookmark = copy.deepcopy(place.note) or _Bookmark(Record(feed.schema, {}, []))
+        if bookmark.mark is None and fingerprint(path) != self.entry.fingerprint:
+            raise ValueError(
+                f"A worker finds {'another' if os.path.exists(path) else 'no'} file at {path}. "
+                "Every worker must see the same files under the same paths."
+            )
+        tally, start = bookmark.tally, bookmark.n_learned
+        with feed.open(path, bookmark.mark) as (table, chunks):
+            for chunk in chunks:
+                rows = feed.rows(chunk)
+                if chunk.mark != bookmark.mark:
+                    tally.n_blank += chunk.n_blank
+                    tally.n_unlabelled += len(chunk.frame) - len(rows)
+                length = round((tally.n_rows + len(rows) - start) / (chunk.progress or 1.0))
+                quota = quota or opening_quota(length)
+                stop = min(len(rows), start + place.n_read + quota - tally.n_rows)
+                if stop > start:
+                    self._learn(model, rows[start:stop], tally)
+                bookmark.has_dropped |= bool(getattr(table, "n_dropped", 0))
+                if stop < len(rows):
+                    bookmark.mark, bookmark.n_learned = chunk.mark, stop
+                    return Place(tally.n_rows, length, False, bookmark)
+                start = 0
+        return Place(tally.n_rows, tally.n_rows, True, bookmark)
+
+    def _learn(self, model: "PairwiseEstimator", rows: Rows, tally: Record) -> None:
+        options, schema = rows.fit_options(), self.feed.schema
+        if schema.task == "auc":
+            options["classes"] = np.array(schema.classes)
+        model.partial_fit(rows.X, rows.y, **options)
+        tally.count(rows)
+
+
+def _first_look(feed: Feed, record: Record) -> Any:
+    """A table with no rows, in the model's layout.
+
+    Workers cannot agree on slots for new text values, and hash them. So the encoder first learns
+    those at the heads of some files.
+    """
+    has_text = feed.encoder is not None and feed.encoder._categories
+    stride = -(-len(record.inputs) // OPENING_WIDTH) if has_text else len(record.inputs)
+    for entry in reversed(record.inputs[::stride]):
+        with feed.open(entry.path) as (_, chunks):
+            for chunk in chunks:
+                X = feed.rows(chunk, learn=True).X[:0]
+                break
+    return X.toarray() if sp.issparse(X) and record.schema.dense else X
+
+
+@contextlib.contextmanager
+def _connected(address: str) -> Iterator[None]:
+    try:
+        if not address.strip():  # Dask would start a cluster of its own
+            raise ValueError("it is empty")
+        client = Client(address)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"No Dask scheduler answers at {address!r} ({error}). Start one with 'dask scheduler', "
+            "and pass the address that it prints."
+        ) from None
+    with client:
+        if not client.nthreads():
+            note(f"waiting for a worker; start one with 'dask worker {address}'")
+        try:
+            yield
+        except KilledWorker:
+            raise ValueError(
+                "Several workers died on one task. See their logs; they may need more memory."
+            ) from None
+        except CancelledError:
+            raise ValueError(f"The scheduler at {address} went away. Nothing was saved.") from None
+
+
+def _add_up(record: Record, bookmarks: list[_Bookmark]) -> None:
+    labels: Counter[str] = Counter()
+    for entry, bookmark in zip(record.inputs, bookmarks, strict=True):
+        entry.done = True
+        labels.update(dict(bookmark.tally.labels))
+        for name in ("n_rows", "n_blank", "n_unlabelled", "n_weightless", "n_positive"):
+            setattr(record, name, getattr(record, name) + getattr(bookmark.tally, name))
+        if bookmark.has_dropped:
+            note(f"{entry.path} has features past the model's last; they were left out")
+    record.labels = [list(item) for item in labels.items()][:_MAX_LABELS]
+    record.on_cluster = True

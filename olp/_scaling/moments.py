@@ -1,0 +1,106 @@
+"""Column statistics that can be pooled: what some rows added to a table of scales."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from olp._core.types import Array
+from olp._scaling import dense
+from olp._scaling.columns import (
+    COUNT,
+    INVERSE_SCALE,
+    M2,
+    MEAN,
+    N_MISSING,
+    RECENT_COUNT,
+    RECENT_SQUARES,
+    RECENT_SUM,
+    REFRESHED_AT,
+    SHIFT,
+)
+from olp._scaling.scales import Scales
+
+# A column with fewer nonzero values than this does not know its scale well enough to hold it.
+_LEAST_TO_HOLD = 32
+
+
+@dataclass
+class Moments:
+    """Of the nonzero values, in the columns that are in use."""
+
+    columns: Array  # rising
+    count: Array
+    mean: Array
+    m2: Array
+    n_missing: Array
+
+
+def used_columns(scales: Scales) -> Array:
+    table = scales.table
+    if not np.isfortran(table):
+        return np.arange(table.shape[1])
+    return np.flatnonzero(table[COUNT] + table[RECENT_COUNT] + table[N_MISSING])
+
+
+def hold_scales(scales: Scales) -> None:
+    """Stop the established columns from refreshing, so that new values stay in the recent part.
+
+    Workers then step in the same coordinates. And none mistakes the spread of the whole data for
+    junk because its own rows lie close together, as a slice of a timestamp does.
+    """
+    table = scales.table
+    held = np.flatnonzero((table[COUNT] >= _LEAST_TO_HOLD) & (table[INVERSE_SCALE] > 0))
+    table[COUNT, held] = table[M2, held] = table[REFRESHED_AT, held] = np.inf
+
+
+def new_moments(scales: Scales, before: Scales) -> Moments:
+    """Of the rows since ``before``, a table that has no recent part."""
+    columns = used_columns(scales)
+    now, past = scales.table[:, columns], before.table[:, columns]
+    is_held = np.isinf(now[COUNT])
+    count = np.where(is_held, 0.0, now[COUNT] - past[COUNT])
+    gap = (now[MEAN] - past[MEAN]) * _ratio(past[COUNT] + count, count)
+    between = gap**2 * _ratio(count * past[COUNT], count + past[COUNT])
+    m2 = np.where(count > 0, now[M2] - past[M2] - between, 0.0)
+    mean = past[MEAN] + gap
+    dropped_junk = now[M2] < past[M2]  # then the past says nothing of the new rows
+    mean[dropped_junk] = now[MEAN, dropped_junk]
+    m2[dropped_junk] = (now[M2, dropped_junk] / now[COUNT, dropped_junk]) * count[dropped_junk]
+    settled = Moments(columns, count, mean, m2.clip(0), now[N_MISSING] - past[N_MISSING])
+
+    offset = _ratio(now[RECENT_SUM], now[RECENT_COUNT])
+    m2 = now[RECENT_SQUARES] - now[RECENT_SUM] * offset
+    m2[m2 < 1e-12 * now[RECENT_SQUARES]] = 0.0  # equal values, and rounding
+    recent = Moments(columns, now[RECENT_COUNT], now[SHIFT] + offset, m2, np.zeros(len(columns)))
+    return pool_moments([settled, recent])
+
+
+def pool_moments(parts: Sequence[Moments]) -> Moments:
+    """Chan's update, which stays accurate beside a large offset."""
+    columns = np.unique(np.concatenate([part.columns for part in parts]))
+    count, mean, m2, n_missing = np.zeros((4, len(columns)))
+    for part in parts:
+        at = columns.searchsorted(part.columns)
+        gap, share = part.mean - mean[at], _ratio(part.count, count[at] + part.count)
+        m2[at] += part.m2 + gap * gap * (count[at] * share)
+        mean[at] += gap * share
+        count[at] += part.count
+        n_missing[at] += part.n_missing
+    return Moments(columns, count, mean, m2, n_missing)
+
+
+def add_moments(scales: Scales, before: Scales, moments: Moments, n_rows: int) -> None:
+    """Make ``scales`` the table ``before`` after more rows, which bring it to ``n_rows``."""
+    table = np.ascontiguousarray(before.table[:, moments.columns])
+    table[RECENT_COUNT], table[RECENT_SUM] = moments.count, 0.0
+    table[RECENT_SQUARES], table[SHIFT] = moments.m2, moments.mean
+    table[N_MISSING] += moments.n_missing
+    table[REFRESHED_AT] = -1.0  # so that every column is due
+    dense.observe(table, np.empty((0, table.shape[1])), float(n_rows))
+    table[SHIFT] = table[MEAN]
+    scales.table[:, moments.columns] = table
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.asarray(np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0))

@@ -1,0 +1,142 @@
+"""``olp train --scheduler``, against a real cluster."""
+
+import socket
+from dataclasses import replace
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+
+import olp
+from olp._cli.main import main
+from olp._runs import cluster
+from olp._runs.record import Record
+from olp.distributed._schedule import Place
+from tests.distributed.cluster import loopback_cluster
+from tests.distributed.test_merge import table
+
+
+@pytest.fixture(scope="module")
+def address():
+    with loopback_cluster() as local:
+        yield local.scheduler_address
+
+
+def make_frame(n_rows):
+    X, _, signal = table(n_rows)
+    town = np.random.default_rng(0).choice(["Oslo", "Rome"], n_rows)
+    label = np.where(signal + 2 * (town == "Rome") > 2, "fraud", "fine")
+    return pd.DataFrame(X, columns=list("abcde")).assign(town=town, label=label)
+
+
+def write(folder, frames, suffixes=("csv", "parquet")):
+    paths = [str(folder / f"{k}.{suffixes[k % len(suffixes)]}") for k in range(len(frames))]
+    for frame, path in zip(frames, paths, strict=True):
+        (frame.to_csv if path.endswith("csv") else frame.to_parquet)(path, index=False)
+    return paths
+
+
+def train(paths, model, *flags):
+    return main(["train", *paths, "--model", str(model), "--target", "label", *flags])
+
+
+def test_files_of_one_class_and_town_each_give_an_ordinary_model(address, tmp_path, capsys):
+    frame = make_frame(9000)
+    test, frame = frame[6000:], frame[:6000]
+    parts = [part for _, part in frame.groupby(["label", "town"])]
+    parts[0] = pd.concat([parts[0], parts[0][:7].assign(label="")])
+    paths, path = write(tmp_path, [*parts, frame[:0]]), tmp_path / "model.olp"
+    flags = ("--scheduler", address, "--skip-unlabelled", "--report", str(tmp_path / "run.html"))
+    assert train(paths, path, *flags) == 0
+    assert "7 without a label" in capsys.readouterr().out
+    assert train(write(tmp_path, [frame], ["all.csv"]), tmp_path / "alone.olp") == 0
+
+    model, alone = olp.load(path), olp.load(tmp_path / "alone.olp")
+    record = Record.of(model)
+    assert model.n_samples_seen_ == record.n_rows == 6000
+    assert dict(record.labels) == frame["label"].value_counts().to_dict()
+    assert model._encoder._categories["town"].names == ["Oslo", "Rome"]
+    X, y = test.drop(columns="label"), test["label"]
+    assert model.score(X, y) > alone.score(X, y) - 0.003 > 0.95
+
+    # A value that workers would have hashed must not be given another slot by a later run.
+    later = write(tmp_path, [test.assign(town="Lima")], ["later.csv"])
+    assert main(["train", *later, "--model", str(path), "--resume"]) == 0
+    resumed = olp.load(path)
+    assert resumed.n_samples_seen_ == 9000
+    assert resumed._encoder._categories["town"].names == ["Oslo", "Rome"]
+    assert main(["evaluate", later[0], "--model", str(path)]) == 0
+
+
+def test_a_file_of_many_chunks_is_learned_once_through(address, tmp_path):
+    frame = pd.DataFrame({"row": np.arange(70_000.0), "label": np.arange(70_000) % 3 == 0})
+    path = tmp_path / "model.olp"
+    assert train(write(tmp_path, [frame, frame]), path, "--scheduler", address) == 0
+    model = olp.load(path)
+    assert model.n_samples_seen_ == 140_000
+    assert Record.of(model).n_positive == 2 * frame["label"].sum()
+    assert model._solver.model.scales.mean[0] == pytest.approx(frame["row"].mean(), rel=1e-3)
+
+
+def test_a_ranker_from_libsvm_files(address, tmp_path):
+    _, X, signal = table(600)
+    lines = [
+        f"{round(signal[i])} qid:{i // 10} " + " ".join(f"{j + 1}:{x}" for j, x in enumerate(X[i]))
+        for i in range(600)
+    ]
+    paths = [tmp_path / f"{k}.txt" for k in range(2)]
+    for k, path in enumerate(paths):
+        path.write_text("\n".join(lines[300 * k : 300 * k + 300]) + "\n")
+    model = tmp_path / "model.olp"
+    assert main(["train", *map(str, paths), "--model", str(model), "--scheduler", address]) == 0
+    assert olp.load(model).score(X, signal, qid=np.arange(600) // 10) > 0.9
+
+
+def test_a_bad_cell_on_a_worker_is_named_and_nothing_is_saved(address, tmp_path, capsys):
+    frame = make_frame(200).drop(columns="town")
+    spoiled = frame.astype({"a": object})
+    spoiled.loc[150, "a"] = "oops"
+    paths = write(tmp_path, [frame, spoiled], ["csv"])
+    assert train(paths, tmp_path / "model.olp", "--scheduler", address) == 1
+    assert "1.csv, line 152" in capsys.readouterr().err
+    assert not list(tmp_path.glob("model.olp*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--buffer", "fifo"], "FIFO policy cannot be merged"),
+        (["--half-life", "100"], "half_life"),
+        (["--features", "nonlinear"], "own trees"),
+        (["--checkpoint-every", "10"], "does not apply with --scheduler"),
+        (["--resume"], "starts a new model"),
+        (["-"], "must be files"),
+        (["--scheduler", " "], "it is empty"),
+    ],
+)
+def test_what_cannot_run_on_a_cluster_is_refused(address, tmp_path, capsys, flags, reason):
+    paths, path = write(tmp_path, [make_frame(50)]), tmp_path / "model.olp"
+    path.write_text("the last model")
+    assert train(paths, path, "--scheduler", address, *flags) == 1
+    assert reason in capsys.readouterr().err
+    assert path.read_text() == "the last model"
+
+
+def test_a_scheduler_that_does_not_answer(tmp_path, capsys):
+    paths = write(tmp_path, [make_frame(50)])
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert train(paths, tmp_path / "model.olp", "--scheduler", address) == 1
+    assert "No Dask scheduler answers" in capsys.readouterr().err
+
+
+def test_a_worker_that_sees_another_file_refuses_it(tmp_path):
+    path = tmp_path / "model.olp"
+    assert train(write(tmp_path, [make_frame(50)]), path) == 0
+    model = olp.load(path)
+    record = Record.of(model)
+    feed = cluster.Feed(record.schema, model._encoder, {}, labelled=True)
+    with pytest.raises(ValueError, match="finds another file"):
+        cluster._File(replace(record.inputs[0], fingerprint="0:0"), feed).feed_to(model, Place(), 9)

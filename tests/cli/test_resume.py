@@ -1,0 +1,236 @@
+import os
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+import olp
+from olp._runs import training
+from olp._runs.signals import Interrupted, Signals
+from olp._tables import text
+from tests.cli.helpers import COMMAND, attempt, refusal, run, sales
+
+TRAIN = "train a.csv b.csv --target label --model m.olp --checkpoint-every 250"
+RESUME = "train --model m.olp --resume"
+
+
+class Crash(BaseException):
+    """Stands for the machine dying: no handler of errors runs."""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("a.csv", "b.csv")):
+        table = sales(700, seed)
+        table.assign(shop=[f"s{seed}-{n // 9}" for n in range(700)]).to_csv(name, index=False)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "_PIECE", 1024)
+    monkeypatch.setattr(text, "_MAX_LINES", 200)
+
+
+def learned(path="m.olp"):
+    """Everything that the model holds, bar the notes on its files."""
+    model = olp.load(path)
+    model._notes = None
+    if hasattr(model, "intercept_"):
+        assert np.isfinite(model.intercept_)  # brings the cached calibration up to date
+    model.save("bare.olp")
+    return Path("bare.olp").read_bytes()
+
+
+def uninterrupted(words=TRAIN):
+    run(words.replace("m.olp", "whole.olp"))
+    return learned("whole.olp")
+
+
+def stop_at(row, words, how=None):
+    """Run the command, and crash or get a signal just before it learns this row."""
+    learn = training.Training._learn
+
+    def learn_or_stop(self, rows):
+        if self._record.n_rows + len(rows) > row:
+            if how is None:
+                raise Crash
+            signal.raise_signal(how)
+        learn(self, rows)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training.Training, "_learn", learn_or_stop)
+        if how is not None:
+            return attempt(words)
+        with pytest.raises(Crash):
+            attempt(words)
+
+
+@pytest.mark.parametrize("row", [0, 100, 260, 700, 760, 1399])
+def test_resume_needs_no_flag_and_ends_with_the_same_model(small_blocks, row):
+    stop_at(row, TRAIN)
+    out = run(RESUME)
+    assert (f"after {row // 250 * 250:,} rows" in out) == (row >= 250)
+    uninterrupted()
+    assert Path("m.olp").read_bytes() == Path("whole.olp").read_bytes()
+    assert not list(Path().glob("m.olp.*"))
+
+
+def test_many_crashes_with_the_same_command_each_time(small_blocks):
+    words = f"{TRAIN} --report r.html --resume"
+    for row in (300, 520, 530, 1100):
+        stop_at(row, words)
+    run(words)
+    assert olp.load("m.olp")._notes["command"]["samples"][1]["n_seen"] > 200
+    assert learned() == uninterrupted()
+    assert "already" in run(words)
+    assert learned() == uninterrupted()
+
+
+@pytest.mark.parametrize("kind", ["parquet", "letor", "metric"])
+def test_other_formats_and_tasks_resume(small_blocks, kind):
+    words = "train rows --model m.olp --checkpoint-every 250"
+    if kind == "letor":
+        X = np.random.default_rng(0).normal(size=(700, 3))
+        dump_svmlight_file(X, X[:, 0].round(), "rows", query_id=np.arange(700) // 30)
+    else:
+        duckdb.read_csv("a.csv").to_parquet("rows")
+        words += " --target label" + " --task metric" * (kind == "metric")
+    stop_at(600, words)
+    assert "after 500 rows" in run(RESUME)
+    assert learned() == uninterrupted(words)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_a_checkpoint(small_blocks, number):
+    result = stop_at(300, TRAIN.replace("250", "100000"), number)
+    assert result.status == 128 + number
+    assert result.err.endswith("olp train --model m.olp --resume\n")
+    assert 300 < olp.load("m.olp").n_samples_seen_ < 700
+    assert "is a checkpoint" in attempt("predict a.csv --model m.olp").err
+    run(RESUME)
+    assert learned() == uninterrupted()
+
+
+def test_a_signal_that_a_library_turns_into_its_own_error():
+    with pytest.raises(Interrupted), Signals().installed():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            raise RuntimeError("Query interrupted") from None
+
+
+@pytest.mark.parametrize("file", ["a.csv", "b.csv"])
+def test_a_changed_input_is_refused(file):
+    stop_at(300, TRAIN)
+    before, original = Path("m.olp").read_bytes(), Path(file).read_bytes()
+    Path(file).write_bytes(original.replace(b"True", b"TRUE", 1))
+    assert f"{file} has changed" in refusal(RESUME)
+    assert Path("m.olp").read_bytes() == before
+    Path(file).write_bytes(original)
+    run(RESUME)
+    assert learned() == uninterrupted()
+
+
+def test_moved_files_are_known_by_their_content():
+    expected = uninterrupted()
+    stop_at(300, TRAIN)
+    Path("a.csv").rename("c.csv")
+    run(RESUME, "c.csv b.csv")
+    assert learned() == expected
+
+
+def test_a_finished_model_takes_new_files_and_each_only_once():
+    run(TRAIN.replace("b.csv", ""))
+    finished = Path("m.olp").read_bytes()
+    stop_at(1100, f"{RESUME} b.csv")
+    assert Path("m.olp").read_bytes() == finished
+    run(RESUME)
+    run(RESUME, "a.csv b.csv")
+    assert learned() == uninterrupted()
+    Path("b.csv").write_bytes(Path("b.csv").read_bytes().replace(b"True", b"False"))
+    assert "--fresh-input" in refusal(RESUME, "b.csv")
+    run(RESUME, "b.csv --fresh-input")
+    assert olp.load("m.olp").n_samples_seen_ == 2100
+
+
+@pytest.mark.parametrize("row", [0, 600])
+def test_an_old_model_stands_until_the_new_one_is_finished(row):
+    run("train b.csv --target member --model m.olp")
+    old = Path("m.olp").read_bytes()
+    stop_at(row, TRAIN)
+    assert Path("m.olp").read_bytes() == old
+    run(RESUME)
+    assert learned() == uninterrupted()
+
+
+@pytest.mark.parametrize("row", ["cut,off\n", '1,"open\n' + "2,b\n" * 900], ids=["short", "quote"])
+def test_a_bad_row_can_be_mended_and_the_run_resumed(small_blocks, row):
+    expected, good = uninterrupted(), Path("b.csv").read_text(encoding="utf-8")
+    Path("b.csv").write_text(good + row, encoding="utf-8")
+    assert "line 702" in refusal(TRAIN)
+    Path("b.csv").write_text(good.replace("True", "False", 1), encoding="utf-8")
+    assert "has changed" in refusal(RESUME)
+    Path("b.csv").write_text(good, encoding="utf-8")
+    run(RESUME)
+    assert learned() == expected
+
+
+@pytest.mark.parametrize("flags", ["--seed 1", "--target member", "--loss hinge", "--positive ok"])
+def test_resume_refuses_another_model_s_flags(flags):
+    stop_at(300, TRAIN)
+    assert flags.split()[0] in refusal(RESUME, flags)
+
+
+def test_a_pipe_resumes_when_it_is_replayed(small_blocks):
+    def piped(file, action):
+        writer = threading.Thread(target=Path("pipe").write_bytes, args=[Path(file).read_bytes()])
+        writer.start()
+        result = action()
+        writer.join()
+        return result
+
+    os.mkfifo("pipe")
+    words = TRAIN.replace("a.csv b.csv", "pipe")
+    piped("a.csv", lambda: stop_at(300, words))
+    assert "has changed" in piped("b.csv", lambda: refusal(RESUME))
+    piped("a.csv", lambda: run(RESUME))
+    assert learned() == uninterrupted(words.replace("pipe", "a.csv"))
+
+
+def wait_for(condition, job):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert job.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("file", ["m.olp.plan", "m.olp"])
+def test_kill_9(file):
+    expected = uninterrupted()
+    with subprocess.Popen([*COMMAND, *TRAIN.replace("250", "1").split()]) as job:
+        wait_for(lambda: Path(file).exists() and Path(file).stat().st_size, job)
+        job.kill()
+    assert job.returncode == -signal.SIGKILL
+    run(RESUME, "--checkpoint-every 1000")
+    assert learned() == expected
+
+
+def test_sigterm_while_a_pipe_is_silent():
+    run(TRAIN)  # so that the process finds the kernels compiled
+    words = "train a.csv - --target label --model new.olp --checkpoint-every 699"
+    pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, *words.split()], **pipes) as job:
+        wait_for(Path("new.olp").exists, job)
+        time.sleep(0.5)
+        job.terminate()
+        assert job.wait(60) == 128 + signal.SIGTERM
+        assert b"Traceback" not in job.stderr.read()
+    assert olp.load("new.olp").n_samples_seen_ == 700

@@ -1,0 +1,305 @@
+"""The adaptive solver: its parts against plain formulas, and the whole against batch fits."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from olp import AUCClassifier, PairwiseRanker
+from olp._scaling.columns import HIGH, LOW
+from olp._scaling.scales import Scales
+from tests.published.twin import SLOPES, project
+
+
+def data(n=4000, seed=0, share=0.2):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 6))
+    logits = X @ [1.5, -1, 0.7, 0.3, 0, 0] + rng.logistic(size=n)
+    return X, (logits > np.quantile(logits, 1 - share)).astype(int)
+
+
+TRAIN, TEST = data(), data(seed=1)
+BATCH_AUC = roc_auc_score(TEST[1], LogisticRegression().fit(*TRAIN).decision_function(TEST[0]))
+
+
+def auc(X, y, X_test=TEST[0], **params):
+    return AUCClassifier(random_state=0, **params).fit(X, y).score(X_test, TEST[1])
+
+
+def adaptive_twin(X, y, weights, loss, p, radius, alpha):
+    """The rule on a stream so short that each row is a block and the window is the whole past.
+
+    The scales come from the solver's own class, which is tested apart. Steps are whitened only
+    without a ball.
+    """
+    width = X.shape[1]
+    scales, is_free = Scales(width), radius == 100
+    w, total, mass, squares = np.zeros(width), np.zeros(width), 0.0, 0.0
+    gradients = []
+    for t in range(len(y)):
+        before = scales.inverse_scale.copy()
+        scores = X @ (w * before)
+        scales.observe(X[t : t + 1], t + 1)
+        if is_free:
+            ratio = before / np.where(scales.inverse_scale > 0, scales.inverse_scale, np.inf)
+            ratio = np.where((ratio < 1.05) & (ratio > 1 / 1.05), ratio, 1)
+            w, total = w * ratio, total * ratio
+        same, others = (np.flatnonzero((y[: t + 1] == y[t]) == side) for side in (True, False))
+        if not len(others):
+            continue
+        low, high = scales.table[LOW], scales.table[HIGH]
+        Z, sign = np.clip(X, low, high) * scales.inverse_scale, 2 * y[t] - 1
+        exposure = len(others) / (t + 1) * weights[t] / weights[same].mean()
+        terms = [
+            SLOPES[loss](sign * (scores[t] - scores[j])) * sign * (Z[t] - Z[j]) for j in others
+        ]
+        g = direction = exposure * np.average(terms, axis=0, weights=weights[others])
+        penalty = alpha * exposure
+        if is_free:
+            g, penalty = g + penalty * w, 0
+        if is_free and g.any():
+            gradients.append(g / np.linalg.norm(g))
+            A = np.eye(width) + np.transpose(gradients) @ gradients
+            direction = np.linalg.solve(A, g) * np.trace(A) / width
+        squares += g @ direction
+        rate = 1.5 / np.sqrt(squares)
+        w = project((w - rate * direction) / (1 + rate * penalty), p, radius)
+        total += min(len(same), len(others)) * w
+        mass += min(len(same), len(others))
+    return w * scales.inverse_scale, total / mass * scales.inverse_scale
+
+
+@pytest.mark.parametrize("loss", SLOPES)
+@pytest.mark.parametrize(
+    ("p", "radius", "alpha"),
+    [(2, 100, 0), (2, 0.5, 0), (1, 0.7, 0), (1.5, 0.7, 0), (2, 100, 0.5), (2, 0.5, 0.5)],
+)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_equals_a_twin_on_a_short_stream(loss, p, radius, alpha, sparse):
+    X, y = data(61, seed=2, share=0.4)
+    X, weights = X * [1, 10, 0.1, 1, 5, 1] + 3, np.random.default_rng(0).random(61) + 0.5
+    expected = adaptive_twin(X, y, weights, loss, p, radius, alpha)
+    for average, coef in zip((False, True), expected, strict=True):
+        model = AUCClassifier(loss=loss, norm=float(p), radius=radius, alpha=alpha, average=average)
+        model.fit(sp.csr_matrix(X) if sparse else X, y, sample_weight=weights)
+        np.testing.assert_allclose(model.coef_[0] * X.std(axis=0), coef * X.std(axis=0), atol=2e-3)
+
+
+def test_scales_follow_the_columns():
+    rng, n = np.random.default_rng(0), 20_000
+    normal, rare = rng.normal(size=n), 5.0 * (rng.random(n) < 0.005)
+    holes = np.where(rng.random(n) < 0.3, np.nan, 4 + normal)
+    X = np.column_stack([1e9 + normal, 1e-12 * normal, holes, np.full(n, 0.1), rare])
+    scales = Scales(5)
+    for start in range(0, n, 50):
+        scales.observe(X[start : start + 50], start + 50)
+    np.testing.assert_allclose(scales.inverse_scale[:4], [1, 1e12, 1, 0], rtol=0.03)
+    assert scales.mean[2] == pytest.approx(4, abs=0.05)
+    # Its deviation is 0.35, but a column with 100 values is scaled as if it had 400.
+    assert 1 / scales.inverse_scale[4] == pytest.approx(5 * np.sqrt(400 / n), rel=0.15)
+
+
+def test_equal_values_in_a_row_are_not_taken_for_the_end_of_junk():
+    values = 1.0 + (np.random.default_rng(0).random((1000, 200)) < 0.15)
+    scales = Scales(200)
+    for i in range(1000):
+        scales.observe(values[i : i + 1], i + 1)
+    np.testing.assert_allclose(scales.inverse_scale * values.std(axis=0), 1, rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"stratify": False}, {"average": False, "eta0": 0.5}, {"n_passes": 3}]
+    + [{"loss": loss} for loss in SLOPES],
+    ids=str,
+)
+def test_one_pass_is_as_good_as_a_batch_fit(params):
+    assert auc(*TRAIN, **params) > BATCH_AUC - 0.003
+
+
+def test_a_tiny_buffer_is_as_good_on_average():
+    models = (AUCClassifier(buffer_size=16, random_state=seed) for seed in range(12))
+    assert np.mean([model.fit(*TRAIN).score(*TEST) for model in models]) > BATCH_AUC - 0.003
+
+
+@pytest.mark.parametrize("kind", [AUCClassifier, PairwiseRanker])
+def test_a_long_stream_teaches_more_than_the_buffer_holds(kind):
+    rng = np.random.default_rng(0)
+    X, truth = rng.normal(size=(200_000, 30)), rng.normal(size=30) / 3
+    y = X @ truth + rng.logistic(size=len(X)) > 0
+
+    def error(model):
+        return 1 - np.corrcoef(np.ravel(model.coef_), truth)[0, 1]
+
+    ours = kind(buffer_size=512, random_state=0).fit(X, y)
+    assert error(ours) < error(LogisticRegression().fit(X[:20_000], y[:20_000]))
+
+
+def test_real_correlated_columns():
+    X, y = load_breast_cancer(return_X_y=True)
+    batch = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[::2], y[::2])
+    expected = roc_auc_score(y[1::2], batch.decision_function(X[1::2]))
+    assert (
+        AUCClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > expected - 0.005
+    )
+
+
+def test_a_signal_in_the_difference_of_two_nearly_equal_columns():
+    def hidden(X):
+        return np.column_stack([X[:, 4] * 10 + X[:, 0], X[:, 4] * 10, X[:, 1:4]])
+
+    assert auc(hidden(TRAIN[0]), TRAIN[1], hidden(TEST[0])) > BATCH_AUC - 0.005
+
+
+@pytest.mark.parametrize(("width", "alpha"), [(200, 0), (200, 1e-6), (400, 0)])
+def test_many_columns_with_one_common_factor(width, alpha):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, width)) + 2 * rng.normal(size=(12_000, 1))
+    y = X[:, :10].sum(axis=1) - X[:, 10:20].sum(axis=1) + rng.normal(size=12_000) > 0
+    model = AUCClassifier(alpha=alpha, random_state=0).fit(X[:10_000], y[:10_000])
+    batch = LogisticRegression().fit(X[:10_000], y[:10_000]).decision_function(X[10_000:])
+    assert model.score(X[10_000:], y[10_000:]) > roc_auc_score(y[10_000:], batch) - 0.015
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sentinel_in_a_twentieth_of_one_column(seed):
+    X, _ = with_value(np.random.default_rng(seed).random(4000) < 0.06, 1e20, 4)
+    assert auc(X, TRAIN[1]) > BATCH_AUC - 0.005
+
+
+def test_a_class_that_stays_away_for_many_half_lives():
+    X, y = data(20_000)
+    y[2000:] = 0
+    model = AUCClassifier(half_life=10, random_state=0).fit(X, y)
+    assert model.predict_proba(TEST[0])[:, 1].mean() < 0.1
+    assert model.partial_fit(*TRAIN).score(*TEST) > 0.6
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_sorted_by_label(direction):
+    order = np.argsort(direction * TRAIN[1], kind="stable")
+    assert auc(TRAIN[0][order], TRAIN[1][order]) > BATCH_AUC - 0.005
+
+
+def with_value(rows, value, column=slice(None)):
+    X = TRAIN[0].copy()
+    X[rows, column] = value
+    return X, TEST[0]
+
+
+def with_extra(train, test):
+    return np.column_stack([TRAIN[0], train]), np.column_stack([TEST[0], test])
+
+
+SIZES = [1e-12, 1e12, 1, 1e-100, 1e100, 1]
+AWKWARD = {
+    "offset": (TRAIN[0] + 1e9, TEST[0] + 1e9),
+    "sizes": (TRAIN[0] * SIZES, TEST[0] * SIZES),
+    "timestamp": with_extra(1.7e9 + np.arange(4000), 1.7e9 + np.arange(4000, 8000)),
+    "constant": with_extra(np.full(4000, 0.1), np.full(4000, 7.0)),
+    "all missing": with_extra(np.full(4000, np.nan), np.ones(4000)),
+    "junk first": with_value(0, 1e20),
+    "junk twice": with_value([0, 40], 1e20),
+    "junk at the head": with_value(slice(3), -1e20),
+    "junk later": with_value(slice(500, None, 500), 1e20),
+    "largest float": with_value([7, 2000], 1.7e308),
+    "zero at first": with_value(slice(1000), 0.0, 0),
+    "missing at first": with_value(slice(1000), np.nan, 0),
+    "holes": with_value(slice(None, None, 4), np.nan, 1),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_matrix], ids=["dense", "sparse"])
+def test_awkward_columns(name, convert):
+    X, X_test = AWKWARD[name]
+    assert auc(convert(X), TRAIN[1], convert(X_test)) > BATCH_AUC - 0.005
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_matrix], ids=["dense", "sparse"])
+def test_a_column_that_is_constant_within_each_class_of_a_sorted_stream(convert):
+    y = np.repeat([0, 1], 500)
+    X = np.column_stack([1.0 - y, np.random.default_rng(0).normal(size=1000)])
+    assert AUCClassifier(random_state=0).fit(convert(X), y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("constant", [0.1, 3.0])
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_matrix], ids=["dense", "sparse"])
+def test_a_constant_column_that_later_moves(constant, convert):
+    X, _ = with_value(slice(1000), constant, 0)
+    batch = LogisticRegression().fit(X, TRAIN[1]).decision_function(TEST[0])
+    assert auc(convert(X), TRAIN[1]) > roc_auc_score(TEST[1], batch) - 0.005
+
+
+def test_a_missing_value_reads_as_the_mean():
+    model = AUCClassifier(random_state=0).fit(TRAIN[0] + 50, TRAIN[1])
+    scores = model.decision_function([[np.nan, 1, 2, 3, 4, 5], [50, 1, 2, 3, 4, 5]])
+    assert scores[0] == pytest.approx(scores[1], abs=0.1)
+
+
+def test_sparse_agrees_with_dense():
+    X = TRAIN[0] * (np.random.default_rng(0).random(TRAIN[0].shape) < 0.3)
+    dense, sparse = (AUCClassifier(random_state=0).fit(Z, TRAIN[1]) for Z in (X, sp.csr_matrix(X)))
+    np.testing.assert_allclose(sparse.coef_, dense.coef_, atol=0.01)
+
+
+def test_wide_sparse_rows_of_rare_words():
+    rng, n = np.random.default_rng(0), 6000
+    y, columns = rng.random(n) < 0.3, rng.integers(2000, 2**20, size=(n, 10))
+    columns[:, :3] = rng.integers(1000, size=(n, 3)) + 700 * y[:, None]
+    X = sp.csr_matrix((np.ones(10 * n), columns.ravel(), 10 * np.arange(n + 1)), shape=(n, 2**20))
+    model = AUCClassifier(random_state=0).fit(X[:5000], y[:5000])
+    assert model.score(X[5000:], y[5000:]) > 0.96
+    expected = X[5000:] @ model.coef_[0] + model.intercept_
+    np.testing.assert_allclose(model.decision_function(X[5000:]), expected, atol=1e-9)
+
+
+def test_l1_makes_the_last_iterate_sparse():
+    model = AUCClassifier(norm="l1", radius=1.0, average=False, random_state=0).fit(*TRAIN)
+    assert model.coef_[0, 0] > 0.4
+    assert np.count_nonzero(model.coef_) < 6
+
+
+def test_weights_decide_between_two_conflicting_streams():
+    X, y = TRAIN
+    is_true = np.arange(len(y)) % 2 == 0
+    X = np.where(is_true[:, None], X, -X)
+    for size in (1e-30, 1e30):
+        weights = size * np.where(is_true, 1, 1e-3)
+        assert AUCClassifier(random_state=0).fit(X, y, weights).score(*TEST) > BATCH_AUC - 0.005
+
+
+@pytest.mark.parametrize("buffer", ["rsx", "rs", "fifo", "all"])
+@pytest.mark.parametrize("share", [0.1, 0.01])
+def test_half_life_follows_a_reversal(buffer, share):
+    (before, y_before), (after, y_after) = data(40_000, 2, share), data(18_000, 3, share)
+    X, y = np.vstack([-before, after]), np.concatenate([y_before, y_after])
+    assert auc(X, y, half_life=2000, buffer=buffer) > BATCH_AUC - 0.03
+    assert auc(X, y) < 0.5
+
+
+def test_many_half_lives_do_not_overflow():
+    assert auc(*data(20_000), half_life=20) > 0.7
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_max_fpr_serves_the_top_of_the_ranking(flip):
+    """Column 0 orders most pairs, but puts a seventh of the negatives above every positive."""
+
+    def make(seed, n=20_000):
+        rng = np.random.default_rng(seed)
+        y = rng.random(n) < 0.2
+        wide = np.where(
+            y,
+            3 + 0.3 * rng.normal(size=n),
+            np.where(rng.random(n) < 0.15, 6, 0) + rng.normal(size=n),
+        )
+        return np.column_stack([wide, rng.normal(size=n) + 1.2 * y]), y ^ flip
+
+    top = AUCClassifier(max_fpr=0.05, pos_label=not flip, random_state=0).fit(*make(0))
+    plain = AUCClassifier(pos_label=not flip, random_state=0).fit(*make(0)).set_params(max_fpr=0.05)
+    assert top.score(*make(1)) > plain.score(*make(1)) + 0.02
