@@ -24,6 +24,7 @@ def public_names():
             yield module, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )

@@ -62,7 +62,7 @@ def _project_spectrum(matrix: Array, ball: int, radius: float) -> None:
         project_l2(values, radius)
     else:
         project_l1(values, radius)
-    _recompose(vectors, values, np.asfortranarray(vectors.T), matrix)
+    _recompose(vectors, values, np.asfortranarray(vectors.T.copy()), matrix)
     _symmetrise(matrix)
 
 

@@ -11,7 +11,6 @@ from olp._core.arithmetic import clip
 from olp._core.jit import helper, inlined, kernel, unsigned
 from olp._core.types import Array
 from olp.losses._shortcuts import (
-    HINGE_CODE,
     LOGISTIC_CODE,
     N_SHORTCUTS,
     entropy_derivative,
@@ -183,9 +182,7 @@ def balance_graded(new: Side, n_new: int, old: Side, n_old: int) -> None:
 @helper
 def graded_gradients(loss: int, new: Side, y: Array, old: Side, old_y: Array) -> None:
     """Pair each new row with every old row of another label."""
-    if loss == HINGE_CODE:  # a constant, for a loop of comparisons alone
-        _add_graded_pairs(HINGE_CODE, True, new, y, old, old_y)
-    elif loss < N_SHORTCUTS:
+    if loss < N_SHORTCUTS:
         _add_graded_pairs(loss, True, new, y, old, old_y)
     else:
         _add_graded_pairs(loss, False, new, y, old, old_y)

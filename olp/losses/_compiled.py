@@ -50,18 +50,17 @@ def smoothed(loss: int, margin: float, width: float) -> tuple[float, float, floa
     The slope is the derivative of the loss's Moreau envelope of this width, which has no kink.
     """
     own, slope = value(loss, margin), derivative(loss, margin)
-    if width == 0.0:
+    far = margin - width * slope
+    if far == margin or derivative(loss, far) == slope:  # no smoothing, or a straight stretch
         return own, slope, 0.0
-    point = _proximal_point(loss, margin, margin - width * slope, width)
-    slope = slope if derivative(loss, point) == slope else (margin - point) / width
+    point = _proximal_point(loss, margin, far, width)
+    slope = (margin - point) / width
     return own, slope, max(own - value(loss, point) - slope * (margin - point), 0.0)
 
 
 @helper
 def _proximal_point(loss: int, margin: float, far: float, width: float) -> float:
     """The p between the margin and ``far`` at which p + width·φ′(p) passes the margin."""
-    if derivative(loss, far) == derivative(loss, margin):
-        return far
     low, high = min(margin, far), max(margin, far)
     for _ in range(48):
         middle = (low + high) / 2

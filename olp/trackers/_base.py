@@ -58,7 +58,9 @@ class Tracker(Stateful):
 
     def __getstate__(self) -> State:
         fitted = self._get_lone_state() if self._is_started else None
-        return {"format": FORMAT, "params": self._get_params(), "fitted": fitted}
+        # Not `_get_params`: a subclass may set some of its base's without offering them.
+        params = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return {"format": FORMAT, "params": params, "fitted": fitted}
 
     def __setstate__(self, state: State) -> None:
         state = migrated("tracker", state)

@@ -357,3 +357,19 @@ def test_nonlinear_estimators_are_refused_with_the_reason(name, options):
     model = getattr(olp, name)(random_state=0, **options).fit(X, y)
     with pytest.raises(ValueError, match=f"With {next(iter(options))}=.*{name} is not linear"):
         certify(model, X, y)
+
+
+def test_the_certified_loss_is_the_one_that_was_trained_on_or_says_otherwise():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y = (X[:, 0] > 0).astype(int)
+    regressor = olp.EntropyRegressor().fit(X, y)
+    with pytest.raises(ValueError, match=r"entropy.*loss="):
+        certify(regressor, X, y, bins=2)
+    assert certify(regressor, X, y, bins=2, loss="hinge").loss == "hinge"
+    for params, loss, is_own in [
+        ({"solver": "oam-gra"}, "hinge", True),
+        ({"max_fpr": 0.1}, "logistic", False),
+    ]:
+        result = certify(olp.AUCClassifier(**params).fit(X, y), X, y, bins=2)
+        assert result.loss == loss
+        assert any("not trained on" in note for note in result.notes) != is_own

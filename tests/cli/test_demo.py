@@ -1,9 +1,12 @@
 import re
 import sys
 
+import pytest
+
 from olp._cli.main import main
 
 
+@pytest.mark.slow
 def test_the_demo_tells_the_truth_without_matplotlib(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["demo"]) == 0

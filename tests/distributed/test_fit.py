@@ -265,6 +265,7 @@ def read_or_die(part, folder):
     return part
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_threads_model_even_if_a_worker_is_killed(rows, tmp_path):
     X, y, _ = rows
     parts = by_class(y, 20)

@@ -1,6 +1,7 @@
 """What every estimator does with the input that users bring."""
 
 import functools
+import itertools
 import pickle
 
 import joblib
@@ -12,6 +13,7 @@ import scipy.sparse as sp
 from sklearn.utils import get_tags
 
 import olp
+from olp._core import batch
 from tests.estimators.common import ESTIMATORS, assert_same_state, outputs, stream
 
 X, Y = stream()
@@ -46,6 +48,24 @@ def test_cuts_reads_and_files_change_nothing(name, size, tmp_path):
     assert model.n_samples_seen_ == len(Y)
     assert_same_state(model, fitted(name))
     np.testing.assert_array_equal(outputs(model, X), outputs(fitted(name), X))
+
+
+@pytest.mark.slow
+@every_estimator
+@pytest.mark.parametrize("sparse", [False, True])
+def test_cuts_across_every_boundary(name, sparse, monkeypatch):
+    """Blocks grow to full size, calls are learned in pieces, and the store is cleaned up often."""
+    monkeypatch.setattr(batch, "_CHUNK_ROWS", 4096)
+    many, y = stream(5000 if "olp" in name or "oam" in name else 40_000)
+    many = sp.csr_matrix(many) if sparse else many
+    params = {"random_state": 0, "buffer_size": 16}
+    sizes = np.resize([1, 255, 256, 257, 3, 511, 513, 1, 1, 4095, 4097, 1024], 200)
+    ends = np.unique(np.minimum(np.r_[0, sizes.cumsum()], len(y)))
+    model = ESTIMATORS[name](**params)
+    for start, stop in itertools.pairwise(ends):
+        model.partial_fit(many[start:stop], y[start:stop])
+        model = pickle.loads(pickle.dumps(model)) if start % 3 else model
+    assert_same_state(model, ESTIMATORS[name](**params).fit(many, y))
 
 
 @every_estimator

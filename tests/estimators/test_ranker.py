@@ -215,3 +215,29 @@ def test_metadata_routing():
         model = pickle.loads(pickle.dumps(model))
         result = cross_validate(model, X, y, cv=GroupKFold(3), params={"qid": qid, "groups": qid})
     assert result["test_score"].min() > 0.93
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "olp"])
+@pytest.mark.parametrize(
+    ("params", "n_rows", "n_pairs", "has_queries"),
+    [
+        ({"buffer": "all"}, 21, 5000, True),
+        ({"buffer_size": 48}, 21, 40_000, True),
+        ({"buffer_size": 8}, 40_001, 900, False),
+    ],
+)
+def test_stated_pairs_after_rows_do_not_depend_on_the_calls(
+    solver, params, n_rows, n_pairs, has_queries
+):
+    rng = np.random.default_rng(0)
+    X, (preferred, other) = rng.normal(size=(n_rows, 2)), rng.normal(size=(2, n_pairs, 2))
+    preferred[:, 0] += 1
+
+    def learned(step):
+        model = PairwiseRanker(solver=solver, random_state=0, **params)
+        model.partial_fit(X, X[:, 0], qid=np.zeros(n_rows) if has_queries else None)
+        for start in range(0, n_pairs, step):
+            model.partial_fit_pairs(preferred[start : start + step], other[start : start + step])
+        return model.coef_
+
+    np.testing.assert_array_equal(learned(n_pairs), learned(100))

@@ -1,5 +1,7 @@
 """The adaptive solver: its parts against plain formulas, and the whole against batch fits."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -71,6 +73,65 @@ def adaptive_twin(X, y, weights, loss, p, radius, alpha):
         total += min(len(same), len(others)) * w
         mass += min(len(same), len(others))
     return w * scales.inverse_scale, total / mass * scales.inverse_scale
+
+
+def block_twin(X, y, weights):
+    """The default rule on a stream of any length, with every row kept in the buffer."""
+    width, scales = X.shape[1], Scales(X.shape[1])
+    w, total, outer = np.zeros(width), np.zeros(width), np.eye(width)
+    mass = squares = start = 0
+    for turn in itertools.count():
+        quotas = np.maximum(np.bincount(y[:start], minlength=2) / 64, 1)
+        grown = (np.eye(2)[y[start : start + 256]].cumsum(axis=0) >= quotas).any(axis=1)
+        grown[255:] = True
+        if not grown.any():
+            return total / mass * scales.inverse_scale
+        stop = start + grown.argmax() + 1
+        new, start, before = np.arange(start, stop), stop, scales.inverse_scale.copy()
+        raw = w * before
+        scales.observe(X[new], stop)
+        ratio = before / np.where(scales.inverse_scale > 0, scales.inverse_scale, np.inf)
+        ratio = np.where((ratio < 1.05) & (ratio > 1 / 1.05), ratio, 1)
+        w, total = w * ratio, total * ratio
+        classes = [np.flatnonzero(y[:stop] == label) for label in (0, 1)]
+        if not all(map(len, classes)):
+            continue
+        size = 16 if len(new) > 128 else 64
+        golden = (turn * size + np.arange(size)) * 0x61C88647 % 2**32
+        windows = [rows[golden * len(rows) >> 32] if len(rows) > size else rows for rows in classes]
+
+        def standard(rows):
+            return X[rows].clip(scales.table[LOW], scales.table[HIGH]) * scales.inverse_scale
+
+        g, on_windows = np.zeros(width), []
+        for own, window, sign in zip(classes, windows[::-1], (-1, 1), strict=True):
+            rows = own[own >= new[0]]
+            shares = weights[rows] / weights[own].mean() * (1 - len(own) / stop)
+            pairs = sign * SLOPES["logistic"](
+                sign * np.subtract.outer(X[rows] @ raw, X[window] @ raw)
+            )
+            pairs *= np.outer(shares, weights[window] / weights[window].sum())
+            g += pairs.sum(axis=1) @ standard(rows)
+            on_windows.append((-pairs.sum(axis=0), window))
+        sizes = [abs(part.sum()) for part, _ in on_windows]
+        for (part, window), size in zip(on_windows, sizes, strict=True):
+            g += (1 - min(sizes) / (size or 1)) * part @ standard(window)
+        if g.any():
+            outer += np.outer(g, g) / (g @ g)
+            direction = np.linalg.solve(outer, g) * np.trace(outer) / width
+            squares += g @ direction
+            w = w - 1.5 / np.sqrt(squares) * direction
+        total += len(new) * min(map(len, classes)) * w
+        mass += len(new) * min(map(len, classes))
+
+
+@pytest.mark.parametrize("n_rows", [700, 25_000])
+def test_equals_a_twin_through_growing_and_full_blocks(n_rows):
+    X, y = data(n_rows, seed=2, share=0.4)
+    X, weights = X * [1, 10, 0.1, 1, 5, 1] + 3, np.random.default_rng(0).random(n_rows) + 0.5
+    model = AUCClassifier(buffer="all").fit(X, y, sample_weight=weights)
+    expected = block_twin(X, y, weights)
+    np.testing.assert_allclose(model.coef_[0] * X.std(axis=0), expected * X.std(axis=0), atol=1e-4)
 
 
 @pytest.mark.parametrize("loss", SLOPES)

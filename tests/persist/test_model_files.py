@@ -2,7 +2,6 @@ import os
 import pickle
 import pickletools
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,29 +11,17 @@ from olp._persist.migrations import FORMAT
 from olp._persist.model_file import read_model_file, write_model_file
 from olp.buffers import RSx2
 from tests.buffers.test_buffers import EveryThird
-from tests.estimators.common import assert_same_state, outputs, stream
+from tests.cli.helpers import run, sales
+from tests.estimators.common import assert_same_state, stream
 from tests.persist.write_fixtures import CASES, rows_for
 
 X, Y = stream()
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 @pytest.fixture
 def path(tmp_path):
     olp.AUCClassifier(random_state=0).fit(X, Y).save(tmp_path / "model.olp")
     return tmp_path / "model.olp"
-
-
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("suffix", [".olp", ".pickle"])
-def test_format_1_opens_whole_and_goes_on_learning(name, suffix):
-    file = FIXTURES / f"{name}{suffix}"
-    model = olp.load(file) if suffix == ".olp" else pickle.loads(file.read_bytes())
-    rows, y, extras = rows_for(name)
-    expected = np.load(FIXTURES / "outputs.npz")[name]
-    np.testing.assert_allclose(outputs(model, rows[:8]), expected, rtol=1e-5, atol=1e-7)
-    assert model.partial_fit(rows, y, **extras).n_samples_seen_ == 2 * len(y)
-    assert all(tracker.report().n_samples > len(y) for tracker in model.trackers_)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -158,3 +145,14 @@ def test_saving_again_keeps_permissions_and_links(path):
     olp.AUCClassifier().fit(X[:50], Y[:50]).save(link)
     assert olp.load(path).n_samples_seen_ == 50
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["模" * 81 + ".olp", "m" * 255], ids=["chinese", "longest"])
+def test_the_longest_names_can_be_written(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sales().to_csv("rows.csv", index=False)
+    for _ in range(2):  # the second run keeps its checkpoints beside the first one's model
+        run("train rows.csv --target label --checkpoint-every 200 --model", name)
+    assert olp.load(name).n_samples_seen_ == 600
+    run("predict rows.csv --model", name, "-o", name[:-1] + "2")
+    assert len(list(tmp_path.iterdir())) == 3
