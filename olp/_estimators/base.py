@@ -1,11 +1,14 @@
 """The path that every estimator's rows take: check the whole call, then learn it piece by piece."""
 
 import copy
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
@@ -17,8 +20,15 @@ from olp._core.rows import Rows
 from olp._core.types import Array, Matrix
 from olp._estimators.inputs import check_rows, check_values, check_weights
 from olp._estimators.saving import SavedEstimator
+from olp._estimators.tables import first_columns, note_codes, plain_columns
+from olp._models import choose_features
 from olp._solvers.base import InfiniteValueError, Solver
 from olp._solvers.settings import Settings, Setup, make_setup
+from olp._tables.batches import TableRows, spell_columns
+from olp._tables.columns import Columns, Encoded, Options
+from olp._tables.records import as_records
+from olp._tables.sources import Source, is_arrow, is_raw, is_table
+from olp._tables.values import CellError
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
@@ -33,9 +43,11 @@ class PairwiseEstimator(SavedEstimator):
 
     _solvers: ClassVar[tuple[str, ...]] = ("adaptive", "olp")
     _takes_sparse: ClassVar[bool] = True
+    _takes_tables: ClassVar[bool] = False
     _two_classes: ClassVar[bool] = False
     _labels: Any = None  # a Labels, if y holds classes
     _has_queries: bool | None = None  # a ranker's, once it knows
+    columns: Any = None  # a parameter of some estimators, which older pickles lack
 
     def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
         """Ask a family for the solver."""
@@ -49,6 +61,18 @@ class PairwiseEstimator(SavedEstimator):
     def n_samples_seen_(self) -> int:
         """The number of rows taken so far, not counting those of weight zero."""
         return self._fitted_solver().n_seen
+
+    @property
+    def kinds_(self) -> dict[str, str]:
+        """The kind of each column, in the form that ``columns=`` takes."""
+        self._fitted_solver()
+        if self._encoder is not None:
+            kinds = self._encoder.kinds_
+            return {name: kind.replace("boolean", "number") for name, kind in kinds.items()}
+        if self._columns is not None:
+            return {field.name: field.kind for field in self._columns.fields}
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return dict.fromkeys(map(str, names), "number")
 
     @property
     def buffer_(self) -> Bunch:
@@ -105,12 +129,37 @@ class PairwiseEstimator(SavedEstimator):
         given = settings.get("trackers") or []
         if not isinstance(given, list | tuple) or not all(isinstance(t, Tracker) for t in given):
             raise ValueError(f"trackers must be a list of olp.trackers instances, not {given!r}.")
-        solver = self._make_solver(make_setup(settings, width, sparse, seed, constants), settings)
+        if "features" in settings and "features_" not in vars(self):
+            self.features_ = choose_features(settings)
+        setup = make_setup(settings, width, sparse, seed, constants)
+        solver = self._make_solver(dataclasses.replace(setup, columns=self._columns), settings)
         self.trackers_ = [type(tracker)(**tracker._get_params()) for tracker in given]
         for tracker in self.trackers_:
             tracker._start(solver, self._two_classes)
         solver.observers = list(self.trackers_)
         self._solver, self._settings = solver, settings
+
+    def _begin(self, head: Any, options: Options) -> None:
+        """Fix the columns and the family from a table's first rows, and learn nothing."""
+        source = head if isinstance(head, Source) else Source(head)
+        self._columns, features = first_columns(source, options, self._parameters())
+        self.n_features_in_ = len(self._columns.fields)
+        if source.is_named:
+            self.feature_names_in_ = np.array([f.name for f in self._columns.fields], dtype=object)
+        if features is not None:
+            self.features_ = features
+        self._start(self._columns.width, self._columns.sparse, draw_seed(self.random_state), {})
+
+    def _begin_noting(self, source: Source) -> None:
+        self._begin(source, Options())
+        assert self._columns is not None
+        note_codes(self._columns)
+
+    def _starts_a_table(self, X: Any) -> bool:
+        """Whether these rows, if they are the first, have columns to be told apart."""
+        if self._solver is not None or self._encoder is not None or not self._takes_tables:
+            return False
+        return self.columns is not None or is_raw(X)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)
@@ -132,6 +181,8 @@ class PairwiseEstimator(SavedEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         if isinstance(X, list | tuple) and not X and not np.size(y):
             return self
+        if self._starts_a_table(X) and not Source(X).n_rows and not np.size(y):
+            return self  # no rows, so no kinds
         with self._continuing():
             X = self._check_training_rows(X, least=0)
             self._learn(X, y, check_weights(sample_weight, X.shape[0]), **extras)
@@ -158,7 +209,7 @@ class PairwiseEstimator(SavedEstimator):
             raise ValueError("This model was saved without its buffers, so it cannot learn more.")
         current = vars(self)
         for name, value in self._settings.items():
-            if current[name] is not value and name not in ("n_passes", "random_state"):
+            if current.get(name) is not value and name not in ("n_passes", "random_state"):
                 self._check_unchanged(name, value)
         return nullcontext()
 
@@ -171,19 +222,38 @@ class PairwiseEstimator(SavedEstimator):
                 "Set it back, or call fit to start afresh."
             )
 
-    def _check_training_rows(self, X: Any, least: int) -> Matrix:
+    def _check_training_rows(self, X: Any, least: int) -> Any:
+        if self._starts_a_table(X):
+            self._begin_noting(_with_rows(Source(X), least))
         is_first = self._solver is None
-        X = check_rows(
-            self, self._encode(X), reset=is_first, sparse=self._takes_sparse, least=least
-        )
+        X = self._check_rows(X, least)
         if is_first:
             self._start(X.shape[1], not isinstance(X, np.ndarray), draw_seed(self.random_state), {})
         return X
 
-    def _encode(self, X: Any) -> Any:
-        if self._encoder is not None and hasattr(X, "columns"):
-            return self._encoder._encode(X, learn=False)  # an array, whatever set_output says
-        return X
+    def _check_rows(self, X: Any, least: int) -> Any:
+        """A matrix or ``TableRows`` of the model's columns. Its values are not looked at."""
+        if isinstance(X, Encoded):
+            return X.rows
+        if (columns := self._columns_for(X)) is not None:
+            return TableRows(columns, _with_rows(self._source(X, columns), least), self._allows_nan)
+        if self._encoder is not None and is_table(X):
+            X = self._encoder._encode(X, learn=False)  # an array, whatever set_output says
+        is_first = self._solver is None
+        return check_rows(self, X, reset=is_first, sparse=self._takes_sparse, least=least)
+
+    def _columns_for(self, X: Any) -> Columns | None:
+        if self._columns is not None or "feature_names_in_" not in vars(self):
+            return self._columns
+        return self._plain_columns if as_records(X) or is_arrow(X) else None
+
+    @functools.cached_property
+    def _plain_columns(self) -> Columns:
+        return plain_columns(self.feature_names_in_.tolist())
+
+    @staticmethod
+    def _source(X: Any, columns: Columns) -> Source:
+        return Source(X, None if is_table(X) else [field.name for field in columns.fields])
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
         solver, n_rows = self._fitted_solver(), X.shape[0]
@@ -200,11 +270,15 @@ class PairwiseEstimator(SavedEstimator):
             and isinstance(X, np.ndarray)
             and (weights is None or weights.all())
         )
-        if checked:
-            check_values(self, X, self._allows_nan)
-        saved = self._get_fitted_state() if not checked or solver.runs_user_code else None
+        if isinstance(X, TableRows):
+            pieces, may_fail = X.to_learn(weights), X.may_fail_late
+        else:
+            pieces, may_fail = iter([(0, X)]), not checked
+            if checked:
+                check_values(self, X, self._allows_nan)
+        saved = self._get_fitted_state() if may_fail or solver.runs_user_code else None
         try:
-            self._feed(X, targets, weights, extras, checked)
+            self._feed(pieces, targets, weights, extras, checked)
         except Exception as error:
             if saved is not None:
                 self._set_fitted_state(saved)
@@ -216,7 +290,7 @@ class PairwiseEstimator(SavedEstimator):
 
     def _feed(
         self,
-        X: Matrix,
+        pieces: Iterator[tuple[int, Matrix]],
         targets: Targets,
         weights: Array | None,
         extras: Mapping[str, Any],
@@ -225,7 +299,7 @@ class PairwiseEstimator(SavedEstimator):
         solver, qid = self._fitted_solver(), extras.get("qid")
         unit = 2 if extras.get("are_pairs") else 1
         with DeferredInterrupt() as interrupt:
-            for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows, unit):
+            for part, rows in _cut(pieces, solver, unit):
                 n_rows, start = part.stop - part.start, solver.n_seen
                 weight = np.ones(n_rows) if weights is None else weights[part]
                 batch = Batch(rows, targets(part), weight, np.arange(start, start + n_rows))
@@ -246,30 +320,60 @@ class PairwiseEstimator(SavedEstimator):
     def _allows_nan(self) -> bool:
         return bool(self._settings["solver"] == "adaptive")
 
-    def _check_new_rows(self, X: Any, check: bool = True) -> Matrix:
-        """Rows to predict on. ``check=False`` leaves their values to the caller."""
-        self._fitted_solver()
-        X = check_rows(self, self._encode(X), reset=False, sparse=self._takes_sparse, least=1)
-        if check:
+    def _check_new_rows(self, X: Any) -> Matrix:
+        """Rows to predict on, encoded and checked."""
+        n_seen = self._fitted_solver().n_seen
+        X = self._check_rows(X, least=1)
+        if not isinstance(X, TableRows):
             check_values(self, X, self._allows_nan)
-        return X
+            return X
+        pieces = list(X.to_score(n_seen))
+        return sp.vstack(pieces, format="csr") if sp.issparse(pieces[0]) else np.vstack(pieces)
 
     def _scores(self, X: Any, score: Callable[[Rows], Array] | None = None) -> Array:
         """The solver's score of each row: always finite."""
         solver = self._fitted_solver()
-        X = self._check_new_rows(X, check=False)
-        score = score or solver.score
-        if type(X) is np.ndarray and len(X) <= 16 and not solver.setup.sparse:
+        score, sparse = score or solver.score, solver.setup.sparse
+        if type(X) is dict and self._allows_nan and (columns := self._columns_for(X)) is not None:
+            X, is_checked = _encode_record(columns, X), True
+        else:
+            X = self._check_rows(X, least=1)
+            is_checked = isinstance(X, TableRows)
+        if type(X) is np.ndarray and len(X) <= 16 and not sparse:
             scores = score(for_kernel(X, np.float64))
         else:
-            scores = np.concatenate([score(rows) for _, rows in chunks(X, solver.setup.sparse)])
+            pieces = X.to_score(solver.n_seen) if isinstance(X, TableRows) else [X]
+            scores = np.concatenate([score(rows) for p in pieces for _, rows in chunks(p, sparse)])
         # A linear score shows any value that should be refused, so clean rows are read once.
-        if not solver.finds_infinities or np.count_nonzero(np.isfinite(scores)) < len(scores):
+        is_finite = np.count_nonzero(np.isfinite(scores)) == len(scores)
+        if not is_checked and not (solver.finds_infinities and is_finite):
             check_values(self, X, self._allows_nan)
-            scores = np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
-        return scores
+        return scores if is_finite else np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
 
 
 def _compared(name: str, value: Any) -> Any:
     """Trackers are fitted afresh, so only their parameters count, which their repr shows."""
     return repr(value) if name == "trackers" else value
+
+
+def _with_rows(source: Source, least: int) -> Source:
+    if source.n_rows < least:
+        raise ValueError(f"Found a table with 0 sample(s), while a minimum of {least} is required.")
+    return source
+
+
+def _encode_record(columns: Columns, record: dict[Any, Any]) -> Matrix:
+    try:
+        return columns.encode_record(record)
+    except CellError as error:
+        error.spell = spell_columns
+        raise
+
+
+def _cut(
+    pieces: Iterator[tuple[int, Matrix]], solver: Solver, unit: int
+) -> Iterator[tuple[slice, Rows]]:
+    """The rows that kernels take, each lot with its place in the call."""
+    for first, X in pieces:
+        for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows, unit):
+            yield slice(first + part.start, first + part.stop), rows

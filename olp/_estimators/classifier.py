@@ -1,6 +1,6 @@
 """The binary classifier that maximises AUC."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
@@ -30,9 +30,14 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
 
     Parameters
     ----------
-    features : {"linear", "nonlinear"}, default="linear"
+    features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
+        ``"auto"`` is ``"effects"`` for a table with a category, text or date column, unless a
+        setting that only linear models have is given, and otherwise ``"linear"``.
         ``"nonlinear"`` learns on the leaves of trees that it grows from the buffer. That model
         has no ``coef_``, and takes no ``alpha``, ``norm`` or ``radius``.
+    columns : dict, optional
+        From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
+        ``"ignore"``. Other columns get their kind from the first call.
     solver : {"adaptive", "olp", "oam-seq", "oam-gra"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter, and the two OAM solvers are Zhao et al.
         (2011). Those three need scaled columns and a tuned ``eta0``. OAM always has the hinge
@@ -73,6 +78,10 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         The labels, sorted. It holds one label until the second has been seen or declared.
     coef_ : ndarray of shape (1, n_features)
     intercept_ : ndarray of shape (1,)
+    features_ : str
+        What ``features`` became.
+    kinds_ : dict
+        Each column's kind. It is ``"empty"`` until the column has a value.
     n_samples_seen_, n_features_in_ : int
     buffer_ : Bunch
         A copy of the buffered rows.
@@ -84,11 +93,13 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     _labels: Labels
     _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
     _two_classes = True
+    _takes_tables = True
 
     def __init__(
         self,
         *,
-        features: str = "linear",
+        features: str = "auto",
+        columns: Mapping[Any, str] | None = None,
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
@@ -107,6 +118,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         random_state: Any = None,
     ) -> None:
         self.features = features
+        self.columns = columns
         self.solver = solver
         self.buffer = buffer
         self.buffer_size = buffer_size
@@ -131,7 +143,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
 
     def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
         self._labels, self._calibration = Labels(), Calibration()
-        return cast(Solver, family_of(self.features).classifier(setup, settings))
+        return cast(Solver, family_of(self.features_).classifier(setup, settings))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""
@@ -144,7 +156,8 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+        X : table, array or sparse matrix of shape (n_rows, n_features)
+            A table is a pandas, polars or Arrow one, a list of dicts, or a dict for one row.
         y : array of shape (n_rows,)
         classes : array of two labels, optional
         sample_weight : array of shape (n_rows,), optional
@@ -157,7 +170,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
 
     def _hold_row(self, X: Any, y: Any, classes: Any) -> bool:
         """One row a call is common, and most such calls need only put the row aside."""
-        if self._solver is None or not is_clean(self, X) or X.shape[0] != 1:
+        if self._solver is None or self._columns or not is_clean(self, X) or X.shape[0] != 1:
             return False
         y, labels = y.tolist() if type(y) is np.ndarray else y, self._labels
         if type(X) is not np.ndarray or type(y) is not list or len(y) != 1:

@@ -15,6 +15,8 @@ from olp._core.types import Array, Matrix
 from olp._persist.migrations import FORMAT, migrated
 from olp._tables.categories import Categories, assemble, category_names
 from olp._tables.cells import MISSING, Frame, Notation, find_columns, fold
+from olp._tables.records import as_records
+from olp._tables.sources import is_arrow, to_arrow
 
 DEFAULT_SLOTS = 1024
 MAX_DENSE_SLOTS = 64
@@ -137,6 +139,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return len(self.kinds_) - len(self._categories) + n_slots
 
     def _encode(self, X: Any, *, learn: bool, reset: bool = False) -> Matrix:
+        X = _as_frame(X) if is_arrow(X) or as_records(X) else X
         frame, notation = _as_frame(X), self._notation
         if reset:
             fresh = TableEncoder(**self.get_params())
@@ -288,6 +291,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 def _as_frame(X: Any) -> Frame:
     if isinstance(X, pd.DataFrame):
         frame = X
+    elif is_arrow(X) or as_records(X):
+        frame = to_arrow(X).to_pandas(integer_object_nulls=True)
     elif hasattr(X, "columns"):  # polars, for one, without needing pyarrow
         frame = pd.DataFrame({name: _as_column(X[name]) for name in X.columns})
     else:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from olp._core.batch import for_kernel
 from olp._core.checks import as_csr
 from olp._core.types import Array, Matrix
+from olp._tables.records import as_records
 
 # These are converted piece by piece later on; anything else becomes float64 at once.
 _NUMERIC = [np.dtype(code) for code in "dfebBhHiIlLqQ?"]
@@ -44,7 +45,7 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, sparse: bool, least: int)
 
 def as_array_if_numbers(X: Any) -> Any:
     """A list of rows of numbers as an array, so that it too may count as clean."""
-    if type(X) is list and (array := np.asarray(X)).dtype in _NUMERIC:
+    if type(X) is list and not as_records(X) and (array := np.asarray(X)).dtype in _NUMERIC:
         return array
     return X
 

@@ -13,11 +13,12 @@ from olp._core.labels import Labels
 from olp._estimators.base import PairwiseEstimator
 from olp._solvers import merging
 from olp._solvers.merging import Contribution
+from olp._tables.columns import Columns
 from olp.buffers._merging import merge_seed
 
 Model = TypeVar("Model", bound=PairwiseEstimator)
 
-_MAY_DIFFER = ("random_state", "n_passes", "trackers")
+_MAY_DIFFER = ("random_state", "n_passes", "trackers", "features", "columns")
 
 
 def merge(models: Iterable[Model], *, random_state: Any = None) -> Model:
@@ -72,6 +73,7 @@ class Update:
     contribution: Contribution
     labels: Labels | None
     has_queries: bool | None
+    columns: Columns | None
 
 
 class Branch:
@@ -90,7 +92,7 @@ class Branch:
 def _update(model: PairwiseEstimator, base: PairwiseEstimator, n_branches: int = 1) -> Update:
     solvers = model._fitted_solver(), base._fitted_solver()
     added = merging.contribution(*solvers, model._two_classes, n_branches)
-    return Update(added, model._labels, model._has_queries)
+    return Update(added, model._labels, model._has_queries, model._columns)
 
 
 def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Update:
@@ -98,8 +100,10 @@ def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Updat
     kinds = {update.has_queries for update in updates} - {None}
     if len(kinds) > 1:
         raise ValueError("A ranker that learned with qid cannot be merged with one that did not.")
-    labels, parts = None, []
+    labels, parts, columns = None, [], copy.deepcopy(base._columns)
     for update in updates:
+        if columns is not None and update.columns is not None:
+            columns.include(update.columns)
         part = update.contribution
         if update.labels is not None:
             labels = update.labels if labels is None else labels.united(update.labels)
@@ -108,7 +112,7 @@ def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Updat
             part = part.relabelled(codes, base._two_classes)
         parts.append(part)
     setup = dataclasses.replace(base._fitted_solver().setup, seed=seed)
-    return Update(merging.pool(parts, setup), labels, next(iter(kinds), None))
+    return Update(merging.pool(parts, setup), labels, next(iter(kinds), None), columns)
 
 
 def apply_update(base: Model, update: Update, seed: int) -> Model:
@@ -121,6 +125,8 @@ def apply_update(base: Model, update: Update, seed: int) -> Model:
         model._adopt(update.labels)
     if update.has_queries is not None:
         model._has_queries = update.has_queries
+    if model._columns is not None and update.columns is not None:
+        model._columns.include(update.columns)
     return model
 
 
@@ -130,7 +136,7 @@ def _blank_like(model: Model, seed: int) -> Model:
     blank.__dict__.update({name: vars(model)[name] for name in unfitted} | model._settings)
     if "trackers" in model._settings:
         blank.trackers = None
-    blank._encoder = copy.deepcopy(model._encoder)
+    blank._encoder, blank._columns = copy.deepcopy((model._encoder, model._columns))
     setup = model._fitted_solver().setup
     blank._start(setup.width, setup.sparse, seed, setup.constants)
     return blank
@@ -167,6 +173,9 @@ def _identity(model: PairwiseEstimator) -> dict[str, Any]:
     return {
         "kind": type(model).__name__,
         "how their encoders turn a table into features": encoder and encoder._get_state(),
+        "features": vars(model).get("features_"),
+        "whether they began with a raw table": model._columns is not None,
+        **(model._columns.identity() if model._columns else {}),
         "their number of columns": setup.width,
         "their columns' names": None if names is None else names.tolist(),
         "how rows are held": "sparse" if setup.sparse else "dense",

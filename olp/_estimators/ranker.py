@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
@@ -15,7 +15,6 @@ from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import (
     check_column,
     check_real_target,
-    check_rows,
     check_values,
     check_weights,
 )
@@ -28,6 +27,8 @@ from olp._solvers.ranking import (
     RankingSolver,
 )
 from olp._solvers.settings import Settings, Setup
+from olp._tables.batches import TableRows
+from olp._tables.sources import Pairs, Source
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
@@ -39,8 +40,13 @@ class PairwiseRanker(PairwiseEstimator):
 
     Parameters
     ----------
-    features : {"linear", "nonlinear"}, default="linear"
+    features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
+        ``"auto"`` is ``"effects"`` for a table with a category, text or date column, unless a
+        setting that only linear models have is given, and otherwise ``"linear"``.
         ``"nonlinear"`` learns on the leaves of trees that it grows from the buffered rows.
+    columns : dict, optional
+        From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
+        ``"ignore"``. Other columns get their kind from the first call.
     solver : {"adaptive", "olp"}, default="adaptive"
     buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
     buffer_size : int, default=4096
@@ -54,17 +60,23 @@ class PairwiseRanker(PairwiseEstimator):
     ----------
     coef_ : ndarray of shape (n_features,)
     n_queries_evicted_ : int
+    features_ : str
+        What ``features`` became.
+    kinds_ : dict
+        Each column's kind. It is ``"empty"`` until the column has a value.
     n_samples_seen_, n_features_in_ : int
         A stated pair counts as two rows.
     trackers_ : list
     """
 
     _fields = stored(has_queries="_has_queries")
+    _takes_tables = True
 
     def __init__(
         self,
         *,
-        features: str = "linear",
+        features: str = "auto",
+        columns: Mapping[Any, str] | None = None,
         solver: str = "adaptive",
         buffer: str | BufferPolicy = "rsx",
         buffer_size: int = 4096,
@@ -80,6 +92,7 @@ class PairwiseRanker(PairwiseEstimator):
         random_state: Any = None,
     ) -> None:
         self.features = features
+        self.columns = columns
         self.solver = solver
         self.buffer = buffer
         self.buffer_size = buffer_size
@@ -95,7 +108,7 @@ class PairwiseRanker(PairwiseEstimator):
         self.random_state = random_state
 
     def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        return cast(Solver, family_of(self.features).ranker(setup, settings))
+        return cast(Solver, family_of(self.features_).ranker(setup, settings))
 
     def _ranking_solver(self) -> RankingSolver:
         return cast(RankingSolver, self._fitted_solver())
@@ -109,7 +122,8 @@ class PairwiseRanker(PairwiseEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+        X : table, array or sparse matrix of shape (n_rows, n_features)
+            A table is a pandas, polars or Arrow one, a list of dicts, or a dict for one row.
         y : array of shape (n_rows,)
             Any real relevance. Higher is better.
         sample_weight : array of shape (n_rows,), optional
@@ -124,23 +138,36 @@ class PairwiseRanker(PairwiseEstimator):
 
         ``sample_weight`` has one weight a pair. Calls may be mixed with ``partial_fit``.
         """
+        is_first = self._starts_a_table(X_preferred) or self._starts_a_table(X_other)
+        if is_first and not Source(X_preferred).n_rows and not Source(X_other).n_rows:
+            return self  # no rows, so no kinds
         with self._continuing():
-            preferred = self._check_training_rows(X_preferred, least=0)
-            other = check_rows(self, self._encode(X_other), reset=False, sparse=True, least=0)
-            n_pairs = preferred.shape[0]
-            if other.shape[0] != n_pairs:
-                raise ValueError(f"X_preferred has {n_pairs} rows, but X_other {other.shape[0]}.")
-            check_values(self, preferred, self._allows_nan, "X_preferred")
-            check_values(self, other, self._allows_nan, "X_other")
-            weights = check_weights(sample_weight, n_pairs)
-            if sp.issparse(preferred) or sp.issparse(other):
-                stacked = sp.vstack([sp.csr_matrix(other), sp.csr_matrix(preferred)], format="csr")
-                X = stacked[np.arange(2 * n_pairs).reshape(2, -1).T.ravel()]
+            if is_first:
+                self._begin_noting(Pairs(Source(X_preferred), Source(X_other)))
+            columns = self._columns_for(X_preferred) or self._columns_for(X_other)
+            if columns is None:
+                X = self._rows_in_turns(X_preferred, X_other)
             else:
-                X = np.stack([other, preferred], axis=1).reshape(2 * n_pairs, other.shape[1])
+                pairs = Pairs(self._source(X_preferred, columns), self._source(X_other, columns))
+                X = TableRows(columns, pairs, self._allows_nan)
+            n_pairs = X.shape[0] // 2
+            weights = check_weights(sample_weight, n_pairs)
             weights = None if weights is None else np.sqrt(weights).repeat(2)
             self._learn(X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
         return self
+
+    def _rows_in_turns(self, X_preferred: Any, X_other: Any) -> Matrix:
+        preferred = self._check_training_rows(X_preferred, least=0)
+        other = self._check_rows(X_other, least=0)
+        n_pairs = preferred.shape[0]
+        if other.shape[0] != n_pairs:
+            raise ValueError(f"X_preferred has {n_pairs} rows, but X_other {other.shape[0]}.")
+        check_values(self, preferred, self._allows_nan, "X_preferred")
+        check_values(self, other, self._allows_nan, "X_other")
+        if sp.issparse(preferred) or sp.issparse(other):
+            stacked = sp.vstack([sp.csr_matrix(other), sp.csr_matrix(preferred)], format="csr")
+            return stacked[np.arange(2 * n_pairs).reshape(2, -1).T.ravel()]
+        return np.stack([other, preferred], axis=1).reshape(2 * n_pairs, other.shape[1])
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
         before = self.n_queries_evicted_

@@ -16,9 +16,13 @@ from olp._estimators.stored_settings import describe_setting, public_class
 from olp._persist.migrations import FORMAT, migrated
 from olp._persist.model_file import can_be_stored, write_model_file
 from olp._solvers.base import Solver
+from olp._tables.columns import Columns
 from olp.trackers._base import Tracker
 
-_REBUILT = ("_solver", "_settings", "trackers_", "n_features_in_", "feature_names_in_")
+_REBUILT = (
+    *("_solver", "_settings", "_columns", "_plain_columns"),
+    *("trackers_", "features_", "n_features_in_", "feature_names_in_"),
+)
 
 
 class SavedEstimator(Stateful, BaseEstimator):
@@ -30,8 +34,9 @@ class SavedEstimator(Stateful, BaseEstimator):
     _settings: dict[str, Any]  # the parameters as they were at the first call
     _serving_only = False
     trackers_: list[Tracker]
-    # Set by the command line and kept by `fit`: the TableEncoder that data frames go through,
-    # and JSON notes on the run.
+    features_: str
+    _columns: Columns | None = None  # if it began with a raw table
+    # Kept by `fit`: the TableEncoder of a model in format 1, and the command's notes on its run.
     _encoder: Any = None
     _notes: dict[str, Any] | None = None
 
@@ -65,16 +70,27 @@ class SavedEstimator(Stateful, BaseEstimator):
             "seed": setup.seed,
             "constants": dict(setup.constants),
             "feature_names": None if names is None else names.tolist(),
+            "features": vars(self).get("features_"),
+            "columns": self._columns and self._columns.get_state(),
             "fields": self._get_state(),
         }
 
     def _set_fitted_state(self, state: State) -> None:
         """Restore into an estimator that has been started with the same settings."""
+        if self._columns is not None:
+            self._columns.set_state(state["columns"])
         self._set_state(state["fields"])
 
     def _rebuild(self, settings: dict[str, Any], state: State) -> None:
         self.__dict__.update(settings)
         self.n_features_in_ = state["width"]
+        if state["features"] is not None:
+            self.features_ = state["features"]
+        if state["columns"] is not None:
+            self._columns = columns = Columns.from_state(state["columns"])
+            self.n_features_in_ = len(columns.fields)
+            if (columns.width, columns.sparse) != (state["width"], state["sparse"]):
+                raise ValueError("its columns do not fit its width")
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         self._start(state["width"], state["sparse"], state["seed"], state["constants"])

@@ -2,12 +2,15 @@
 
 A family of scores is registered below, under its value of ``features=``. Its package offers
 ``classifier(setup, settings)`` and ``ranker(setup, settings)``, which build a solver or refuse.
+With ``LAYOUT = "keys"`` it gets a raw table as one cell a column, and otherwise as slots.
 """
 
 import importlib
+from collections.abc import Collection
 from typing import Any
 
 from olp._core.checks import check_choice
+from olp._solvers.settings import Settings, linear_only
 
 FEATURES = {
     "linear": "olp._models.linear",
@@ -18,3 +21,18 @@ FEATURES = {
 def family_of(features: Any) -> Any:
     """Imported on first use, so that no model waits for another's libraries."""
     return importlib.import_module(FEATURES[check_choice("features", features, FEATURES)])
+
+
+def layout_of(features: str) -> str:
+    return getattr(family_of(features), "LAYOUT", "slots")
+
+
+def choose_features(settings: Settings, kinds: Collection[str] = ()) -> str:
+    """The family that ``features=`` means, for columns of these kinds."""
+    features: str = check_choice("features", settings["features"], ["auto", *FEATURES])
+    if features != "auto":
+        return features
+    is_mixed = not {"category", "text", "date"}.isdisjoint(kinds)
+    return (
+        "effects" if is_mixed and "effects" in FEATURES and not linear_only(settings) else "linear"
+    )

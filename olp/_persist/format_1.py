@@ -49,7 +49,7 @@ def _fitted(fitted: State) -> State:
         model["scales"] = _scales(model["scales"])
     if "own_moves" in solver:
         solver["self_influence"] = solver.pop("own_moves")
-    return fitted | {"fields": fields, "constants": constants}
+    return fitted | {"fields": fields, "constants": constants, "features": None, "columns": None}
 
 
 def _scales(scales: State) -> State:

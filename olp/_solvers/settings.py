@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from olp._core.checks import check_choice, check_count, check_number, is_auto
+from olp._tables.columns import Columns
 from olp.buffers._builtin import as_policy
 from olp.buffers._policy import BufferPolicy
 from olp.buffers._reservoir import Reservoir
@@ -38,6 +39,7 @@ class Setup:
     half_life: float | None
     stored_constants: Mapping[str, Any]  # of the model that is being restored, if any
     constants: dict[str, Any] = field(default_factory=dict)  # those in use, for the model file
+    columns: Columns | None = None  # of a raw table; the estimator keeps their kinds current
 
     def constant(self, name: str, default: Number) -> Number:
         """A constant that the state cannot be read without. A stored model keeps its own."""

@@ -3,8 +3,7 @@
 import contextlib
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,18 +11,20 @@ import numpy as np
 import pandas as pd
 
 from olp._core.types import Array
+from olp._tables.values import MISSING as MISSING
+from olp._tables.values import PLAIN_NUMBER as PLAIN_NUMBER
+from olp._tables.values import CellError as CellError
+from olp._tables.values import Mend
+from olp._tables.values import canonical as canonical
+from olp._tables.values import find_columns as find_columns
+from olp._tables.values import fold as fold
+from olp._tables.values import shown as shown
+from olp._tables.values import spelled as spelled
 
 Column: TypeAlias = Any  # a pandas Series
 Frame: TypeAlias = Any  # a pandas DataFrame
-Mend: TypeAlias = tuple[str, str, str]  # an option, its value, and what that does
 
-# All that pandas.read_csv takes for missing is here, so that its frames score as the file does.
-MISSING = frozenset(
-    {"", "?", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
-    | {"nat", "\\n", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
-)
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _GROUPED_NUMBER = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{2,3})*[, '’]\d{3}(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
@@ -38,62 +39,6 @@ _FEW_VALUES = 20
 _SAMPLE = 200
 
 
-class CellError(ValueError):
-    """A cell that cannot be read. The command line words it again, with its line and flags."""
-
-    def __init__(self, column: str, row: int, problem: str, mends: Sequence[Mend] = ()) -> None:
-        super().__init__(column, row, problem, mends)
-        self.column, self.row, self.problem, self.mends = column, row, problem, mends
-
-    def __str__(self) -> str:
-        return self.describe(f"Row {self.row}", _spell_parameter)
-
-    def describe(self, place: str, spell: Callable[[str, str], str]) -> str:
-        ways = "".join(
-            f", or pass {spell(name, value)} {effect}" for name, value, effect in self.mends
-        )
-        return f"{place}, column {self.column!r}: {self.problem}. Mend the cell{ways}."
-
-
-def _spell_parameter(name: str, value: str) -> str:
-    return f"{name}={[value] if name in ('categorical', 'ignore', 'missing') else value!r}"
-
-
-def fold(value: object) -> str:
-    """Text without the differences that people do not mean: case, blanks, Unicode forms."""
-    return _tidy(value).casefold()
-
-
-def _tidy(value: object) -> str:
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).replace("\0", "").split())
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
-
-
-def canonical(value: object) -> str:
-    """What two cells share if they are the same category or label."""
-    return spelled(value).casefold()
-
-
-def spelled(value: object) -> str:
-    """A category or label in its own letter case, and alike whether it came as 7, 7.0 or " 07"."""
-    text = _tidy(value)
-    if len(text) > 40 or not PLAIN_NUMBER.fullmatch(text):
-        return text
-    if text.lstrip("+-").isdigit():
-        return str(int(text))
-    number = float(text)
-    if number.is_integer():
-        # A code such as 12e345 or 1234e56 is not a number that anyone rounded.
-        return str(int(number)) if abs(number) < 2**63 else text
-    return repr(number) if math.isfinite(number) and number else text
-
-
-def shown(value: object) -> str:
-    """A cell as a message quotes it."""
-    text = str(value).strip()
-    return repr(text if len(text) <= 40 else text[:40] + "…")
-
-
 def distinct(column: Column) -> tuple[Array, list[Any]]:
     """Each cell's number among the column's values, in order of appearance. Missing is ""."""
     try:
@@ -105,20 +50,6 @@ def distinct(column: Column) -> tuple[Array, list[Any]]:
         "" if absent else value
         for value, absent in zip(values.tolist(), pd.isna(values).tolist(), strict=True)
     ]
-
-
-def find_columns(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """Where each wanted name stands: as spelled, or else alone but for case and blanks."""
-    wanted, exact = list(wanted), _unique_positions(names)
-    loose = {} if all(name in exact for name in wanted) else _unique_positions(map(fold, names))
-    return [exact[name] if name in exact else loose.get(fold(name)) for name in wanted]
-
-
-def _unique_positions(names: Iterable[str]) -> dict[str, int | None]:
-    positions: dict[str, int | None] = {}
-    for position, name in enumerate(names):
-        positions[name] = None if name in positions else position
-    return positions
 
 
 @dataclass(frozen=True)

@@ -145,11 +145,17 @@ def read_model(model: Any) -> PairModel:
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
         check_is_fitted(model)
     for parameter, linear in ("features", "linear"), ("n_landmarks", None):
-        if (value := getattr(model, parameter, None)) not in (None, linear):
+        value = getattr(model, f"{parameter}_", getattr(model, parameter, None))
+        if value not in (None, linear):
             raise ValueError(
                 f"With {parameter}={value!r}, {name} is not linear in the given columns, so its "
                 "weights do not say how far its loss can move within a cell."
             )
+    if getattr(getattr(getattr(model, "_columns", None), "slots", None), "blocks", None):
+        raise ValueError(
+            f"{name} learned from a table that is not all numbers, so its weights are not those "
+            "of the given columns. Encode the table first, with a TableEncoder."
+        )
     if hasattr(model, "get_mahalanobis_matrix"):
         return Metric(np.array(model.get_mahalanobis_matrix(), np.float64))
     if hasattr(model, "matrix_"):

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from olp._core.checks import check_count
 from olp._estimators.merging import Model
-from olp.distributed._partitions import keep, partitions_of
+from olp.distributed._partitions import first_rows, keep, partitions_of
 from olp.distributed._rounds import check_estimator, train
 
 
@@ -25,7 +25,8 @@ def fit(estimator: Model, X: Any, y: Any, sample_weight: Any = None, *, qid: Any
         It is left as it is. It may not have trackers, a ``half_life``, trees, landmarks, or a FIFO
         or unbounded buffer.
     X : Dask array or data frame of shape (n_rows, n_features)
-        An array's blocks may be sparse. Rows in memory are taken too, for use with threads.
+        A frame may be raw, and its first partition then settles the columns' kinds. An array's
+        blocks may be sparse. Rows in memory are taken too, for use with threads.
     y : Dask array or series, in the same partitions as X
     sample_weight : the same, optional
     qid : the same, optional
@@ -46,7 +47,13 @@ def fit(estimator: Model, X: Any, y: Any, sample_weight: Any = None, *, qid: Any
         raise ValueError("y is None, but every learner needs labels.")
     head, partitions = partitions_of(X, columns)
     model: Model = clone(estimator)
-    model._check_training_rows(head, least=0)
+    if model._starts_a_table(head):
+        head = first_rows(partitions)
+        model._check_training_rows(head, least=1)
+        assert model._columns is not None
+        model._columns.close(head)
+    else:
+        model._check_training_rows(head, least=0)
     # The threads are the parallelism. As on Dask's workers, BLAS then sums in one order.
     with threadpool_limits(1):
         for _ in range(n_passes):

@@ -16,10 +16,13 @@ from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.inputs import check_column
 from olp._estimators.ranker import _check_queries
+from olp._tables.records import as_records
+from olp._tables.sources import is_arrow, to_arrow
 from olp.distributed._schedule import Place, opening_quota
 
 # Rows in memory are cut into partitions of about this many, and into two at least.
 _ROWS_IN_MEMORY = 2**20
+_FIRST_ROWS = 2**16
 
 
 class Rows:
@@ -71,6 +74,18 @@ class Rows:
 
 def keep(rows: Rows, quota: int | None) -> Rows | None:
     return rows if rows.stop(0, quota) < rows.length else None
+
+
+def first_rows(partitions: list[Any]) -> Any:
+    """The start of the first partition that has rows."""
+    for partition in partitions:
+        if len(head := delayed(_start_of)(partition).compute()):
+            break
+    return head
+
+
+def _start_of(rows: Rows) -> Any:
+    return _cut(rows.X, slice(0, _FIRST_ROWS))
 
 
 def partitions_of(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
@@ -138,6 +153,7 @@ def _matched(name: str, values: Any, n_blocks: int, lengths: tuple[int, ...] | N
 
 
 def _partitions_in_memory(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
+    X = to_arrow(X) if as_records(X) else X
     X = X.tocsr() if sp.issparse(X) else X if hasattr(X, "columns") else np.asanyarray(X)
     if len(X.shape) != 2:
         raise ValueError(f"X must be 2-D, not of shape {X.shape}.")
@@ -154,6 +170,8 @@ def _partitions_in_memory(X: Any, columns: dict[str, Any]) -> tuple[Any, list[An
 
 
 def _cut(X: Any, rows: slice | Array) -> Any:
+    if is_arrow(X) and not isinstance(rows, slice):
+        return X.take(rows)
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 

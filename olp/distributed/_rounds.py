@@ -65,6 +65,8 @@ def train(
     """
     solver = model._fitted_solver()
     check_mergeable(solver)
+    if model._columns is not None:
+        model._columns.close()
     seed, n_before, n_rounds = _seed(solver.setup.seed, solver.n_seen), solver.n_seen, 0
     schedule = Schedule(
         len(partitions), _seed(seed, _ORDER), solver.max_rows_unsynced, keep is not None
@@ -93,6 +95,8 @@ def train(
             if place.is_done:
                 held.pop(number, None)
         on_round(schedule.places)
+    if model._columns is not None and model._columns.slots is None:
+        model._columns.is_closed = False  # with no slots, no value was shut out of one
     return model, schedule.places
 
 

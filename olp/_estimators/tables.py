@@ -1,0 +1,94 @@
+"""A raw table's first rows: the kinds of its columns, the model family, and the layout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from olp._core.checks import check_choice, check_count
+from olp._core.wording import note
+from olp._models import choose_features, layout_of
+from olp._solvers.settings import Settings
+from olp._tables.columns import KINDS, Columns, Field, Options
+from olp._tables.kinds import Survey
+from olp._tables.slots import DATE_SLOTS, MAX_DENSE_SLOTS, MAX_SLOTS, Block, Slots
+from olp._tables.sources import Source
+from olp._tables.values import Notation
+
+_ALL_SLOTS, _FEWEST_SLOTS, _MOST_SLOTS = 2**18, 2**10, 2**16
+_SPARE_SLOTS = 32  # for an empty column, which should not make a table of numbers sparse
+
+
+def first_columns(
+    source: Source, options: Options, settings: Settings
+) -> tuple[Columns, str | None]:
+    """The columns, and the value of ``features_`` if the estimator has one."""
+    options = replace(options, kinds={**_checked(settings.get("columns")), **options.kinds})
+    found = Survey(source, options)
+    used = [field for field in found.fields if field.kind != "ignore"]
+    if not used:
+        raise ValueError("The table has no columns to learn from.")
+    features = None
+    if "features" in settings:
+        kinds = [field.kind for field in used]
+        features = choose_features(settings, () if options.slots else kinds)
+    if features and layout_of(features) == "keys":
+        if options.slots:
+            raise ValueError(f'features="{features}" has no slots. Leave their number out.')
+        return Columns(found.fields, found.clock, None), features
+    sizes = _slot_counts(used, options.slots, features, settings["solver"])
+    numbers = [
+        j
+        for j, field in enumerate(used)
+        if field.kind not in ("category", "text") and field.name != found.clock
+    ]
+    slots = Slots(numbers, {j: Block(size) for j, size in enumerate(sizes) if size})
+    return Columns(found.fields, found.clock, slots), features
+
+
+def _checked(columns: Any) -> dict[str, str]:
+    if columns is None:
+        return {}
+    if not isinstance(columns, Mapping):
+        raise ValueError(f"columns must be a dict from a name to its kind, not {columns!r}.")
+    return {
+        str(name): check_choice(f"The kind of {name!r} in columns", kind, KINDS)
+        for name, kind in columns.items()
+    }
+
+
+def _slot_counts(
+    fields: Sequence[Field], given: int | None, features: str | None, solver: Any
+) -> list[int]:
+    """These follow from the kinds alone, so that the length of the first call has no say."""
+    n_wide = sum(field.kind in ("category", "text") for field in fields)
+    wide = _FEWEST_SLOTS
+    if features == "linear" and solver == "adaptive":
+        wide = int(np.clip(_ALL_SLOTS >> (n_wide - 1).bit_length(), _FEWEST_SLOTS, _MOST_SLOTS))
+    if given is not None and check_count("slots", given, 2) > MAX_SLOTS:
+        raise ValueError(f"slots must be from 2 to {MAX_SLOTS:,}, not {given!r}.")
+    category = given or (wide if features == "linear" else MAX_DENSE_SLOTS)
+    spare = max(_SPARE_SLOTS, category if n_wide and features else given or 0)
+    text = wide if features else MAX_DENSE_SLOTS
+    sizes = {"number": 0, "date": DATE_SLOTS, "category": category, "text": text, "empty": spare}
+    # A metric is width x width, and only the command gives it a table.
+    return [
+        min(category, 4 * (field.n_values + 5) // 3)
+        if field.kind == "category" and not features and not given
+        else sizes[field.kind]
+        for field in fields
+    ]
+
+
+def note_codes(columns: Columns) -> None:
+    for name in (name for name, hint in columns.hints.items() if hint == "codes"):
+        note(
+            f"The column {name!r} writes one number in two ways, as in 0420 and 420. They are "
+            "kept apart, as categories."
+        )
+
+
+def plain_columns(names: Sequence[str]) -> Columns:
+    """For dicts and Arrow tables that are given to a model of plain numbers."""
+    return Columns([Field(name, "number", Notation()) for name in names], None, None)

@@ -1,0 +1,167 @@
+"""A call's rows on their way through a model's columns, a piece at a time."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from olp._core.types import Array, Matrix
+from olp._tables import arrays
+from olp._tables.arrays import Column
+from olp._tables.columns import Cells, Columns, Field, gathered
+from olp._tables.kinds import field_of
+from olp._tables.sources import Pairs, Source, Table
+from olp._tables.values import NESTED, CellError
+
+_PIECE_CELLS = 2**21
+_NamesAt = Callable[[int, Array], list[str]]
+
+
+class TableRows:
+    """Nothing is read until pieces are asked for, so a large table is never copied whole."""
+
+    def __init__(self, columns: Columns, source: Source, allow_nan: bool = True) -> None:
+        self._columns, self._source, self._allow_nan = columns, source, allow_nan
+        self.shape = (source.n_rows, columns.width)
+        n_cells = len(columns.used) + 16 * len(columns.texts) if columns.sparse else columns.width
+        self._step = max(512, 1 << (_PIECE_CELLS // n_cells).bit_length())
+
+    @property
+    def may_fail_late(self) -> bool:
+        """Whether a cell could be refused after earlier ones were learned."""
+        return self.shape[0] > self._step
+
+    def to_score(self, n_learned: int) -> Iterator[Matrix]:
+        for start in range(0, self.shape[0], self._step):
+            cells = self._read(start, None)[0]
+            self._columns.note_unseen(cells.values, n_learned)
+            yield self._columns.rows(cells)
+
+    def to_learn(self, weights: Array | None) -> Iterator[tuple[int, Matrix]]:
+        """Each piece with its first row. The columns learn from it first."""
+        columns = self._columns
+        for start in range(0, self.shape[0], self._step):
+            n_rows = min(self._step, self.shape[0] - start)
+            counted = np.ones(n_rows, bool) if weights is None else weights[start:][:n_rows] > 0
+            cells, names_at, late = self._read(start, counted)
+            if isinstance(self._source, Pairs):  # which are never cut
+                late = [(row - row % 2, field) for row, field in late]
+            # Kinds change at the same row however the stream is cut.
+            cuts = sorted({0, *(row for row, _ in late)})
+            for first, stop in zip(cuts, [*cuts[1:], n_rows], strict=True):
+                for field in (field for row, field in late if row == first):
+                    columns.settle(field)
+                part, kept = cells.cut(first, stop), np.flatnonzero(counted[first:stop])
+                values = part.values if len(kept) == stop - first else part.values[:, kept]
+                columns.learn(values, functools.partial(_among, names_at, first + kept))
+                yield start + first, columns.rows(part)
+
+    def _read(
+        self, start: int, counted: Array | None
+    ) -> tuple[Cells, _NamesAt, list[tuple[int, Field]]]:
+        try:
+            read = self._read_piece(start, min(start + self._step, self.shape[0]), counted)
+            if not self._allow_nan:
+                self._refuse_gaps(read[0].values, start)
+        except CellError as error:
+            error.spell = spell_columns
+            if isinstance(self._source, Pairs):
+                error.table, error.row = self._source.sides[error.row % 2], error.row // 2
+            raise
+        return read
+
+    def _read_piece(
+        self, start: int, stop: int, counted: Array | None
+    ) -> tuple[Cells, _NamesAt, list[tuple[int, Field]]]:
+        columns, records = self._columns, self._source.records
+        fields = list(columns.used)
+        if records:
+            cells = columns.read_records(records[start:stop], start, learn=counted is not None)
+            if not columns.empties or np.isnan(cells.values[columns.empties]).all():
+                return cells, functools.partial(_record_names, columns, records, start), []
+        table = self._source.select(start, stop, columns.names)
+        late = []
+        try:
+            for j in columns.empties if counted is not None else ():
+                rows = np.flatnonzero(arrays.is_filled(table[j], fields[j].notation) & counted)
+                if len(rows):
+                    fields[j] = _late_field(columns, fields[j], table[j], rows)
+                    late.append((int(rows[0]), fields[j]))
+            cells = read_cells(fields, table)
+        except CellError as error:
+            error.row += start
+            raise
+        return cells, functools.partial(_arrow_names, fields, table), late
+
+    def _refuse_gaps(self, values: Array, start: int) -> None:
+        columns = self._columns
+        numbers = columns.slots.numbers if columns.slots else list(range(len(values)))
+        if len(gaps := np.argwhere(np.isnan(values[numbers].T))):
+            problem = 'it is missing, and only solver="adaptive" takes missing values'
+            raise CellError(columns.names[numbers[gaps[0, 1]]], start + int(gaps[0, 0]), problem)
+
+
+def read_cells(fields: Sequence[Field], table: Sequence[Column]) -> Cells:
+    values, words = np.empty((len(fields), len(table[0]))), {}
+    for j, (field, column) in enumerate(zip(fields, table, strict=True)):
+        if field.kind == "empty":
+            values[j] = np.nan
+        elif field.kind == "text":
+            codes, texts = arrays.distinct(column)
+            read = [field.notation.words(text) for text in texts]
+            words[j] = gathered([read[code] for code in codes.tolist()])
+            counts = [
+                np.inf if type(text) in NESTED else np.nan if keys is None else len(keys)
+                for text, keys in zip(texts, read, strict=True)
+            ]
+            values[j] = np.take(counts, codes)
+        elif field.kind == "date":
+            np.divide(arrays.read_microseconds(column, field.notation), 1e6, out=values[j])
+        else:
+            read_all = arrays.read_numbers if field.kind == "number" else arrays.read_keys
+            values[j] = read_all(column, field.notation)
+        arrays.checked(values[j], field.kind, column, field.name, field.notation)
+    return Cells(values, words)
+
+
+def name_values(columns: Columns, head: Table) -> None:
+    """Give slots to the categories of some first rows."""
+    assert columns.slots is not None
+    source = Source(head, [field.name for field in columns.fields])
+    table = source.select(0, min(source.n_rows, 2**16), columns.names)
+    fields = [f if f.kind == "category" else replace(f, kind="empty") for f in columns.used]
+    names_at = functools.partial(_arrow_names, fields, table)
+    columns.slots.learn(read_cells(fields, table).values, [f.kind for f in fields], names_at)
+
+
+def _late_field(columns: Columns, empty: Field, column: Column, rows: Array) -> Field:
+    if columns.is_closed:
+        mends = [
+            ("categorical", empty.name, "to read the column as categories"),
+            ("ignore", empty.name, "to leave it out"),
+        ]
+        problem = "the column was empty in the first rows, and workers cannot agree on a kind later"
+        raise CellError(empty.name, int(rows[0]), problem, mends)
+    field = field_of(empty.name, column.take(rows), empty.notation)
+    return replace(field, kind="category") if field.kind == "text" else field  # it has no room
+
+
+def _among(names_at: _NamesAt, kept: Array, j: int, rows: Array) -> list[str]:
+    return names_at(j, kept[rows])
+
+
+def _arrow_names(fields: list[Field], table: list[Column], j: int, rows: Array) -> list[str]:
+    return list(map(fields[j].notation.category, arrays.values_of(table[j].take(rows))))
+
+
+def _record_names(
+    columns: Columns, records: Sequence[object], start: int, j: int, rows: Array
+) -> list[str]:
+    cells = (columns._reader.select(records[start + row], row, False)[j] for row in rows.tolist())
+    return list(map(columns.used[j].notation.category, cells))
+
+
+def spell_columns(option: str, name: str) -> str:
+    kind = {"categorical": "category", "ignore": "ignore"}.get(option)
+    return f"columns={ {name: kind} }" if kind else ""

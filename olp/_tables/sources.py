@@ -1,0 +1,257 @@
+"""pandas, polars, Arrow, dicts and arrays as Arrow tables, a piece at a time."""
+
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from olp._core.wording import some
+from olp._tables import times
+from olp._tables.arrays import Column, values_of, whole
+from olp._tables.records import as_records, flattened
+from olp._tables.values import NESTED, find_columns, fold, is_absent, written
+
+Table: TypeAlias = Any  # a pyarrow Table
+_NATIVE = (str, float, int, bool, bytes, date, datetime, timedelta, np.float32)
+_CANNOT_CONVERT = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+def is_arrow(X: Any) -> bool:
+    return isinstance(X, pa.Table | pa.RecordBatch)
+
+
+def _is_frame(X: Any, library: str) -> bool:
+    return library in sys.modules and isinstance(X, sys.modules[library].DataFrame)
+
+
+def is_table(X: Any) -> bool:
+    return is_arrow(X) or _is_frame(X, "pandas") or _is_frame(X, "polars") or bool(as_records(X))
+
+
+def is_raw(X: Any) -> bool:
+    """Whether X is a table, other than a data frame of plain numbers."""
+    if _is_frame(X, "pandas"):
+        return any(dtype.kind not in "biufc" for dtype in set(X.dtypes))
+    if _is_frame(X, "polars"):
+        return not all(dtype.is_numeric() or str(dtype) == "Boolean" for dtype in X.dtypes)
+    return is_table(X)
+
+
+class Source:
+    """Rows as they were given. ``names`` are for an array, whose columns have none."""
+
+    def __init__(self, X: Any, names: Sequence[str] | None = None) -> None:
+        self.records = as_records(X)
+        if not is_table(X):
+            if hasattr(X, "tocsr"):
+                raise TypeError("A model of a table's columns takes no sparse matrix.")
+            X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+            if X.ndim != 2 or (names is not None and X.shape[1] != len(names)):
+                wanted = "columns" if names is None else f"the columns {some(names)}"
+                raise ValueError(f"X has shape {X.shape}, but a table of {wanted} is expected.")
+            labels = range(X.shape[1]) if names is None else names
+        else:
+            labels = (
+                self.records[0] if self.records else X.column_names if is_arrow(X) else X.columns
+            )
+        self._X, self.n_rows = X, len(self.records or X)
+        self.is_named = all(isinstance(label, str) for label in labels)
+        self.names = [str(label) for label in labels]  # before records are flattened
+
+    def table(self, start: int, stop: int, keep: Callable[[str], bool] = lambda _: True) -> Table:
+        """Some rows. Columns that fail ``keep`` are not looked at."""
+        if self.records:
+            pairs = _from_records(self.records[start:stop], start)
+        else:
+            pairs = [part for pair in self._columns(start, stop, keep) for part in _flat(*pair)]
+        if not pairs:
+            pairs = [("", pa.nulls(min(stop, self.n_rows) - start))]
+            return pa.table(dict(pairs)).select([])
+        return pa.Table.from_arrays([c for _, c in pairs], names=[name for name, _ in pairs])
+
+    def select(self, start: int, stop: int, wanted: Sequence[str]) -> list[Column]:
+        """The named columns of some rows. A record may lack keys, but a frame no column."""
+        roots = {
+            fold(".".join(parts[:end]))
+            for parts in (name.split(".") for name in set(wanted) - set(self.names))
+            for end in range(1, len(parts) + 1)
+        }
+        exact = set(wanted)
+        table = self.table(start, stop, lambda name: name in exact or fold(name) in roots)
+        found = find_columns(wanted, table.column_names)
+        if None in found and not self.records:
+            # A column of records stands for whichever fields they may have.
+            records = tuple(f"{name}." for name in self.names if self.names.count(name) == 1)
+            absent = [
+                repr(name)
+                for name, place in zip(wanted, found, strict=True)
+                if place is None and not f"{name}.".startswith(records)
+            ]
+            if absent:
+                raise ValueError(f"The table needs one column named {some(absent, 5)}.")
+        return [pa.nulls(len(table)) if k is None else whole(table.column(k)) for k in found]
+
+    def _columns(
+        self, start: int, stop: int, keep: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Column]]:
+        X, convert = self._X, _from_numpy
+        if is_arrow(X):
+            columns, convert = X.slice(start, stop - start).columns, whole
+        elif _is_frame(X, "polars"):
+            columns, convert = X[start:stop].get_columns(), _from_polars
+        elif _is_frame(X, "pandas"):
+            part = X if stop - start >= len(X) else X.iloc[start:stop]
+            columns, convert = (column.array for _, column in part.items()), _from_pandas
+        else:
+            columns = X[start:stop].T
+        for name, column in zip(self.names, columns, strict=True):
+            if keep(name):
+                yield name, convert(column)
+
+
+class Pairs(Source):
+    """Stated preferences, as rows that take turns."""
+
+    sides = ("X_other", "X_preferred")
+
+    def __init__(self, preferred: Source, other: Source) -> None:
+        first, second = other, preferred
+        if first.n_rows != second.n_rows:
+            raise ValueError(f"X_preferred has {second.n_rows} rows, but X_other {first.n_rows}.")
+        self._first, self._second, self.n_rows = first, second, 2 * first.n_rows
+        self.names, self.is_named, self.records = second.names, second.is_named, None
+        if first.records and second.records:
+            pairs = zip(first.records, second.records, strict=True)
+            self.records = [record for pair in pairs for record in pair]
+
+    def table(self, start: int, stop: int, keep: Callable[[str], bool] = lambda _: True) -> Table:
+        if self.records:
+            return super().table(start, stop)
+        names = self._second.table(start // 2, stop // 2, keep).column_names
+        check_distinct(names)
+        return pa.Table.from_arrays(self.select(start, stop, names), names=names)
+
+    def select(self, start: int, stop: int, wanted: Sequence[str]) -> list[Column]:
+        sides = (side.select(start // 2, stop // 2, wanted) for side in (self._first, self._second))
+        return [_in_turns(first, second) for first, second in zip(*sides, strict=True)]
+
+
+def _in_turns(first: Column, second: Column) -> Column:
+    order = np.arange(2 * len(first)).reshape(2, -1).T.ravel()
+    with contextlib.suppress(pa.ArrowException):
+        return pa.concat_arrays([first, second]).take(order)
+    cells = values_of(first) + values_of(second)
+    return from_objects([cells[k] for k in order])
+
+
+def to_arrow(X: Any) -> Table:
+    source = Source(X)
+    return source.table(0, source.n_rows)
+
+
+def check_distinct(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"Two columns are named {name!r}. Rename one.")
+
+
+def _flat(name: str, column: Column) -> Iterator[tuple[str, Column]]:
+    if not types.is_struct(column.type):
+        yield name, column
+        return
+    for field, child in zip(column.type, column.flatten(), strict=True):
+        yield from _flat(f"{name}.{field.name}", whole(child))
+
+
+def _from_records(records: Sequence[Any], start: int) -> list[tuple[str, Column]]:
+    rows = [flattened(record, row) for row, record in enumerate(records, start)]
+    names = dict.fromkeys(name for row in rows for name in row)
+    parents = {name[:end] for name in names for end, mark in enumerate(name) if mark == "."}
+    columns = ((name, from_objects([row.get(name) for row in rows])) for name in names)
+    # A null in place of a record is no column of its own.
+    return [(n, c) for n, c in columns if n not in parents or c.null_count < len(c)]
+
+
+def from_objects(cells: list[Any]) -> Column:
+    """Cells of several types become a union, since Arrow's guess at one type may round them."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if len(kinds) > 1 or not kinds.issubset(_NATIVE):
+        cells = [cell if type(cell) is str else _native(cell) for cell in cells]
+        kinds = set(map(type, cells)) - {type(None)}
+    if kinds and all(issubclass(kind, Mapping) for kind in kinds):
+        fields = _from_records([cell or {} for cell in cells], 0) or [("", pa.nulls(len(cells)))]
+        return pa.StructArray.from_arrays([c for _, c in fields], [name for name, _ in fields])
+    if len(kinds) <= 1:
+        return _of_one_type(cells)
+    numbering = {kind: k for k, kind in enumerate(dict.fromkeys(map(type, cells)))}
+    codes = np.array([numbering[type(cell)] for cell in cells], np.int8)
+    offsets, children = np.empty(len(cells), np.int32), []
+    for code in numbering.values():
+        rows = np.flatnonzero(codes == code)
+        offsets[rows] = np.arange(len(rows))
+        children.append(_of_one_type([cells[row] for row in rows]))
+    return pa.UnionArray.from_dense(pa.array(codes), pa.array(offsets), children)
+
+
+def _native(cell: Any) -> Any:
+    if is_absent(cell):
+        return None
+    if type(cell) in _NATIVE or isinstance(cell, Mapping):
+        return cell
+    if type(cell) in NESTED:
+        return []
+    if isinstance(cell, complex | np.complexfloating):
+        raise ValueError("Complex data not supported.")
+    if isinstance(cell, datetime | np.datetime64):
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(written(cell))
+    if times.is_duration(cell):
+        return times.duration_days(cell)
+    if isinstance(cell, np.bool_ | np.integer | np.floating):
+        return cell.item() if type(cell) is not np.longdouble else float(cell)
+    if isinstance(cell, Decimal):
+        return int(cell) if cell.is_finite() and cell == int(cell) else float(cell)
+    return str(written(cell))
+
+
+def _of_one_type(cells: list[Any]) -> Column:
+    first = next((cell for cell in cells if cell is not None), None)
+    if isinstance(first, list | Mapping):
+        return pa.array([None if cell is None else [] for cell in cells], pa.list_(pa.null()))
+    try:
+        return whole(pa.array(cells, pa.timestamp("us") if type(first) is datetime else None))
+    except _CANNOT_CONVERT:  # integers past 64 bits, or half a surrogate pair
+        texts = [None if c is None else written(c).encode(errors="replace").decode() for c in cells]
+        return pa.array(texts, pa.large_string())
+
+
+def _from_numpy(column: Any) -> Column:
+    if column.dtype.kind in "biufmMU" and not np.ma.is_masked(column):
+        with contextlib.suppress(*_CANNOT_CONVERT):
+            return whole(pa.array(np.asarray(column)))
+    return from_objects(column.tolist() if column.dtype.kind == "O" else list(column))
+
+
+def _from_pandas(column: Any) -> Column:
+    if str(column.dtype) == "category":
+        codes, names = column.codes, column.categories.array
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), _from_pandas(names))
+    if str(column.dtype).startswith(("interval", "period")):
+        return from_objects(list(column))
+    if hasattr(column, "__arrow_array__") or getattr(column.dtype, "tz", None):
+        with contextlib.suppress(*_CANNOT_CONVERT):
+            return whole(pa.array(column))
+    return _from_numpy(np.asarray(column))
+
+
+def _from_polars(column: Any) -> Column:
+    if str(column.dtype) in ("Object", "Int128", "UInt128"):  # which Arrow lacks
+        return from_objects(column.to_list())
+    return whole(column.to_arrow())
