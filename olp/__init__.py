@@ -16,6 +16,7 @@ _HOMES = {
     "TableEncoder": "olp._estimators.encoder",
     "load": "olp._estimators.loading",
     "merge": "olp._estimators.merging",
+    "read_table": "olp._tables.readers.frames",
 }
 _MODULES = ("bounds", "buffers", "distributed", "losses", "metrics", "plot", "trackers")
 
@@ -30,6 +31,7 @@ __all__ = [
     "__version__",
     "load",
     "merge",
+    "read_table",
 ]
 
 if _typing.TYPE_CHECKING:
@@ -42,6 +44,7 @@ if _typing.TYPE_CHECKING:
     from olp._estimators.metric import MetricLearner
     from olp._estimators.ranker import PairwiseRanker
     from olp._estimators.similarity import SimilarityLearner
+    from olp._tables.readers.frames import read_table
 else:
 
     def __getattr__(name: str) -> object:

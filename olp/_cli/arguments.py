@@ -48,7 +48,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="CSV, TSV, Parquet, LIBSVM or LETOR; - is stdin")
+    add("files", nargs="*", metavar="FILE", help="CSV, JSON, Parquet, Arrow, LIBSVM...; - is stdin")
     add("--model", required=True, metavar="OUT", help="the model file to write")
     add("--target", metavar="COL", help="the label's column, by name; -1 is the last")
     add("--task", choices=TASKS, help="default: rank if there are query ids, otherwise auc")
@@ -56,8 +56,10 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--qid", metavar="COL", help="pair rows only within the queries of this column")
     add("--weight", metavar="COL", help="the column of row weights")
     add("--ignore", action="append", metavar="COL", help="leave a column out; may be repeated")
-    add("--categorical", action="append", metavar="COL", help="read its numbers as categories")
-    add("--slots", type=_at_least(2), metavar="N", help="features for each text column")
+    add("--categorical", action="append", metavar="COL", help="read it as categories")
+    for kind, meaning in (("number", "numbers"), ("text", "free text"), ("date", "dates")):
+        add(flag(kind), action="append", metavar="COL", help=f"read it as {meaning}")
+    add("--slots", type=_at_least(2), metavar="N", help="features a category column gets; linear")
     add("--seed", type=_at_least(0), metavar="N", help="default: 0")
     add("--resume", action="store_true", help="carry on from the checkpoint, or with new files")
     _switch(parser, "--fresh-input", "with --resume: drop unfinished files; take FILEs as new")
@@ -67,7 +69,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _switch(parser, "--no-buffers", "save for serving only, without the buffered training rows")
     _report(parser)
     reading = _reading(parser, labelled=True)
-    reading.add_argument("--n-features", type=_at_least(1), metavar="N", help="LIBSVM: the width")
+    reading.add_argument("--n-features", type=_at_least(1), metavar="N", help="sparse rows' width")
     group = parser.add_argument_group("the estimator's parameters")
     for name, summary in PARAMETERS.items():
         group.add_argument(flag(name), metavar="VALUE", help=summary)
@@ -111,6 +113,7 @@ def _reading(parser: argparse.ArgumentParser, labelled: bool) -> argparse._Argum
     add("--header", action=argparse.BooleanOptionalAction, help=headless)
     add("--skip", type=_at_least(0), metavar="LINES", help="lines above the table")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="default: found from the header")
+    add("--quoting", choices=("double", "backslash", "none"), help="default: as the rows show")
     add("--encoding", type=_encoding, metavar="NAME", help="default: utf-8")
     add("--decimal", choices=".,", metavar="MARK", help="'.' or ','; allows thousands separators")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y; default: year first")

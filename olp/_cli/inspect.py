@@ -6,14 +6,17 @@ from olp._cli.console import say
 from olp._core.wording import some
 from olp._reports.describe import facts, settings
 from olp._reports.importance import weightiest
+from olp._runs.feed import layout_of
 from olp._runs.scoring import load_with_record
 
 
 def run(arguments: argparse.Namespace) -> None:
     model, record = load_with_record(arguments.model)
     lines = facts(model, record)
-    if model._encoder is not None:
-        kinds = model._encoder.kinds_
+    if hasattr(model, "features_"):
+        lines.append(("model", model.features_))
+    if layout_of(model) is not None:
+        kinds = model.kinds_
         for kind in dict.fromkeys(kinds.values()):
             lines.append((kind, some([name for name in kinds if kinds[name] == kind], 30)))
     say(type(model).__name__, *(f"  {topic:<14}{text}" for topic, text in lines))

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import functools
 import gc
 import importlib
 import io
@@ -28,7 +29,8 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         with Signals().installed() as signals, warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: warn(f"olp: note: {message}")
+            once = functools.cache(warn)
+            warnings.showwarning = lambda message, *_, **__: once(f"olp: note: {message}")
             _run(parse(sys.argv[1:] if argv is None else argv), signals)
             sys.stdout.flush()
     except Interrupted as interruption:

@@ -1,16 +1,20 @@
 """``olp predict``: a CSV row for each row of a file."""
 
 import argparse
-import csv
-from itertools import chain
+import re
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from olp._cli.arguments import given_flags
 from olp._cli.progress import Bar
 from olp._core.files import check_output, writing_text
-from olp._core.types import Array, Matrix
-from olp._runs.scoring import Scoring, is_auc, scores, transformed
-from olp._tables.cells import PLAIN_NUMBER, Column, canonical
+from olp._runs.scoring import Scoring, is_auc, outputs
+from olp._tables.arrays import Column, distinct
+from olp._tables.values import PLAIN_NUMBER, canonical, written
+
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -18,40 +22,44 @@ def run(arguments: argparse.Namespace) -> None:
         check_output(arguments.output, [arguments.file, arguments.model])
     scoring = Scoring(given_flags(arguments), labelled=False, watch=Bar)
     model = scoring.model
-    with scoring.reading() as chunks, writing_text(arguments.output) as file:
-        writer, ids = csv.writer(file, lineterminator="\n"), scoring.feed.ids
-        first = next(chunks, None)  # so that a fault in the first rows comes before any output
-        results = _names(model, first[1].X if first else None)
-        kept = [f"input_{name}" if name in results else name for name in ids]
-        writer.writerow([*map(_as_text, kept), *results])
-        for chunk, rows in chain([first] if first else [], chunks):
-            copied = [_cells(chunk.frame[name]) for name in ids]
-            computed = [column.tolist() for column in _results(model, rows.X)]
-            writer.writerows(zip(*copied, *computed, strict=True))
-
-
-def _names(model: Any, X: Matrix | None) -> list[str]:
-    if hasattr(model, "predict"):
-        return ["score", "probability"] if is_auc(model) else ["score"]
-    if not hasattr(model, "transform"):
+    if not hasattr(model, "predict") and not hasattr(model, "transform"):
         raise ValueError(f"A {type(model).__name__} does not score single rows. Use it in Python.")
-    width = 0 if X is None else model.transform(X[:1]).shape[1]
-    return [f"component_{index}" for index in range(width)]
+    with scoring.reading() as chunks, writing_text(arguments.output) as file:
+        ids, has_header = scoring.feed.ids, False
+        for chunk, rows in chunks:
+            results = outputs(model, rows, probability=True)
+            if (
+                not has_header
+            ):  # only now, so that a fault in the first rows comes before any output
+                has_header = bool(file.write(_header(model, ids, len(results))))
+            copied = [_cells(chunk.cells[name], chunk.features is not None) for name in ids]
+            computed = [map(repr, column.tolist()) for column in results]
+            file.write("\n".join(map(",".join, zip(*copied, *computed, strict=True))) + "\n")
+            file.flush()
+        if not has_header:
+            file.write(_header(model, ids, 0))
 
 
-def _results(model: Any, X: Matrix) -> list[Array]:
-    if not hasattr(model, "predict"):
-        return list(transformed(model, X).T)
-    return [scores(model, X), *([model.predict_proba(X)[:, 1]] if is_auc(model) else [])]
+def _header(model: Any, ids: list[str], n_results: int) -> str:
+    results = [f"component_{index}" for index in range(n_results)]
+    if hasattr(model, "predict"):
+        results = ["score", "probability"] if is_auc(model) else ["score"]
+    kept = [f"input_{name}" if name in results else name for name in ids]
+    return ",".join([*map(_as_text, kept), *results]) + "\n"
 
 
-def _cells(column: Column) -> list[str]:
-    if column.dtype.kind in "if":  # LIBSVM's labels and query ids
-        return [canonical(value) for value in column.tolist()]
-    return [_as_text(str(cell)) for cell in column.fillna("").tolist()]
+def _cells(column: Column, is_sparse: bool) -> Iterable[str]:
+    codes, values = distinct(column)
+    spell = canonical if is_sparse and column.type == "double" else _written  # LIBSVM's labels
+    return np.array([_as_text(spell(value)) for value in values], dtype=object)[codes]
+
+
+def _written(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else written(value)
 
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula; after an apostrophe it won't."""
     formula = cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in ("=", "+", "-", "@")
-    return f"'{cell}" if formula and not PLAIN_NUMBER.fullmatch(cell.strip()) else cell
+    cell = f"'{cell}" if formula and not PLAIN_NUMBER.fullmatch(cell.strip()) else cell
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
+import re
 import shutil
 import sys
 import uuid
@@ -23,25 +24,53 @@ def beside(path: str | os.PathLike[str], suffix: str, prefix: str = "") -> Path:
     return path.with_name(prefix + name + suffix)
 
 
+def absolute(path: str) -> str:
+    """Not ``abspath``, for which ``link/..`` is the link's folder and not its target's."""
+    parts = Path(path).parts
+    n_followed = max((at + 1 for at, part in enumerate(parts) if part == ".."), default=0)
+    return os.path.join(os.path.realpath(Path(*parts[:n_followed])), *parts[n_followed:])
+
+
+def _draft(target: Path, token: str) -> Path:
+    return beside(target, f".{token}.tmp", prefix=".")
+
+
+def clear_drafts(path: str | os.PathLike[str]) -> None:
+    """Remove what ``replacing`` left when it was killed. Nobody else may be writing the path."""
+    target = Path(path).resolve()
+    with contextlib.suppress(OSError):
+        for file in target.parent.iterdir():
+            token = re.search(r"\.([0-9a-f]{8})\.tmp$", file.name)
+            if token and file == _draft(target, token[1]):
+                file.unlink()
+
+
+@contextlib.contextmanager
+def _blaming(path: str | os.PathLike[str], draft: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename not in (None, str(draft)):  # from what the caller was reading
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Whenever the machine stops, the path holds either its old bytes or all the new ones."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is not a regular file.")
-    draft = beside(target, f".{uuid.uuid4().hex[:8]}.tmp", prefix=".")
+    draft = _draft(target, uuid.uuid4().hex[:8])
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if error.filename not in (None, str(draft)):  # from what the caller was reading
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        with _blaming(path, draft):
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
@@ -57,9 +86,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def writing_text(path: str | None) -> Iterator[TextIO]:
     """UTF-8 text to ``path``, or to stdout for None and "-"."""
     if path is None or path == "-":
-        yield sys.stdout
+        with _blaming("standard output"):
+            yield sys.stdout
     elif os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
-        with open(path, "w", encoding="utf-8", newline="") as file:
+        with _blaming(path), open(path, "w", encoding="utf-8", newline="") as file:
             yield file
     else:
         with replacing(path) as binary:
@@ -72,7 +102,7 @@ def writing_text(path: str | None) -> Iterator[TextIO]:
 
 def check_output(path: str, others: Iterable[str]) -> None:
     """Refuse, before any work, a path that cannot be written or that the command also uses."""
-    folder = os.path.dirname(os.path.abspath(path))
+    folder = os.path.dirname(absolute(path))
     if os.path.isdir(path) or not os.path.basename(path):
         raise ValueError(f"{path!r} is a folder. Name a file to write.")
     if not os.path.isdir(folder):

@@ -146,6 +146,10 @@ class SavedEstimator(Stateful, BaseEstimator):
         model._serving_only, model.trackers_ = True, []
         if "trackers" in model._settings:
             model._settings["trackers"] = None
+        if run := (model._notes or {}).get("command"):  # it holds the training machine's paths
+            run["flags"].pop("report", None)
+            for entry in run["inputs"]:
+                entry["path"] = os.path.basename(entry["path"])
         return model
 
     def _freeze(self) -> None:

@@ -23,18 +23,25 @@ def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
             lines.append(("labels", some([str(label) for label in model.classes_])))
     else:
         lines += _run_facts(record)
-    categories = {} if model._encoder is None else model._encoder._categories
-    if full := [name for name, its in categories.items() if len(its.names) == its.n_named]:
+    if full := _full_categories(model):
         lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
     if auc := live_auc_text(model):
         lines.append(("live AUC", auc))
     return lines
 
 
+def _full_categories(model: Any) -> list[str]:
+    blocks = {} if model._encoder is None else model._encoder._categories
+    if (columns := model._columns) and columns.slots:
+        blocks = {columns.names[j]: block for j, block in columns.slots.blocks.items()}
+    return [name for name, block in blocks.items() if len(block.names) == block.n_named]
+
+
 def _run_facts(record: Record) -> list[tuple[str, str]]:
     schema = record.schema
     counts = {
         "empty": record.n_blank,
+        "repeating the header": record.n_headers,
         "without a label": record.n_unlabelled,
         "of weight zero": record.n_weightless,
     }

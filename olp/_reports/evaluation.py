@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.stats import kendalltau
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -14,7 +13,7 @@ from olp._core.limits import check_size
 from olp._core.types import Array
 from olp._reports.charts import Scored
 from olp._runs.feed import Rows
-from olp._runs.scoring import Scoring, scores, transformed
+from olp._runs.scoring import Scoring, outputs
 from olp.metrics import auc_interval, grouped_ndcg
 
 Measures = dict[str, float | int | None]
@@ -62,7 +61,7 @@ def in_words(measures: Measures) -> list[tuple[str, str]]:
     ]
 
 
-def _gathered(parts: Iterator[list[Array]]) -> list[Array]:
+def _gathered(parts: Iterator[list[Any]]) -> list[Array]:
     kept, n_rows = [], 0
     for part in parts:
         kept.append(part)
@@ -80,9 +79,7 @@ def _need_rows(n_rows: int) -> None:
 def _auc(scoring: Scoring, chunks: Iterator[Rows], keep: bool) -> tuple[Measures, Scored | None]:
     model, schema = scoring.model, scoring.feed.schema
     positive, score, *probability = _gathered(
-        [rows.y == schema.classes[1], scores(model, rows.X)]
-        + ([model.predict_proba(rows.X)[:, 1]] if keep else [])
-        for rows in chunks
+        [rows.y == schema.classes[1], *outputs(model, rows, probability=keep)] for rows in chunks
     )
     if positive.all() or not positive.any():
         raise ValueError(
@@ -113,7 +110,8 @@ def _precision_at(positive: Array, score: Array, k: int) -> float:
 
 def _ndcg(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:
     relevance, score, *queries = _gathered(
-        [np.asarray(rows.y), scores(scoring.model, rows.X), *_query_ids(rows)] for rows in chunks
+        [np.asarray(rows.y), *outputs(scoring.model, rows)] + [rows.qid] * (rows.qid is not None)
+        for rows in chunks
     )
     qid = queries[0] if queries else None
     whole = grouped_ndcg(relevance, score, qid, gain="exponential")
@@ -126,13 +124,6 @@ def _ndcg(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:
     return {**measures, "queries": whole.n_queries, "skipped_queries": whole.n_skipped}
 
 
-def _query_ids(rows: Rows) -> list[Array]:
-    if rows.qid is None:
-        return []
-    codes, values = pd.factorize(rows.qid)  # so that a query's rows share one string
-    return [np.asarray(values)[codes]]
-
-
 def _neighbours(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:
     """How often a row's nearest other row has its label, in a uniform sample of the file."""
     if not hasattr(scoring.model, "components_"):
@@ -140,7 +131,8 @@ def _neighbours(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:
     generator = np.random.default_rng(0)
     sample: list[Any] = []
     for rows in chunks:
-        new: list[Any] = [generator.random(len(rows)), transformed(scoring.model, rows.X), rows.y]
+        points = np.column_stack(outputs(scoring.model, rows))
+        new: list[Any] = [generator.random(len(rows)), points, rows.y]
         both = [np.concatenate(pair) for pair in zip(sample, new, strict=True)] if sample else new
         lowest = np.argsort(both[0])[:_NEIGHBOUR_ROWS]
         sample = [column[lowest] for column in both]

@@ -7,18 +7,19 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import scipy.sparse as sp
 
 from olp._core.wording import flag, note
-from olp._runs.feed import Feed, Rows
+from olp._runs.feed import Feed, layout_of, located
 from olp._runs.flags import Flags
 from olp._runs.progress import Progress
 from olp._runs.record import _MAX_LABELS, Input, Record
-from olp._tables.opening import fingerprint, is_pipe
-from olp._tables.table import Mark
+from olp._tables.batches import name_values
+from olp._tables.readers.base import Mark
+from olp._tables.readers.opening import fingerprint, is_pipe
 
 try:
     from dask.delayed import delayed
@@ -32,6 +33,8 @@ except ImportError:
 if TYPE_CHECKING:
     from olp._estimators.base import PairwiseEstimator
 
+_COUNTS = ("n_rows", "n_blank", "n_headers", "n_unlabelled", "n_weightless", "n_positive")
+
 
 def check_flags(flags: Flags, is_resuming: bool) -> None:
     if is_resuming:
@@ -44,10 +47,9 @@ def check_flags(flags: Flags, is_resuming: bool) -> None:
 
 def learn(model: Any, record: Record, address: str, watch: type[Progress]) -> Any:
     """The model after the record's files. The record gets their tallies."""
-    check_estimator(model.set_params(trackers=None))
-    encoder, model._encoder = model._encoder, None
-    feed = Feed(record.schema, encoder, record.flags, labelled=True)
-    model._check_training_rows(_first_look(feed, record), least=0)
+    check_estimator(model)
+    feed = Feed(record.schema, layout_of(model), record.flags, labelled=True)
+    _first_look(model, feed, record)
     files = [delayed(_File(entry, feed)) for entry in record.inputs]
     n_rows = 0
     with (
@@ -62,7 +64,6 @@ def learn(model: Any, record: Record, address: str, watch: type[Progress]) -> An
 
         model, places = train(model, files, on_round=show)
     _add_up(record, [place.note for place in places])
-    model._encoder = encoder
     return model
 
 
@@ -88,46 +89,43 @@ class _File:
                 "Every worker must see the same files under the same paths."
             )
         tally, start = bookmark.tally, bookmark.n_learned
-        with feed.open(path, bookmark.mark) as (table, chunks):
+        with feed.open(path, bookmark.mark) as chunks:
             for chunk in chunks:
                 rows = feed.rows(chunk)
                 if chunk.mark != bookmark.mark:
-                    tally.n_blank += chunk.n_blank
-                    tally.n_unlabelled += len(chunk.frame) - len(rows)
+                    tally.count_passed_over(chunk, rows)
                 length = round((tally.n_rows + len(rows) - start) / (chunk.progress or 1.0))
                 quota = quota or opening_quota(length)
                 stop = min(len(rows), start + place.n_read + quota - tally.n_rows)
                 if stop > start:
-                    self._learn(model, rows[start:stop], tally)
-                bookmark.has_dropped |= bool(getattr(table, "n_dropped", 0))
+                    rows[start:stop].teach(model, feed.schema)
+                    tally.count(rows[start:stop])
+                bookmark.has_dropped |= bool(chunk.n_dropped)
                 if stop < len(rows):
                     bookmark.mark, bookmark.n_learned = chunk.mark, stop
                     return Place(tally.n_rows, length, False, bookmark)
                 start = 0
         return Place(tally.n_rows, tally.n_rows, True, bookmark)
 
-    def _learn(self, model: "PairwiseEstimator", rows: Rows, tally: Record) -> None:
-        options, schema = rows.fit_options(), self.feed.schema
-        if schema.task == "auc":
-            options["classes"] = np.array(schema.classes)
-        model.partial_fit(rows.X, rows.y, **options)
-        tally.count(rows)
 
+def _first_look(model: Any, feed: Feed, record: Record) -> None:
+    """Start the model in a layout that all its branches can keep.
 
-def _first_look(feed: Feed, record: Record) -> Any:
-    """A table with no rows, in the model's layout.
-
-    Workers cannot agree on slots for new text values, and hash them. So the encoder first learns
-    those at the heads of some files.
+    Workers cannot agree on slots for new text values, and hash them. So those at the heads of
+    some files get their slots first.
     """
-    has_text = feed.encoder is not None and feed.encoder._categories
-    stride = -(-len(record.inputs) // OPENING_WIDTH) if has_text else len(record.inputs)
-    for entry in reversed(record.inputs[::stride]):
-        with feed.open(entry.path) as (_, chunks):
-            for chunk in chunks:
-                X = feed.rows(chunk, learn=True).X[:0]
-                break
-    return X.toarray() if sp.issparse(X) and record.schema.dense else X
+    columns, schema = model._columns, record.schema
+    if columns is None:
+        empty = sp.csr_matrix((0, schema.n_features))
+        model._check_training_rows(empty.toarray() if schema.dense else empty, least=0)
+        return
+    if columns.slots is not None and "category" in columns.kinds:
+        for entry in reversed(record.inputs[:: -(-len(record.inputs) // OPENING_WIDTH)]):
+            with feed.open(entry.path) as chunks:
+                for rows in map(feed.rows, islice(chunks, 1)):
+                    with located(rows.place):
+                        name_values(columns, rows.X)
+    columns.close()
 
 
 @contextlib.contextmanager
@@ -159,7 +157,7 @@ def _add_up(record: Record, bookmarks: list[_Bookmark]) -> None:
     for entry, bookmark in zip(record.inputs, bookmarks, strict=True):
         entry.done = True
         labels.update(dict(bookmark.tally.labels))
-        for name in ("n_rows", "n_blank", "n_unlabelled", "n_weightless", "n_positive"):
+        for name in _COUNTS:
             setattr(record, name, getattr(record, name) + getattr(bookmark.tally, name))
         if bookmark.has_dropped:
             note(f"{entry.path} has features past the model's last; they were left out")

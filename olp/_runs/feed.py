@@ -1,34 +1,30 @@
-"""What a model's columns mean, and how the chunks of a table become its rows."""
+"""What a model's columns mean, and how the chunks of an input become its rows."""
 
 import contextlib
 import shlex
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from olp._core.types import Array, Matrix
-from olp._core.wording import flag, some
-from olp._estimators.encoder import TableEncoder
-from olp._runs.flags import Flags
-from olp._tables.cells import (
-    MISSING,
-    CellError,
-    Column,
-    Frame,
-    Notation,
-    canonical,
-    distinct,
-    find_columns,
-    shown,
-)
-from olp._tables.delimited import DelimitedTable
-from olp._tables.libsvm import LibsvmTable
-from olp._tables.opening import open_table
-from olp._tables.table import Chunk, Mark, ReadOptions, Request, Table
+from olp._core.types import Array
+from olp._core.wording import flag, note, some
+from olp._runs.flags import KIND_FLAGS, Flags
+from olp._tables import arrays
+from olp._tables.arrays import Column, distinct
+from olp._tables.batches import read_cells
+from olp._tables.columns import Columns
+from olp._tables.readers.base import Chunk, Expected, Mark, Reader, ReadOptions, Request, selected
+from olp._tables.readers.delimited import DelimitedReader
+from olp._tables.readers.opening import is_pipe, open_reader
+from olp._tables.readers.vowpal import VowpalReader
+from olp._tables.values import MISSING, CellError, Notation, canonical, find_columns, shown, written
 
 NO_LABEL = MISSING - {"none"}  # "none" is a likely name for a class
+
+Place = Callable[[int], str]
 
 
 @dataclass
@@ -47,10 +43,12 @@ class Schema:
     negative: str | None = None
     spellings: list[str] = field(default_factory=list)  # of the first labels, for display
     classes: list[Any] = field(default_factory=lambda: [0, 1])
-    # For LIBSVM input
+    # For sparse input
     n_features: int | None = None
     zero_based: bool = False
     dense: bool = False
+    hashed: bool = False  # Vowpal Wabbit's format
+    hashed_names: list[list[Any]] = field(default_factory=list)  # columns, each with a name
 
     def shown(self, label: str | None) -> str:
         return shown(next((one for one in self.spellings if one.casefold() == label), label))
@@ -60,7 +58,8 @@ class Schema:
 class Rows:
     """A chunk as an estimator takes it."""
 
-    X: Matrix
+    X: Any  # an Arrow table, or a matrix
+    place: Place
     y: Array | None = None
     qid: Array | None = None
     weight: Array | None = None
@@ -70,48 +69,57 @@ class Rows:
         return int(self.X.shape[0])
 
     def __getitem__(self, rows: slice | Array) -> "Rows":
-        parts = (getattr(self, part.name) for part in fields(self))
-        return Rows(*(None if part is None else part[rows] for part in parts))
+        is_table = isinstance(self.X, pa.Table) and not isinstance(rows, slice)
+        parts = (self.y, self.qid, self.weight, self.labels)
+        return Rows(
+            self.X.take(rows) if is_table else self.X[rows],
+            lambda row: self.place(int(np.arange(len(self))[rows][row])),
+            *(None if part is None else part[rows] for part in parts),
+        )
 
-    def fit_options(self) -> dict[str, Array]:
+    def teach(self, model: Any, schema: Schema) -> None:
         options = {"qid": self.qid, "sample_weight": self.weight}
-        return {name: value for name, value in options.items() if value is not None}
+        if schema.task == "auc":
+            options["classes"] = np.array(schema.classes)
+        with located(self.place):
+            model.partial_fit(self.X, self.y, **{k: v for k, v in options.items() if v is not None})
 
 
 def read_options(flags: Flags) -> ReadOptions:
     return ReadOptions(**{option.name: flags.get(option.name) for option in fields(ReadOptions)})
 
 
-def column_named(wanted: str, option: str, table: Table, names: Sequence[str] | None = None) -> str:
+def column_named(
+    wanted: str, option: str, reader: Reader, names: Sequence[str] | None = None
+) -> str:
     """The column that a flag means. A negative number counts from the end."""
-    names = table.columns if names is None else names
+    names = reader.columns if names is None else names
     position = find_columns([wanted], names)[0]
     if position is None and wanted[:1] == "-" and wanted[1:].isdecimal():
         position = int(wanted) if 0 < -int(wanted) <= len(names) else None
+    if position is None and reader.is_sparse and wanted == "0":
+        position = 0
     if position is None:
+        mend = " If those are not the names, pass --no-header, --skip or --delimiter."
         raise ValueError(
-            f"{table.name} has no column {wanted!r} for {flag(option)}. Its columns are "
-            f"{some(names)}. If those are not the names, pass --no-header, --skip or --delimiter."
+            f"{reader.name} has no column {wanted!r} for {flag(option)}. Its columns are "
+            f"{some(names)}.{mend * isinstance(reader, DelimitedReader)}"
         )
     return names[position]
 
 
 @contextlib.contextmanager
-def located(chunk: Chunk, settled: bool = True) -> Iterator[None]:
+def located(place: Place, settled: bool = True) -> Iterator[None]:
     """Word a bad cell's error with the file's line and the command's flags."""
     try:
         yield
     except CellError as error:
         if settled:  # only a new model can read a column another way
             error.mends = [
-                (
-                    name,
-                    value,
-                    effect + " when a model is first trained" * (name in ("categorical", "ignore")),
-                )
+                (name, value, effect + " when a model is first trained" * (name in KIND_FLAGS))
                 for name, value, effect in error.mends
             ]
-        raise ValueError(error.describe(chunk.place(error.row), _spell_flag)) from None
+        raise ValueError(error.describe(place(error.row), _spell_flag)) from None
 
 
 def _spell_flag(name: str, value: str) -> str:
@@ -127,138 +135,175 @@ def label_names(column: Column) -> tuple[Array, list[str]]:
 
 
 class Feed:
-    """Reads files for one model: with labels to train and evaluate, and without to predict."""
+    """Reads files for one model: with labels to train and evaluate, and without to predict.
 
-    def __init__(
-        self, schema: Schema, encoder: TableEncoder | None, flags: Flags, *, labelled: bool
-    ) -> None:
-        self.schema, self.encoder, self.flags = schema, encoder, flags
+    ``layout`` is the model's ``Columns``, a ``TableEncoder`` that rows pass through on their way
+    to the model, or None for sparse input.
+    """
+
+    def __init__(self, schema: Schema, layout: Any, flags: Flags, *, labelled: bool) -> None:
+        self.schema, self.flags = schema, flags
         roles = {"target": schema.target, "qid": schema.qid, "weight": schema.weight}
         self._roles = {role: name for role, name in roles.items() if labelled and name}
         self._labelled = labelled
         self.ids: list[str] = []
-        self._notation = Notation(flags.get("decimal"))
+        decimal, date_format, missing = map(flags.get, ("decimal", "date_format", "missing"))
+        self._columns = layout if isinstance(layout, Columns) else None
+        self._encoder = encoder = None if self._columns else layout
+        if self._columns:
+            self._columns.renotate(decimal, date_format, missing)
         if encoder is not None:
-            encoder.decimal = flags.get("decimal") or encoder.decimal
-            encoder.date_format = flags.get("date_format") or encoder.date_format
-            words = dict.fromkeys([*(encoder.missing or []), *(flags.get("missing") or [])])
+            decimal = encoder.decimal = decimal or encoder.decimal
+            encoder.date_format = date_format or encoder.date_format
+            words = dict.fromkeys([*(encoder.missing or []), *(missing or [])])
             encoder.missing = list(words) or None
-            self._notation = Notation(encoder.decimal)
+        self._notation = Notation(decimal)
+        self._kinds: dict[str, str] = {} if encoder is None else encoder.kinds_
+
+    def _takes_floats(self, name: str) -> bool:
+        if name in self.ids:
+            return False
+        if name in self._roles.values():
+            return name == self.schema.weight and self._notation.decimal != ","
+        if self._columns:
+            return not self._columns.wants_text(name)
+        return self._kinds[name] == "number" and self._notation.decimal != ","
 
     @contextlib.contextmanager
     def open(
-        self, path: str, start: Mark | None = None, opened: Table | None = None
-    ) -> Iterator[tuple[Table, Iterator[Chunk]]]:
-        """The table, and its chunks with the columns under the model's names."""
-        schema = self.schema
+        self,
+        path: str,
+        start: Mark | None = None,
+        opened: Reader | None = None,
+        known: Flags | None = None,
+    ) -> Iterator[Iterator[Chunk]]:
+        """Chunks with their columns under the model's names. ``known`` are training's flags."""
+        schema, known = self.schema, known or {}
         options = replace(
             read_options(self.flags), n_features=schema.n_features, zero_based=schema.zero_based
         )
         if options.header is None:
             options = replace(options, header=schema.header)
-        kinds = self.encoder.kinds_ if self.encoder is not None else {}
-        expected = [*kinds, *self._roles.values()]
-        with (
-            contextlib.nullcontext(opened)
-            if opened
-            else open_table(path, options, expected) as table
-        ):
-            if isinstance(table, LibsvmTable) != (self.encoder is None):
-                learned = "LIBSVM rows" if self.encoder is None else "a table with named columns"
-                raise ValueError(
-                    f"{table.name} is {table.description}, but the model learned from {learned}. "
-                    "Give it the same kind of file."
-                )
-            source = self._match(table, kinds, headless=options.header is False)
-            exact = {*self._roles.values(), *self.ids} - {schema.weight}
-            as_numbers = [name for name in source if kinds.get(name) == "number"]
-            as_numbers = [name for name in [*as_numbers, schema.weight] if name in source]
-            request = Request(
-                [source[name] for name in as_numbers if name not in exact],
-                [source[name] for name in source if name in exact or name not in as_numbers],
-                self._notation.decimal,
-            )
-            chunks = table.chunks(request, start)
-            with contextlib.closing(self._renamed(chunks, source)) as renamed:
-                yield table, renamed
+        if start is not None and start.stop is None:  # format 1 knew one way to quote
+            options = replace(options, quoting=options.quoting or "double")
+        if self._columns:  # an empty column may have got its kind since the last file
+            self._kinds = dict(zip(self._columns.names, self._columns.kinds, strict=True))
+        wanted = [*self._kinds, *self._roles.values()]
+        expected = Expected(wanted, known.get("delimiter"), known.get("encoding"), schema.hashed)
+        with contextlib.ExitStack() as stack:
+            reader = opened or stack.enter_context(open_reader(path, options, expected))
+            self._check_format(reader)
+            source = self._match(reader, wanted, options.header is False, is_pipe(path))
+            texts = {source[name] for name in source if not self._takes_floats(name)}
+            names = list(dict.fromkeys(source.values())) or reader.columns[:1]
+            chunks = reader.chunks(Request(names, set(names) - texts), start)
+            stack.enter_context(contextlib.closing(chunks))
+            yield self._renamed(chunks, source, list(dict.fromkeys([*wanted, *self.ids])))
 
-    def _match(self, table: Table, kinds: dict[str, str], headless: bool) -> dict[str, str]:
-        """For each column that is needed, its name in this table."""
-        names = table.columns
-        if headless and isinstance(table, DelimitedTable):
-            names = self._names_by_position(table)
-        source = {}
-        wanted = [*kinds, *self._roles.values()]
-        found = find_columns(wanted, names)
-        absent = [name for name, position in zip(wanted, found, strict=True) if position is None]
-        if absent:
+    def _check_format(self, reader: Reader) -> None:
+        is_hashed = isinstance(reader, VowpalReader)
+        if (reader.is_sparse, is_hashed) != (not self._kinds, self.schema.hashed):
+            learned = "Vowpal Wabbit's format" if self.schema.hashed else "LIBSVM rows"
             raise ValueError(
-                f"{table.name} lacks the column{'s' * (len(absent) > 1)} {some(absent)}, which "
+                f"{reader.name} is {reader.description}, but the model learned from "
+                f"{'a table with named columns' if self._kinds else learned}. "
+                "Give it the same kind of file."
+            )
+
+    def _match(
+        self, reader: Reader, wanted: list[str], headless: bool, piped: bool
+    ) -> dict[str, str]:
+        """For each column that is needed, its name in this input."""
+        names, kinds = reader.columns, self._kinds
+        if headless and isinstance(reader, DelimitedReader):
+            names = self._names_by_position(reader)
+        found = dict(zip(wanted, find_columns(wanted, names), strict=True))
+        source = {name: reader.columns[at] for name, at in found.items() if at is not None}
+        absent = [name for name in wanted if name not in source and kinds.get(name) != "empty"]
+        if reader.is_open_ended and (source or not names):
+            if absent and not piped:
+                note(f"the first rows of {reader.name} lack {some(absent)}, which count as missing")
+            source = {name: source.get(name, name) for name in wanted}
+        elif absent:
+            mend = ", or pass --no-header, --skip or --delimiter if those are not the names"
+            raise ValueError(
+                f"{reader.name} lacks the column{'s' * (len(absent) > 1)} {some(absent)}, which "
                 f"the model needs. It has {some(names)}. Add what is missing (cells may be "
-                "empty), or pass --no-header, --skip or --delimiter if those are not the names."
+                f"empty){mend * isinstance(reader, DelimitedReader)}."
             )
-        for name, position in zip(wanted, found, strict=True):
-            source[name] = table.columns[position or 0]
-        self.ids = [column_named(name, "id", table, names) for name in self.flags.get("id") or []]
-        return source | {name: table.columns[names.index(name)] for name in self.ids}
+        ids = self.flags.get("id") or []
+        if reader.is_open_ended and piped:  # the first record may lack any key
+            self.ids = list(ids)
+            return source | {name: name for name in ids}
+        self.ids = [column_named(name, "id", reader, names) for name in ids]
+        return source | {name: reader.columns[names.index(name)] for name in self.ids}
 
-    def _names_by_position(self, table: Table) -> list[str]:
+    def _names_by_position(self, reader: Reader) -> list[str]:
         names = self.schema.columns
-        if len(table.columns) == len(names) - 1 and not self._labelled:
+        if len(reader.columns) == len(names) - 1 and not self._labelled:
             names = [name for name in names if name != self.schema.target]
-        if len(table.columns) != len(names):
+        if len(reader.columns) != len(names):
             raise ValueError(
-                f"{table.name} has {len(table.columns)} columns, but the model learned from "
+                f"{reader.name} has {len(reader.columns)} columns, but the model learned from "
                 f"{len(self.schema.columns)}. Without a header they must be the same, in order."
             )
         return names
 
     @staticmethod
-    def _renamed(chunks: Iterator[Chunk], source: dict[str, str]) -> Generator[Chunk, None, None]:
-        if list(source) == list(source.values()):
-            yield from chunks
-            return
+    def _renamed(
+        chunks: Iterator[Chunk], source: dict[str, str], names: list[str]
+    ) -> Generator[Chunk, None, None]:
         for chunk in chunks:
-            frame = chunk.frame[list(source.values())].set_axis(list(source), axis=1)
-            yield replace(chunk, frame=frame)
+            if names and not names == list(source.values()) == chunk.cells.column_names:
+                cells = chunk.cells.select(list(source.values())).rename_columns(list(source))
+                chunk.cells = selected(cells, names)
+            if chunk.n_dropped:
+                note("some rows have features past the model's last; those were left out")
+            yield chunk
 
     def rows(self, chunk: Chunk, *, learn: bool = False) -> Rows:
-        """A chunk's rows. With ``learn``, the encoder takes in their new categories."""
+        """A chunk's rows. With ``learn``, an encoder takes in their new categories."""
         if self._labelled:
             chunk = self._labelled_rows(chunk)
-        with located(chunk):
-            rows = self._answers(chunk.frame) if self._labelled else Rows(None)
-            if self.encoder is None:
-                rows.X = chunk.features
-            else:
-                rows.X = self.encoder._encode(chunk.frame, learn=learn)
+        rows = Rows(chunk.cells if chunk.features is None else chunk.features, chunk.place)
+        with located(chunk.place):
+            if self._labelled:
+                self._add_answers(rows, chunk.cells)
+            if self._encoder is not None:
+                rows.X = self._encoder._encode(chunk.cells, learn=learn)
         return rows
+
+    def check(self, rows: Rows) -> None:
+        """Refuse a bad cell now, where the model would meet it only on reaching its row."""
+        if self._columns and len(rows):
+            cells = rows.X.select(self._columns.names).columns
+            with located(rows.place):
+                read_cells(self._columns.used, list(map(arrays.whole, cells)))
 
     def _labelled_rows(self, chunk: Chunk) -> Chunk:
         target = self._roles["target"]
-        codes, names = label_names(chunk.frame[target])
-        kept = np.flatnonzero(np.array([name != "" for name in names], dtype=bool)[codes])
-        if len(kept) == len(codes):
+        codes, names = label_names(chunk.cells[target])
+        if "" not in names:
             return chunk
+        has_label = np.array([name != "" for name in names], dtype=bool)[codes]
         if not self.flags.get("skip_unlabelled"):
-            row = int(np.setdiff1d(np.arange(len(codes)), kept)[0])
             mend = ("skip_unlabelled", "", "to pass over such rows")
-            with located(chunk):
-                raise CellError(target, row, "the label is missing", [mend])
+            with located(chunk.place):
+                raise CellError(target, int(has_label.argmin()), "the label is missing", [mend])
+        kept = np.flatnonzero(has_label)
         return replace(
             chunk,
-            frame=chunk.frame.iloc[kept],
+            cells=chunk.cells.take(kept),
             features=None if chunk.features is None else chunk.features[kept],
             place=lambda row: chunk.place(int(kept[row])),
         )
 
-    def _answers(self, frame: Frame) -> Rows:
-        schema, rows = self.schema, Rows(None)
-        column = frame[schema.target]
+    def _add_answers(self, rows: Rows, cells: pa.Table) -> None:
+        schema, target = self.schema, self._roles["target"]
         if schema.task == "rank":
-            rows.y = self._plain_numbers(column, "a relevance must be a number")
+            rows.y = self._plain_numbers(cells, target, "a relevance must be a number")
         else:
-            codes, names = label_names(column)
+            codes, names = label_names(cells[target])
             rows.y = rows.labels = np.array(names, dtype=object)[codes]
         if schema.task == "auc":
             if schema.negative is not None:
@@ -266,32 +311,37 @@ class Feed:
                 third = np.array([name not in known for name in names], dtype=bool)[codes]
                 problem = f"is a third label, beside {' and '.join(map(schema.shown, known))}"
                 mend = ("positive", str(schema.positive), "to set that one against all others")
-                _refuse(column, third, problem, [mend])
+                _refuse(cells, target, third, problem, [mend])
             positive = np.array([name == schema.positive for name in names], dtype=np.int64)
             rows.y = np.array(schema.classes)[positive[codes]]
-        if "qid" in self._roles:
-            queries = frame[schema.qid]
-            if queries.dtype.kind != "i":
-                queries = queries.fillna("").str.strip()
-                _refuse(queries, (queries == "").to_numpy(dtype=bool), "is no query id")
-            rows.qid = queries.to_numpy()
-        if "weight" in self._roles:
-            weights = frame[schema.weight]
-            rows.weight = self._plain_numbers(weights, "a weight must be a number")
-            _refuse(weights, rows.weight < 0, "is a negative weight")
-        return rows
+        if (qid := self._roles.get("qid")) and schema.n_features and not schema.hashed:
+            rows.qid = cells[qid].to_numpy()
+        elif qid:
+            codes, values = distinct(cells[qid])
+            rows.qid = np.array([written(value).strip() for value in values], dtype=object)[codes]
+            _refuse(cells, qid, rows.qid == "", "is no query id")
+        if weight := self._roles.get("weight"):
+            rows.weight = self._plain_numbers(cells, weight, "a weight must be a number")
+            _refuse(cells, weight, rows.weight < 0, "is a negative weight")
 
-    def _plain_numbers(self, column: Column, rule: str) -> Array:
+    def _plain_numbers(self, cells: pa.Table, name: str, rule: str) -> Array:
         try:
-            numbers = self._notation.numbers(column)
+            numbers = arrays.numbers(cells[name], name, self._notation)
         except CellError as error:
             mends = [mend for mend in error.mends if mend[0] == "decimal"]
-            raise CellError(error.column, error.row, f"{error.problem}; {rule}", mends) from None
-        _refuse(column, np.isnan(numbers), f"is missing; {rule}")
+            raise CellError(name, error.row, f"{error.problem}; {rule}", mends) from None
+        _refuse(cells, name, np.isnan(numbers), f"is missing; {rule}")
         return numbers
 
 
-def _refuse(column: Column, bad: Array, problem: str, mends: Sequence[Any] = ()) -> None:
+def layout_of(model: Any) -> Any:
+    return model._columns or model._encoder
+
+
+def _refuse(
+    cells: pa.Table, name: str, bad: Array, problem: str, mends: Sequence[Any] = ()
+) -> None:
     if bad.any():
         row = int(bad.argmax())
-        raise CellError(str(column.name), row, f"{shown(column.iloc[row])} {problem}", mends)
+        value = arrays.values_of(cells[name][row : row + 1])[0]
+        raise CellError(name, row, f"{shown(value)} {problem}", mends)

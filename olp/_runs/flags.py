@@ -6,11 +6,19 @@ Flags: TypeAlias = dict[str, Any]  # only those that were given
 
 TASKS = {"auc": "AUCClassifier", "rank": "PairwiseRanker", "metric": "MetricLearner"}
 CHECKPOINT_EVERY = 1_000_000
+# The flags that name a column's kind.
+KIND_FLAGS = {
+    "number": "number",
+    "categorical": "category",
+    "text": "text",
+    "date": "date",
+    "ignore": "ignore",
+}
 
 # The estimators check these values themselves. A test keeps the list equal to their parameters.
 PARAMETERS = {
     "solver": "adaptive (the default), olp, oam-seq or oam-gra",
-    "features": "linear (the default) or nonlinear",
+    "features": "auto (the default), linear, effects or nonlinear",
     "max_fpr": "optimise the AUC up to this false positive rate, such as 0.05",
     "half_life": "rows after which the past counts half",
     "buffer": "rsx (the default), rsx2, rs, fifo or all",

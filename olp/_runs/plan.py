@@ -1,4 +1,7 @@
-"""A note of what ``olp train`` was asked to do, kept until its first checkpoint takes over."""
+"""The files beside a model in training: its lock, its checkpoint, and its plan.
+
+The plan says what ``olp train`` was asked to do, until the first checkpoint takes over.
+"""
 
 import contextlib
 import json
@@ -6,7 +9,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from olp._core.files import beside, check_output
+from olp._core.files import absolute, beside, check_output, clear_drafts, writing_text
+from olp._core.wording import some
 from olp._runs.flags import Flags
 
 
@@ -14,11 +18,15 @@ def plan_path(model: str) -> Path:
     return beside(model, ".plan")
 
 
+def checkpoint_path(model: str) -> str:
+    return os.fspath(beside(model, ".checkpoint"))
+
+
 @contextlib.contextmanager
 def planned(given: Flags) -> Iterator[Flags]:
     """The flags to act on. ``--resume`` of a run that left only its plan starts that run again."""
     given, model = dict(given), given["model"]
-    files = [_absolute(path) for path in given.get("files", [])]
+    files = [path if path == "-" else absolute(path) for path in given.get("files", [])]
     if files:
         given["files"] = files
     for file in files:
@@ -27,28 +35,60 @@ def planned(given: Flags) -> Iterator[Flags]:
     check_output(model, files)
     if "report" in given:
         check_output(given["report"], [*files, model])
-        given["report"] = os.path.abspath(given["report"])
+        given["report"] = absolute(given["report"])
 
-    path = plan_path(model)
-    earlier = _read(path) if given["resume"] else None
-    if earlier is not None:
-        yield {**earlier, **given, "resume": earlier["resume"]}
-        return
-    path.write_text(json.dumps(given), encoding="utf-8")
+    with _locked(model):
+        path = plan_path(model)
+        for file in (model, checkpoint_path(model), path):
+            clear_drafts(file)
+        earlier = _read(path) if given["resume"] else None
+        if earlier is not None:
+            _check_same_run(earlier, given)
+            yield {**earlier, **given, "resume": earlier["resume"]}
+            return
+        with writing_text(os.fspath(path)) as plan:
+            json.dump(given, plan)
+        try:
+            yield given
+        except ValueError:  # after a fault of the machine, such as a full disk, the plan stands
+            path.unlink(missing_ok=True)
+            raise
+
+
+@contextlib.contextmanager
+def _locked(model: str) -> Iterator[None]:
+    """Of two runs on one model, the later to finish would undo the other."""
+    import filelock  # slow to import
+
+    path = beside(os.path.realpath(model), ".lock")
+    lock = filelock.FileLock(path, timeout=0)
+    with contextlib.suppress(filelock.Timeout):
+        lock.acquire()
+    if not (lock.is_locked and path.exists()):  # a run that just ended takes the file away
+        lock.release()
+        raise ValueError(f"Another olp train is writing {model}. Wait for it, or write elsewhere.")
     try:
-        yield given
-    except Exception:
-        path.unlink(missing_ok=True)
-        raise
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        lock.release()
 
 
-def _absolute(path: str) -> str:
-    return path if path == "-" else os.path.abspath(path)
+def _check_same_run(earlier: Flags, given: Flags) -> None:
+    model, files = given["model"], earlier.get("files", [])
+    is_other = "files" in given and not set(files) & set(given["files"])
+    if is_other and not earlier["resume"] and os.path.exists(model):
+        raise ValueError(
+            f"A run on {some(list(map(os.path.basename, files)))} that would replace {model} has "
+            f"not finished. Finish it with --resume and no FILE, or delete {plan_path(model)} to "
+            "go on with the model as it is."
+        )
 
 
 def _read(path: Path) -> Flags | None:
     try:
         plan = json.loads(path.read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):  # none, or the run died while writing it
+    except (FileNotFoundError, ValueError):
         return None
     return plan if isinstance(plan, dict) and "resume" in plan else None

@@ -1,6 +1,7 @@
 """What a model file remembers of its training run, so that the run can go on."""
 
 import os
+import warnings
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,16 +10,16 @@ import numpy as np
 
 from olp._core.types import Array
 from olp._core.wording import flag, note
-from olp._runs.feed import Rows, Schema
+from olp._runs.feed import Rows, Schema, located
 from olp._runs.flags import Flags
-from olp._tables.cells import canonical
-from olp._tables.opening import fingerprint, is_pipe
-from olp._tables.table import InputChanged
+from olp._tables.readers.base import Chunk, InputChanged
+from olp._tables.readers.opening import fingerprint, is_pipe
+from olp._tables.values import canonical
 
 # Flags that act once, and flags that a resumed run may change without changing the model.
 _ONCE = {"files", "model", "resume", "fresh_input", "scheduler"}
 _FREE = {"checkpoint_every", "report", "no_buffers", "skip_unlabelled", "missing"} | {
-    *("header", "skip", "delimiter", "encoding", "decimal", "date_format")
+    *("header", "skip", "delimiter", "quoting", "encoding", "decimal", "date_format")
 }
 _MAX_LABELS = 50
 _SAMPLE_SIZE = 4096  # rows a class, at most
@@ -31,7 +32,7 @@ class Input:
     modified: float | None = None
     done: bool = False
     # The chunk in hand: its mark, and how many of its rows have been learned.
-    mark: list[int] | None = None
+    mark: list[Any] | None = None
     n_learned: int = 0
     # It stopped at a bad row, so what follows the checkpoint may have been mended.
     faulty: bool = False
@@ -54,9 +55,10 @@ class Sample:
         chosen = members[-self.n_seen % self.stride :: self.stride]
         self.n_seen += len(members)
         if len(chosen):
-            X = rows.X[chosen]
-            self.scores += model.decision_function(X).tolist()
-            self.probabilities += model.predict_proba(X)[:, 1].tolist()
+            rows = rows[chosen]
+            with located(rows.place), warnings.catch_warnings(action="ignore"):
+                self.scores += model.decision_function(rows.X).tolist()
+                self.probabilities += model.predict_proba(rows.X)[:, 1].tolist()
         while len(self.scores) > _SAMPLE_SIZE:
             self.stride *= 2
             self.scores, self.probabilities = self.scores[::2], self.probabilities[::2]
@@ -69,6 +71,7 @@ class Record:
     inputs: list[Input]
     n_rows: int = 0
     n_blank: int = 0
+    n_headers: int = 0
     n_unlabelled: int = 0
     n_weightless: int = 0
     n_positive: int = 0
@@ -116,6 +119,11 @@ class Record:
         expected = 2 * self.n_positive * (1 - self.n_positive / max(1, self.n_rows))
         return not self.on_cluster and expected > 20 and self.n_label_changes < expected / 5
 
+    def count_passed_over(self, chunk: Chunk, rows: Rows) -> None:
+        self.n_blank += chunk.n_blank
+        self.n_headers += chunk.n_headers
+        self.n_unlabelled += len(chunk.cells) - len(rows)
+
     def count(self, rows: Rows) -> None:
         self.n_rows += len(rows)
         if rows.weight is not None:
@@ -134,6 +142,7 @@ class Record:
         """Accept the flags of a resumed run, unless one would make it another model."""
         schema = self.schema
         implied = {"task": schema.task, "seed": 0, "target": schema.target, "qid": schema.qid}
+        implied["features"] = "auto"
         for name, value in given.items():
             was = self.flags.get(name, implied.get(name))
             if name == "positive" and canonical(value) == schema.positive:

@@ -7,20 +7,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 import olp
-from olp._core.types import Array, Matrix
+from olp._core.types import Array
 from olp._core.wording import note
-from olp._estimators.encoder import TableEncoder
-from olp._runs.feed import Feed, Rows, Schema, column_named, read_options
+from olp._runs.feed import Feed, Rows, Schema, column_named, layout_of, located, read_options
 from olp._runs.flags import TASKS, Flags
 from olp._runs.progress import Progress
 from olp._runs.record import Record
-from olp._tables.cells import canonical
-from olp._tables.libsvm import LABEL, QUERY, LibsvmTable
-from olp._tables.opening import open_table
-from olp._tables.table import Chunk, Table
+from olp._tables.columns import Encoded
+from olp._tables.readers.base import Chunk, Expected, Reader
+from olp._tables.readers.libsvm import LABEL, QUERY, LibsvmReader
+from olp._tables.readers.opening import fingerprint, name_of, open_reader
+from olp._tables.values import canonical
+
+_FILE_FLAGS = ("skip", "delimiter", "quoting", "encoding")
 
 
 def load_with_record(path: str) -> tuple[Any, Record | None]:
@@ -31,14 +33,17 @@ def load_with_record(path: str) -> tuple[Any, Record | None]:
     return model, record
 
 
-def scores(model: Any, X: Matrix) -> Array:
-    result: Array = model.decision_function(X) if is_auc(model) else model.predict(X)
-    return result
-
-
-def transformed(model: Any, X: Matrix) -> Array:
-    """An array, whatever scikit-learn's ``transform_output`` says."""
-    return np.asarray(model.transform(X))
+def outputs(model: Any, rows: Rows, probability: bool = False) -> list[Array]:
+    """The scores and, if asked for, a classifier's probabilities; or else a metric's components."""
+    with located(rows.place):
+        if not hasattr(model, "predict"):
+            return list(np.asarray(model.transform(rows.X)).T)
+        if not is_auc(model):
+            return [model.predict(rows.X)]
+        if not probability:
+            return [model.decision_function(rows.X)]
+        X = Encoded(model._check_new_rows(rows.X)) if model._columns else rows.X  # read once
+        return [model.decision_function(X), model.predict_proba(X)[:, 1]]
 
 
 def is_auc(model: Any) -> bool:
@@ -57,63 +62,74 @@ class Scoring:
     def reading(self) -> Iterator[Iterator[tuple[Chunk, Rows]]]:
         flags, path = self._flags, self._flags["file"]
         with contextlib.ExitStack() as stack:
-            opened = None
+            opened, known = None, {}
             if self.record is None:
                 # The feed orders the columns, and hands the model rows without names.
                 warnings.filterwarnings("ignore", "X does not have valid feature names")
-                expected = [*getattr(self.model, "feature_names_in_", []), flags.get("target", "")]
-                opened = stack.enter_context(
-                    open_table(path, read_options(flags), list(filter(None, expected)))
-                )
-                schema, encoder = _guess_schema(self.model, opened, flags)
+                names = [*getattr(self.model, "feature_names_in_", []), flags.get("target", "")]
+                expected = Expected(list(filter(None, names)))
+                opened = stack.enter_context(open_reader(path, read_options(flags), expected))
+                schema, layout = _guess_schema(self.model, opened, flags)
             else:
                 roles = {role: flags[role] for role in ("target", "qid") if role in flags}
-                schema, encoder = replace(self.record.schema, **roles), self.model._encoder
+                schema, layout = replace(self.record.schema, **roles), layout_of(self.model)
+                known, flags = self.record.flags, _as_in_training(self.record, path) | flags
             if self._labelled and schema.target is None:
                 raise ValueError("The model does not know its label's column. Pass --target.")
-            self.feed = Feed(replace(schema, weight=None), encoder, flags, labelled=self._labelled)
-            table, chunks = stack.enter_context(self.feed.open(path, opened=opened))
-            yield stack.enter_context(contextlib.closing(self._rows(table, chunks)))
+            self.feed = Feed(replace(schema, weight=None), layout, flags, labelled=self._labelled)
+            chunks = stack.enter_context(self.feed.open(path, opened=opened, known=known))
+            yield stack.enter_context(contextlib.closing(self._rows(name_of(path), chunks)))
 
     def _rows(
-        self, table: Table, chunks: Iterator[Chunk]
+        self, name: str, chunks: Iterator[Chunk]
     ) -> Generator[tuple[Chunk, Rows], None, None]:
-        n_blank = 0
-        with contextlib.closing(
-            self._watch(table.name, lambda: f"{self.n_rows:,} rows")
-        ) as progress:
+        n_blank = n_headers = 0
+        with contextlib.closing(self._watch(name, lambda: f"{self.n_rows:,} rows")) as progress:
             for chunk in chunks:
                 rows = self.feed.rows(chunk)
-                self.n_rows, n_blank = self.n_rows + len(rows), n_blank + chunk.n_blank
+                self.n_rows += len(rows)
+                n_blank, n_headers = n_blank + chunk.n_blank, n_headers + chunk.n_headers
                 if len(rows):
                     yield chunk, rows
                 progress.show(chunk.progress)
         if n_blank:
-            note(f"passed over {n_blank:,} rows of {table.name} with every cell empty")
+            note(f"passed over {n_blank:,} rows of {name} with every cell empty")
+        if n_headers:
+            note(f"passed over {n_headers:,} rows of {name} that repeat its header")
 
 
-def _guess_schema(model: Any, table: Table, flags: Flags) -> tuple[Schema, TableEncoder | None]:
+def _as_in_training(record: Record, path: str) -> Flags:
+    """The flags that training needed, if this is one of its files."""
+    flags = {name: record.flags[name] for name in _FILE_FLAGS if name in record.flags}
+    learned = {entry.fingerprint for entry in record.inputs} - {None}
+    return flags if flags and fingerprint(path) in learned else {}
+
+
+def _guess_schema(model: Any, reader: Reader, flags: Flags) -> tuple[Schema, Any]:
     """For a model from Python: its columns by name if it has names, and otherwise in order."""
     task = "auc" if is_auc(model) else "rank" if hasattr(model, "predict") else "metric"
-    roles = [column_named(flags[r], r, table) if r in flags else None for r in ("target", "qid")]
-    schema = Schema(task, table.columns, roles[0], roles[1], header=flags.get("header"))
+    roles = [column_named(flags[r], r, reader) if r in flags else None for r in ("target", "qid")]
+    schema = Schema(task, reader.columns, roles[0], roles[1], header=flags.get("header"))
     if task == "auc":
         schema.negative, schema.positive = map(canonical, model.classes_)
-    if isinstance(table, LibsvmTable):
+    if (layout := layout_of(model)) is not None:
+        return schema, layout
+    if isinstance(reader, LibsvmReader):
         schema.target, schema.n_features = LABEL, model.n_features_in_
-        schema.qid = QUERY if QUERY in table.columns and task == "rank" else None
+        schema.qid = QUERY if QUERY in reader.columns and task == "rank" else None
         schema.zero_based = flags.get("zero_based", False)
-        table.options = replace(
-            table.options, n_features=schema.n_features, zero_based=schema.zero_based
+        reader.options = replace(
+            reader.options, n_features=schema.n_features, zero_based=schema.zero_based
         )
+    if reader.is_sparse:
         return schema, None
-    if model._encoder is not None:
-        return schema, model._encoder
     others = {schema.target, schema.qid, *flags.get("id", [])}
-    names = list(getattr(model, "feature_names_in_", [c for c in table.columns if c not in others]))
+    names = list(
+        getattr(model, "feature_names_in_", [c for c in reader.columns if c not in others])
+    )
     if len(names) != model.n_features_in_:
         raise ValueError(
-            f"{table.name} has {len(names)} columns of features, but the model takes "
+            f"{reader.name} has {len(names)} columns of features, but the model takes "
             f"{model.n_features_in_} and knows no names. Remove the others, or name them with --id."
         )
-    return schema, TableEncoder().fit(pd.DataFrame(np.zeros((1, len(names))), columns=names))
+    return schema, olp.TableEncoder().fit(pa.table({str(name): [0.0] for name in names}))

@@ -54,7 +54,7 @@ class Signals:
 
     @contextlib.contextmanager
     def _unmasked(self) -> Iterator[None]:
-        """duckdb, and an import in progress, turn an interruption into an error of their own."""
+        """A library, or an import in progress, may turn an interruption into its own error."""
         try:
             yield
         except Exception:

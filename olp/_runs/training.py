@@ -4,28 +4,28 @@ import contextlib
 import importlib
 import os
 import shlex
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import olp
-from olp._core.files import beside
-from olp._core.wording import flag, note, some
-from olp._runs.feed import Feed, Rows, read_options
-from olp._runs.flags import CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags, parameter_value
-from olp._runs.plan import plan_path
+from olp._core.wording import some
+from olp._runs.feed import Feed, Rows, layout_of, read_options
+from olp._runs.flags import CHECKPOINT_EVERY, Flags
+from olp._runs.plan import checkpoint_path, plan_path
 from olp._runs.progress import Progress, live_auc_text
 from olp._runs.record import Input, Record
 from olp._runs.signals import Interrupted, Signals
 from olp._runs.survey import Survey
-from olp._tables.libsvm import LibsvmTable
-from olp._tables.opening import open_table
-from olp._tables.table import Chunk, Mark, Table
-from olp.trackers import LiveAUC
+from olp._tables.readers.base import Chunk, Expected, Mark, Reader
+from olp._tables.readers.opening import open_reader
 
-_MAX_STEP = 2**14  # rows between two looks at the signals
+_MAX_STEP = 2**16  # rows between two looks at the signals
+_PATIENCE = 2.0  # seconds that a slow pipe gets to bring the first rows
+_PIPE_CHECKPOINTS = 60.0  # seconds between them
 
 
 class Audience(NamedTuple):
@@ -50,36 +50,19 @@ def train(flags: Flags, audience: Audience) -> tuple[Any, Record]:
         raise ValueError(f"{lack}Name the files to train on, or - for standard input.")
     if flags["resume"]:
         audience.say(f"There is no {path} yet, so this run starts at the first row.")
-    expected = [flags[role] for role in ("target", "qid", "weight") if role in flags]
-    with open_table(flags["files"][0], read_options(flags), expected) as table:
-        survey = Survey(table, flags)
-        model = new_model(survey, flags)
+    roles = [flags[role] for role in ("target", "qid", "weight") if role in flags]
+    expected = Expected(roles, patience=_PATIENCE)
+    with open_reader(flags["files"][0], read_options(flags), expected) as reader:
+        survey = Survey(reader, flags)
+        model = survey.model
         audience.say(*survey.lines)
         record = Record.start(survey.schema, flags)
         if cluster:
             return cluster.learn(model, record, flags["scheduler"], audience.watch), record
         # A model that is already there stays as it is until the new one is finished.
         checkpoint = checkpoint_path(path) if saved else path
-        Training(model, record, path, checkpoint, audience).run(table)
+        Training(model, record, path, checkpoint, audience).run(reader)
     return model, record
-
-
-def checkpoint_path(model: str) -> str:
-    return os.fspath(beside(model, ".checkpoint"))
-
-
-def new_model(survey: Survey, flags: Flags) -> Any:
-    task = survey.schema.task
-    model = getattr(olp, TASKS[task])(random_state=flags.get("seed", 0))
-    chosen = {name: parameter_value(flags[name]) for name in PARAMETERS if name in flags}
-    for name in chosen:
-        if name not in model.get_params():
-            raise ValueError(f"{flag(name)} does not apply to --task {task}. Leave it out.")
-    model.set_params(**chosen)
-    if task == "auc":
-        model.set_params(trackers=[LiveAUC()])
-    model._encoder = survey.encoder
-    return model
 
 
 def _resume(saved: str, flags: Flags, audience: Audience) -> tuple[Any, Record]:
@@ -113,12 +96,12 @@ class Training:
             audience.watch,
         )
         self._path, self._checkpoint = path, checkpoint
-        self._feed = Feed(record.schema, model._encoder, record.flags, labelled=True)
+        self._feed = Feed(record.schema, layout_of(model), record.flags, labelled=True)
         self._every = record.flags.get("checkpoint_every", CHECKPOINT_EVERY)
         self._sampling = "report" in record.flags and record.schema.task == "auc"
-        self.checkpointed = False
+        self.checkpointed, self._saved_at = False, time.monotonic()
 
-    def run(self, first: Table | None) -> None:
+    def run(self, first: Reader | None) -> None:
         """Learn the files that are not done. The first may be open already: it may be a pipe."""
         record, n_before = self._record, self._record.n_rows
         self._signals.hold()
@@ -140,12 +123,12 @@ class Training:
                 raise
             first = None
 
-    def _learn_file(self, entry: Input, opened: Table | None) -> None:
+    def _learn_file(self, entry: Input, opened: Reader | None) -> None:
         record = self._record
         start, n_skipped = Mark(*entry.mark) if entry.mark else None, entry.n_learned
         with contextlib.ExitStack() as stack:
             with self._signals.allowed():
-                table, chunks = stack.enter_context(self._feed.open(entry.path, start, opened))
+                chunks = stack.enter_context(self._feed.open(entry.path, start, opened))
             progress = stack.enter_context(
                 contextlib.closing(self._watch(entry.path, self._status))
             )
@@ -155,13 +138,10 @@ class Training:
                     n_skipped -= len(rows)
                     continue
                 if not n_skipped and chunk.mark != start:
-                    record.n_blank += chunk.n_blank
-                    record.n_unlabelled += len(chunk.frame) - len(rows)
+                    record.count_passed_over(chunk, rows)
                 self._learn_chunk(entry, chunk, rows, n_skipped)
                 n_skipped = 0
                 progress.show(chunk.progress)
-        if isinstance(table, LibsvmTable) and table.n_dropped:
-            note(f"{table.name} has features past the model's last; they were left out")
         entry.done, entry.mark, entry.n_learned = True, None, 0
 
     def _next(self, chunks: Iterator[Chunk]) -> Chunk | None:
@@ -170,9 +150,13 @@ class Training:
 
     def _learn_chunk(self, entry: Input, chunk: Chunk, rows: Rows, start: int) -> None:
         for part in self._parts(start, len(rows)):
+            if part.start == start and part.stop < len(rows):
+                # A mark vouches for its whole chunk, in which no cell could then be mended.
+                self._feed.check(rows)
             self._learn(rows[part])
-            entry.mark, entry.n_learned = [chunk.mark.start, chunk.mark.checksum], part.stop
-            if self._record.n_rows % self._every == 0:
+            entry.mark, entry.n_learned = list(astuple(chunk.mark)), part.stop
+            is_late = time.monotonic() > self._saved_at + _PIPE_CHECKPOINTS
+            if self._record.n_rows % self._every == 0 or (is_late and entry.fingerprint is None):
                 self._save_checkpoint()
             self._signals.check()
 
@@ -181,20 +165,19 @@ class Training:
             n_rows = self._record.n_rows
             # For the report, rows are scored before they are learned, by a model not too stale.
             step = min(_MAX_STEP, max(32, n_rows // 16)) if self._sampling else _MAX_STEP
-            step = min(step if n_rows else 1, self._every - n_rows % self._every, stop - start)
+            step = 1 if self._record.schema.dense and not n_rows else step
+            step = min(step, self._every - n_rows % self._every, stop - start)
             yield slice(start, start + step)
             start += step
 
     def _learn(self, rows: Rows) -> None:
-        record, schema, options = self._record, self._record.schema, rows.fit_options()
+        record, schema = self._record, self._record.schema
         if schema.dense and not record.n_rows:  # a model keeps the layout of its first row
             rows = replace(rows, X=rows.X.toarray())
-        if schema.task == "auc":
-            options["classes"] = np.array(schema.classes)
         if self._sampling and 0 < record.n_positive < record.n_rows:
             for label, sample in zip(schema.classes, record.samples, strict=True):
                 sample.add(self._model, rows, np.flatnonzero(rows.y == label))
-        self._model.partial_fit(rows.X, rows.y, **options)
+        rows.teach(self._model, schema)
         record.count(rows)
 
     def _status(self) -> str:
@@ -205,7 +188,7 @@ class Training:
         self._record.attach(self._model)
         self._model.save(self._checkpoint)
         plan_path(self._path).unlink(missing_ok=True)
-        self.checkpointed = True
+        self.checkpointed, self._saved_at = True, time.monotonic()
 
 
 def save_finished(model: Any, record: Record, path: str) -> None:

@@ -41,22 +41,27 @@ def train(paths, model, *flags):
     return main(["train", *paths, "--model", str(model), "--target", "label", *flags])
 
 
-def test_files_of_one_class_and_town_each_give_an_ordinary_model(address, tmp_path, capsys):
+@pytest.mark.parametrize("features", ["auto", "linear"])
+def test_files_of_one_class_and_town_each_give_an_ordinary_model(
+    address, tmp_path, capsys, features
+):
     frame = make_frame(9000)
     test, frame = frame[6000:], frame[:6000]
     parts = [part for _, part in frame.groupby(["label", "town"])]
     parts[0] = pd.concat([parts[0], parts[0][:7].assign(label="")])
     paths, path = write(tmp_path, [*parts, frame[:0]]), tmp_path / "model.olp"
     flags = ("--scheduler", address, "--skip-unlabelled", "--report", str(tmp_path / "run.html"))
-    assert train(paths, path, *flags) == 0
+    assert train(paths, path, *flags, "--features", features) == 0
     assert "7 without a label" in capsys.readouterr().out
-    assert train(write(tmp_path, [frame], ["all.csv"]), tmp_path / "alone.olp") == 0
+    assert (
+        train(write(tmp_path, [frame], ["all.csv"]), tmp_path / "alone.olp", "--features", features)
+        == 0
+    )
 
     model, alone = olp.load(path), olp.load(tmp_path / "alone.olp")
     record = Record.of(model)
     assert model.n_samples_seen_ == record.n_rows == 6000
     assert dict(record.labels) == frame["label"].value_counts().to_dict()
-    assert model._encoder._categories["town"].names == ["Oslo", "Rome"]
     X, y = test.drop(columns="label"), test["label"]
     assert model.score(X, y) > alone.score(X, y) - 0.003 > 0.95
 
@@ -65,7 +70,9 @@ def test_files_of_one_class_and_town_each_give_an_ordinary_model(address, tmp_pa
     assert main(["train", *later, "--model", str(path), "--resume"]) == 0
     resumed = olp.load(path)
     assert resumed.n_samples_seen_ == 9000
-    assert resumed._encoder._categories["town"].names == ["Oslo", "Rome"]
+    if features == "linear":
+        for one in (model, resumed):
+            assert one._columns.slots.blocks[5].names == ["Oslo", "Rome"]
     assert main(["evaluate", later[0], "--model", str(path)]) == 0
 
 
@@ -137,6 +144,6 @@ def test_a_worker_that_sees_another_file_refuses_it(tmp_path):
     assert train(write(tmp_path, [make_frame(50)]), path) == 0
     model = olp.load(path)
     record = Record.of(model)
-    feed = cluster.Feed(record.schema, model._encoder, {}, labelled=True)
+    feed = cluster.Feed(record.schema, model._columns, {}, labelled=True)
     with pytest.raises(ValueError, match="finds another file"):
         cluster._File(replace(record.inputs[0], fingerprint="0:0"), feed).feed_to(model, Place(), 9)

@@ -6,7 +6,6 @@ import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,7 +35,7 @@ def scores(file="test.csv", flags=""):
 
 def test_train_says_what_it_read():
     result = attempt(TRAIN)
-    for line in ("numbers +amount, age", "categories +city", "booleans +member", "dates +day"):
+    for line in ("numbers +amount, age, member", "categories +city", "dates +day"):
         assert re.search(line, result.out)
     assert "positive label 'fraud', against 'ok'" in result.out
     assert "live AUC" in result.err
@@ -47,11 +46,9 @@ def test_the_command_and_python_agree():
     run(TRAIN)
     table, test = pd.read_csv("train.csv"), pd.read_csv("test.csv")
     assert_array_equal(olp.load("m.olp").decision_function(test), scores())
-    encoder = olp.TableEncoder(ignore=["label"])
-    twin = olp.AUCClassifier(random_state=0).fit(
-        encoder.fit_transform(table), table.label == "fraud"
-    )
-    assert_array_equal(twin.decision_function(encoder.transform(test)), scores())
+    twin = olp.AUCClassifier(random_state=0)
+    twin.fit(table.drop(columns="label"), table.label == "fraud")
+    assert_array_equal(twin.decision_function(test), scores())
 
 
 def test_labels_that_sort_the_right_way_reach_python():
@@ -103,8 +100,7 @@ def test_spread_is_the_standard_deviation():
 
 
 def _parquet(table, path):
-    typed = table.assign(day=pd.to_datetime(table.day), city=table.city.astype(object))
-    duckdb.from_df(typed.astype({"label": object})).to_parquet(path)
+    table.assign(day=pd.to_datetime(table.day)).to_parquet(path)
 
 
 def _european(table, path):
@@ -199,7 +195,7 @@ def test_ids_are_left_out_unless_asked_for():
     out = run(TRAIN, "--ignore day,member --categorical age")
     assert "n counts the rows" in out
     kinds = {"amount": "number", "city": "category", "age": "category", "n": "number"}
-    assert olp.load("m.olp")._encoder.kinds_ == kinds
+    assert {n: kind for n, kind in olp.load("m.olp").kinds_.items() if kind != "ignore"} == kinds
 
 
 def graded(n_rows=400):
@@ -372,7 +368,7 @@ def test_help_imports_nothing_heavy():
     words = [sys.executable, "-X", "importtime", *COMMAND[1:], "train", "--help"]
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     assert "--buffer-size" in done.stdout
-    assert not re.search(r"\b(numpy|pandas|duckdb|tqdm)\b", done.stderr)
+    assert not re.search(r"\b(numpy|pandas|pyarrow|tqdm)\b", done.stderr)
 
 
 def test_stdin_in_and_a_closed_pipe_out():

@@ -5,15 +5,15 @@ import threading
 import time
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import olp
 from olp._runs import training
 from olp._runs.signals import Interrupted, Signals
-from olp._tables import text
+from olp._tables.readers import text
 from tests.cli.helpers import COMMAND, attempt, refusal, run, sales
 
 TRAIN = "train a.csv b.csv --target label --model m.olp --checkpoint-every 250"
@@ -100,7 +100,7 @@ def test_other_formats_and_tasks_resume(small_blocks, kind):
         X = np.random.default_rng(0).normal(size=(700, 3))
         dump_svmlight_file(X, X[:, 0].round(), "rows", query_id=np.arange(700) // 30)
     else:
-        duckdb.read_csv("a.csv").to_parquet("rows")
+        pd.read_csv("a.csv").to_parquet("rows")
         words += " --target label" + " --task metric" * (kind == "metric")
     stop_at(600, words)
     assert "after 500 rows" in run(RESUME)

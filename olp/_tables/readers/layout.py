@@ -1,17 +1,16 @@
 """Where a text table starts, what separates its cells, and what its columns are called."""
 
 import csv
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from olp._tables.cells import PLAIN_NUMBER, fold
-from olp._tables.table import ReadOptions
+from olp._core.wording import note
+from olp._tables.readers.base import MAX_COLUMNS, Expected, ReadOptions, check_width
+from olp._tables.values import PLAIN_NUMBER, fold
 
 DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "blanks"}
-MAX_COLUMNS = 20_000
 UNNAMED = "Unnamed: "  # as pandas has it, so that its frames match
 _SAMPLE_RECORDS = 100
 _SAMPLE_SIZE = 2**20
@@ -25,6 +24,7 @@ class Layout:
     columns: list[str]
     n_title_lines: int
     n_lines_before_rows: int
+    header: list[str] | None = None  # as written, unless a row of data could read the same
 
 
 def split_lines(text: str, delimiter: str) -> list[str]:
@@ -34,10 +34,15 @@ def split_lines(text: str, delimiter: str) -> list[str]:
     return [line + "\n" for line in lines]
 
 
-def records(lines: list[str], delimiter: str, strict: bool = False) -> Iterator[Record]:
+def records(
+    lines: list[str], delimiter: str, quoted: bool, strict: bool = False
+) -> Iterator[Record]:
     """The records, less empty lines. Python's parser is slow, but it knows their line numbers."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**25))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    quote = '"' if quoted else None
+    reader = csv.reader(
+        lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict
+    )
     before = 0
     for cells in reader:
         if len(cells) > 1 or (cells and cells[0].strip()):
@@ -45,20 +50,21 @@ def records(lines: list[str], delimiter: str, strict: bool = False) -> Iterator[
         before = reader.line_num
 
 
-def find_layout(name: str, text: str, options: ReadOptions, expected: Sequence[str]) -> Layout:
+def find_layout(name: str, text: str, options: ReadOptions, expected: Expected) -> Layout:
     """The header is the first row with the most of the ``expected`` names, under any delimiter.
 
     That passes over titles, whatever they look like. Where no name is found, the table is taken
     to start at the first row as wide as most.
     """
     skip, headless = options.skip or 0, options.header is False
-    wanted = set() if headless else {fold(column) for column in expected}
+    wanted = set() if headless else {fold(column) for column in expected.columns}
     sample = text.split("\n", skip)[-1]
     sample = sample[: sample.find("\n", _SAMPLE_SIZE) + 1 or None]
     candidates = []
-    for delimiter in [options.delimiter] if options.delimiter else DELIMITERS:
+    likely = dict.fromkeys([*DELIMITERS, expected.delimiter or ","])
+    for delimiter in [options.delimiter] if options.delimiter else likely:
         lines = split_lines(sample, delimiter)
-        rows = list(islice(records(lines, delimiter), _SAMPLE_RECORDS))
+        rows = list(islice(records(lines, delimiter, options.quoting != "none"), _SAMPLE_RECORDS))
         rows = [row for row in rows if any(cell.strip() for cell in row[2])]
         if not rows:
             continue
@@ -77,24 +83,22 @@ def find_layout(name: str, text: str, options: ReadOptions, expected: Sequence[s
     if not candidates:
         raise ValueError(f"{name} has no rows{' after those that --skip drops' * bool(skip)}.")
     _, delimiter, (before, after, cells) = max(candidates, key=lambda candidate: candidate[0])
-    if len(cells) > MAX_COLUMNS:
-        raise ValueError(
-            f"{name} has {len(cells):,} columns, above olp's limit of {MAX_COLUMNS:,} for a "
-            "table. Use the LIBSVM format for wide data."
-        )
+    check_width(name, len(cells))
     if headless:
         names = [str(index) for index in range(len(cells))]
         if cells == names and len(names) > 2:
-            warnings.warn(
-                f"{name} starts 0, 1, 2...; if that is a header, pass --header", stacklevel=1
-            )
+            note(f"{name} starts 0, 1, 2...; if that is a header, pass --header")
         return Layout(delimiter, names, skip, skip)
     if options.header is None and _is_data(cells):
         raise ValueError(
             f"{name}, line {skip + before + 1}: numbers stand where the columns' names should. "
             "Pass --no-header, which names the columns 0, 1, 2..., or --header if these are names."
         )
-    return Layout(delimiter, _column_names(cells), skip + before, skip + after)
+    header = [cell.strip() for cell in cells]
+    has_words = any(cell and not PLAIN_NUMBER.fullmatch(cell) for cell in header)
+    return Layout(
+        delimiter, _column_names(cells), skip + before, skip + after, header if has_words else None
+    )
 
 
 def _count_names(cells: list[str], wanted: set[str]) -> int:

@@ -2,16 +2,15 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import scipy.sparse as sp
-from sklearn.datasets import load_svmlight_file
 
 from olp._core.types import Array, Matrix
-from olp._tables.table import Chunk, Mark, ReadOptions, Request, Table
-from olp._tables.text import Block, TextSource, skip_to
+from olp._tables.readers.base import Chunk, ReadOptions, Request
+from olp._tables.readers.text import Block, TextReader, TextSource
 
 LABEL, QUERY = "label", "qid"
 _LINES_A_CALL = 4096  # the loader's time is quadratic in the number of query ids
@@ -27,23 +26,21 @@ def is_libsvm(text: str) -> bool:
     return False
 
 
-class LibsvmTable(Table):
+class LibsvmReader(TextReader):
     """Features past ``options.n_features`` are dropped, since no model has a weight for them."""
 
-    def __init__(self, source: TextSource, options: ReadOptions) -> None:
-        self.name, self._source, self.options = source.name, source, options
-        self.columns = [LABEL, QUERY] if "qid:" in _split(source.first)[0][0] else [LABEL]
-        self.description = "gzipped " * source.gzipped + (
-            "LETOR" if QUERY in self.columns else "LIBSVM"
-        )
-        self.n_dropped = 0
+    is_sparse = True
+
+    def __init__(self, source: TextSource, first: str, options: ReadOptions) -> None:
+        super().__init__(source)
+        self.options, self._first = options, first
+        self.columns = [LABEL, QUERY] if "qid:" in _split(first)[0][0] else [LABEL]
+        self.description = source.stream.described("LETOR" if QUERY in self.columns else "LIBSVM")
 
     def index_range(self, whole: bool) -> tuple[int, int]:
         """The lowest and highest feature index of the first rows, or of all (using them up)."""
         low, high = 1, 0
-        for text in (
-            (block.text for block in self._source.blocks()) if whole else [self._source.first]
-        ):
+        for text in (block.text for block in self._source.blocks()) if whole else [self._first]:
             for line in _split(text)[0]:
                 # Indices rise along a line, so its ends are enough.
                 last = line.rsplit(None, 1)[-1].partition(":")
@@ -53,16 +50,7 @@ class LibsvmTable(Table):
                 low = 0
         return low, high
 
-    def head(self, texts: Sequence[str] = ()) -> Chunk:
-        return self._parse(Block(self._source.first, 1, Mark(0), 0.0), count=False)
-
-    def chunks(self, request: Request, start: Mark | None = None) -> Iterator[Chunk]:
-        return map(self._parse, skip_to(self._source.blocks(), start, self.name))
-
-    def close(self) -> None:
-        self._source.close()
-
-    def _parse(self, block: Block, count: bool = True) -> Chunk:
+    def _parse(self, block: Block, request: Request | None) -> Chunk:
         lines, offsets = _split(block.text)
 
         def place(row: int) -> str:
@@ -72,15 +60,22 @@ class LibsvmTable(Table):
             self._load_or_explain(lines[start : start + _LINES_A_CALL], start, place)
             for start in range(0, max(1, len(lines)), _LINES_A_CALL)
         ]
-        width = self.options.n_features or 1
+        width, n_dropped = self.options.n_features or 1, 0
         for rows, _, _ in parts:
-            self.n_dropped += count * int((rows.indices >= width).sum())
+            n_dropped += int((rows.indices >= width).sum())
             rows.resize(rows.shape[0], width)
-        frame = pd.DataFrame({LABEL: np.concatenate([labels for _, labels, _ in parts])})
+        cells = {LABEL: np.concatenate([labels for _, labels, _ in parts])}
         if QUERY in self.columns:
-            frame[QUERY] = np.concatenate([queries for _, _, queries in parts])
+            cells[QUERY] = np.concatenate([queries for _, _, queries in parts])
         features = sp.vstack([rows for rows, _, _ in parts], format="csr")
-        return Chunk(frame, place, block.mark, block.progress, features=features)
+        return Chunk(
+            pa.table(cells),
+            place,
+            block.mark,
+            block.progress,
+            features=features,
+            n_dropped=n_dropped,
+        )
 
     def _load_or_explain(
         self, lines: list[str], start: int, place: Callable[[int], str]
@@ -98,6 +93,8 @@ class LibsvmTable(Table):
             raise ValueError(f"{place(start)}: {str(error)[:200].rstrip('.')}. {mend}.") from None
 
     def _load(self, lines: list[str]) -> tuple[Matrix, Array, Array]:
+        from sklearn.datasets import load_svmlight_file  # slow to import
+
         data = io.BytesIO("\n".join(lines).encode())
         rows, labels, queries = load_svmlight_file(
             data, zero_based=bool(self.options.zero_based), query_id=True

@@ -1,0 +1,1 @@
+"""Files and pipes of every format, as chunks of Arrow columns."""

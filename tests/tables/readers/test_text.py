@@ -1,0 +1,248 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from olp._tables.readers import text
+from olp._tables.readers.base import Expected, ReadOptions
+from olp._tables.readers.opening import fingerprint, open_reader
+from tests.tables.readers.helpers import cells, opened, read, write
+
+PLAIN = 'x,city,y\n1.5,Oslo,a\n,"Rome, IT",b\n-2,São Paulo,a\n'
+
+
+def zipped(files):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
+
+PACKINGS = {
+    "gzip": gzip.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "zip": lambda data: zipped({"a/": b"", "a/t.csv": data, "__MACOSX/a/._t.csv": b"x"}),
+}
+
+
+def separated(delimiter):
+    return pd.read_csv(io.StringIO(PLAIN)).to_csv(sep=delimiter, index=False)
+
+
+SAME_TABLE = {
+    "plain": PLAIN,
+    "semicolons": separated(";"),
+    "tabs": separated("\t"),
+    "bars": separated("|"),
+    "byte-order mark": "\ufeff" + PLAIN,
+    "CRLF": PLAIN.replace("\n", "\r\n"),
+    "CR": PLAIN.replace("\n", "\r"),
+    "mixed line ends": PLAIN.replace("\n", "\r\r\n", 2),
+    "no last line end": PLAIN[:-1],
+    "title": "Sales, by city\n\n" + PLAIN,
+    "padded title": "y,,\n,,\n" + PLAIN,
+    "separator line": "sep=;\n" + separated(";"),
+    "blank rows": PLAIN.replace("a\n", "a\n\n  \n,,\n"),
+    "trailing separators": PLAIN.replace("\n", ",\n"),
+    "blanks after separators": 'x, city, y\n1.5, Oslo, a\n , "Rome, IT", b\n-2, São Paulo, a\n',
+    "aligned": PLAIN.replace(',"', ',   "'),
+    "gaps": PLAIN.replace("\n,", "\nNA,"),
+    "rare gaps": PLAIN.replace("\n,", "\n#NA,"),
+    "all quoted": '"x","city","y"\n"1.5","Oslo","a"\n"","Rome, IT" ,"b"\n"-2","São Paulo","a"\n',
+    "joined by cat": PLAIN.replace("b\n", "b\n\ufeffx,city,y\n"),
+    **{name: pack(PLAIN.encode()) for name, pack in PACKINGS.items()},
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_one_table_as_people_save_it(tmp_path, form):
+    chunks = read(write(tmp_path, SAME_TABLE[form]))
+    x = [None if cell in (None, "", "#NA") else float(cell) for cell in cells(chunks, "x")]
+    assert x == [1.5, None, -2]
+    assert [cell.strip() for cell in cells(chunks, "city")] == ["Oslo", "Rome, IT", "São Paulo"]
+    assert [cell.strip() for cell in cells(chunks, "y")] == ["a", "b", "a"]
+
+
+@pytest.mark.parametrize("cell", ["2024_01", "+-1", "0x10", "inf", "nan(1)", "1e999", "1d5", "١"])
+def test_only_plain_finite_numbers_come_as_floats(tmp_path, cell):
+    assert cells(read(write(tmp_path, f"x,y\n1,a\n{cell},b\n"), texts=["y"]), "x") == ["1", cell]
+
+
+def test_floats_are_the_nearest_to_their_text(tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [
+        f"{x:.{n}e}" for x, n in zip(rng.normal(size=500), rng.integers(25, size=500), strict=True)
+    ]
+    path = write(tmp_path, "x,y\n" + "".join(f"{text},a\n" for text in texts))
+    assert cells(read(path, texts=[]), "x") == list(map(float, texts))
+
+
+def test_a_delimiter_of_two_bytes(tmp_path):
+    assert cells(read(write(tmp_path, separated("§")), delimiter="§"), "city")[1] == "Rome, IT"
+
+
+@pytest.mark.parametrize("header", ["x,y", "2020,y"])
+def test_a_repeated_header_is_counted(tmp_path, header):
+    name = header.split(",")[0]
+    (chunk,) = read(write(tmp_path, f"{header}\n1,a\n{header}\n2,y\n"), [name], [])
+    assert (cells([chunk], name), chunk.n_headers) == (["1", "2"], 1)
+    assert chunk.place(1).endswith("line 4")
+
+
+QUOTED = {
+    "none": (
+        '1\t"big sale\ta\n2\tplain\tb\n3\tscreen 15"\ta\n',
+        ['"big sale', "plain", 'screen 15"'],
+    ),
+    "none, never closed": ('1\t"big\ta\n2\tplain\tb\n', ['"big', "plain"]),
+    "none, closed early": ('1\t"big" sale\ta\n', ['"big" sale']),
+    "backslash": ('1\t"the \\"big\\"\tone\\\\"\ta\n2\tC:\\N\tb\n', ['the "big"\tone\\', "C:\\N"]),
+    "double": ('1\t"two\nlines"\ta\n2\t"C:\\"\tb\n', ["two\nlines", "C:\\"]),
+}
+
+
+@pytest.mark.parametrize("case", QUOTED)
+def test_the_first_rows_show_how_quotes_are_written(tmp_path, case):
+    rows, expected = QUOTED[case]
+    assert cells(read(write(tmp_path, "x\tcity\ty\n" + rows)), "city") == expected
+
+
+@pytest.mark.parametrize("case", list(QUOTED)[:-1])
+def test_late_quotes_name_a_flag_that_works(tmp_path, small_blocks, case):
+    (rows, expected), style = QUOTED[case], case.split(",")[0]
+    path = write(tmp_path, "x\tcity\ty\n" + "0\ta\tb\n" * 200 + rows)
+    with pytest.raises(ValueError, match=f"line 202: .*--quoting {style}"):
+        read(path)
+    assert cells(read(path, quoting=style), "city")[200:] == expected
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])
+def test_an_expected_encoding_yields_to_utf_8(tmp_path, encoding):
+    content = "x,city,y\n" + "1,a,b\n" * 20_000 + "2,São Paulo,a\n"
+    path, expected = write(tmp_path, content.encode(encoding)), encoding.replace("utf-8", "cp1252")
+    with open_reader(str(path), ReadOptions(), Expected(encoding=expected)) as reader:
+        assert cells([reader.head()], "city")[-1] == "São Paulo"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_take_a_flag(tmp_path, encoding):
+    path = write(tmp_path, PLAIN.encode(encoding))
+    with pytest.raises(ValueError, match=f"--encoding {encoding}"):
+        read(path)
+    assert cells(read(path, encoding=encoding), "city")[2] == "São Paulo"
+
+
+def test_no_header(tmp_path):
+    path = write(tmp_path, "6  0.5   1 \n1  0.25  0 \n")
+    with pytest.raises(ValueError, match="--no-header"):
+        read(path)
+    assert cells(read(path, ["1"], [], header=False), "1") == [0.5, 0.25]
+
+
+def test_names_are_as_pandas_gives_them(tmp_path):
+    path = write(tmp_path, ",x,x,y\n0,1,2,3\n")
+    with opened(path) as table:
+        assert table.columns == pd.read_csv(path).columns.tolist()
+
+
+def test_only_rows_of_bare_separators_are_passed_over(tmp_path):
+    (chunk,) = read(write(tmp_path, "x,y\n1,2\n,\nNA,NA\n3,oops\n"), ["x", "y"], [])
+    assert (len(chunk.cells), chunk.n_blank) == (3, 1)
+    assert chunk.place(2).endswith("line 5")
+
+
+def test_late_surprises(tmp_path, small_blocks):
+    body = "1,a,0\n" * 300 + f'0.4,"b,c",{2**53 + 1}\n' + '2,5" pipe,0\n' + "1,a,0\n" * 100
+    chunks = read(write(tmp_path, "x,city,y\n" + body))
+    assert cells(chunks, "x")[299:302] == [1, 0.4, 2]
+    assert cells(chunks, "city")[300:303] == ["b,c", '5" pipe', "a"]
+    assert cells(chunks, "y")[300] == str(2**53 + 1)
+
+
+def test_blocks_never_cut_a_quoted_cell(tmp_path, small_blocks):
+    rng = np.random.default_rng(0)
+    cities = ["x" + "".join(rng.choice(list('a,"\n'), rng.integers(60))) for _ in range(150)]
+    table = pd.DataFrame({"x": range(150), "city": cities, "y": "a"})
+    chunks = read(write(tmp_path, table.to_csv(index=False)))
+    assert len(chunks) > 10
+    assert cells(chunks, "city") == cities
+    line = 2 + sum(city.count("\n") + 1 for city in cities[:-1])
+    assert chunks[-1].place(len(chunks[-1].cells) - 1).endswith(f"line {line}")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1,a\n", "line 202: 2 cells"),
+        ("1,a,b,c\n", "line 202: 4 cells"),
+        ('1,"a,b\n', "line 202: a quote opens"),
+        ('1,"a"b,c\n', "line 202: a quote opens"),
+        ('1,"a" "b,c\n', "line 202: a quote opens"),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, small_blocks, row, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(tmp_path, "x,city,y\n" + "1,a,b\n" * 200 + row + "1,a,b\n" * 50))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "cut-off"),
+        (b"PAR1\x15..", "damaged Parquet"),
+        (b"ARROW1\0\0..", "damaged Arrow"),
+        (gzip.compress(b"PAR1\x15..", mtime=0), "Parquet, in gzip. Unpack"),
+        (zipped({"xl/workbook.xml": b"", "a": b""}), "Excel workbook"),
+        (zipped({"a.csv": PLAIN, "b.csv": PLAIN}), "holds 2 files: a.csv, b.csv"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel workbook"),
+        (b"SQLite format 3\0", "SQLite"),
+        (b"<!DOCTYPE html>\n<p>Sign in</p>\n", "HTML"),
+        (gzip.compress(bytes(257) + b"ustar\0" + bytes(300), mtime=0), "tar archive"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_and_foreign_files_are_named(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(tmp_path, content))
+
+
+def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MAX_RECORD", 1000)
+    with pytest.raises(ValueError, match="limit"):
+        read(write(tmp_path, "x" * 100_000))
+
+
+def test_a_row_of_totals_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="totals"):
+        read(write(tmp_path, "city,x,y\nOslo,1,2\nTotal,1,2\n"))
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_cut_off_file_blames_its_packing(tmp_path, packing):
+    data = PACKINGS[packing](("x,city,y\n" + "".join(f"{n},a,b\n" for n in range(9999))).encode())
+    with pytest.raises(ValueError, match=f"damaged {packing} file"):
+        read(write(tmp_path, data[: len(data) * 3 // 4]))
+
+
+def test_damage_that_first_shows_as_a_bad_row_blames_the_gzip(tmp_path, small_blocks):
+    data = gzip.compress(("x,city,y\n" + "1,a,b\n" * 50_000).encode(), compresslevel=0)
+    with pytest.raises(ValueError, match="damaged gzip"):
+        read(write(tmp_path, data.replace(b"1,a,b", b"1,a;b", 1)))
+
+
+def test_a_fingerprint_sees_any_byte_of_a_small_file(tmp_path):
+    data = bytes(200_001)
+    prints = {fingerprint(str(write(tmp_path, data)))}
+    for at in range(0, len(data), 20_000):
+        prints.add(fingerprint(str(write(tmp_path, data[:at] + b"1" + data[at + 1 :]))))
+    assert len(prints) == 12
