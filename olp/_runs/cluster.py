@@ -120,7 +120,7 @@ def _first_look(model: Any, feed: Feed, record: Record) -> None:
         model._check_training_rows(empty.toarray() if schema.dense else empty, least=0)
         return
     if columns.slots is not None and "category" in columns.kinds:
-        for entry in reversed(record.inputs[:: -(-len(record.inputs) // OPENING_WIDTH)]):
+        for entry in record.inputs[:: -(-len(record.inputs) // OPENING_WIDTH)]:
             with feed.open(entry.path) as chunks:
                 for rows in map(feed.rows, islice(chunks, 1)):
                     with located(rows.place):
