@@ -35,6 +35,7 @@ class Labels(Stateful):
 
     def declare(self, classes: Any) -> "Labels":
         array = np.asarray(classes).ravel()
+        array = array.astype(object) if array.dtype.kind == "T" else array
         declared = sorted(Labels().extended(array).seen)
         if declared == self.declared:
             return self

@@ -26,8 +26,7 @@ from olp._solvers.base import InfiniteValueError, Solver
 from olp._solvers.settings import Settings, Setup, make_setup
 from olp._tables.batches import TableRows, spell_columns
 from olp._tables.columns import Columns, Encoded, Options
-from olp._tables.records import as_records
-from olp._tables.sources import Source, is_arrow, is_raw, is_table
+from olp._tables.sources import Source, is_all_times, is_raw, is_table
 from olp._tables.values import CellError
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
@@ -47,7 +46,6 @@ class PairwiseEstimator(SavedEstimator):
     _two_classes: ClassVar[bool] = False
     _labels: Any = None  # a Labels, if y holds classes
     _has_queries: bool | None = None  # a ranker's, once it knows
-    columns: Any = None  # a parameter of some estimators, which older pickles lack
 
     def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
         """Ask a family for the solver."""
@@ -245,7 +243,7 @@ class PairwiseEstimator(SavedEstimator):
     def _columns_for(self, X: Any) -> Columns | None:
         if self._columns is not None or "feature_names_in_" not in vars(self):
             return self._columns
-        return self._plain_columns if as_records(X) or is_arrow(X) else None
+        return self._plain_columns if is_raw(X) and not is_all_times(X) else None
 
     @functools.cached_property
     def _plain_columns(self) -> Columns:

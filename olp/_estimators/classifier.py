@@ -94,6 +94,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
     _two_classes = True
     _takes_tables = True
+    columns: Mapping[Any, str] | None = None  # which older pickles lack
 
     def __init__(
         self,

@@ -6,21 +6,26 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pyarrow import types
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from olp._core.limits import check_size
 from olp._core.state import State
 from olp._core.types import Array, Matrix
+from olp._estimators.categories import Categories, assemble
 from olp._persist.migrations import FORMAT, migrated
-from olp._tables.categories import Categories, assemble, category_names
-from olp._tables.cells import MISSING, Frame, Notation, find_columns, fold
+from olp._tables import arrays
+from olp._tables.arrays import Column
+from olp._tables.columns import Options
+from olp._tables.kinds import as_text, kind_of_text
 from olp._tables.records import as_records
-from olp._tables.sources import is_arrow, to_arrow
+from olp._tables.slots import MAX_DENSE_SLOTS, MAX_SLOTS
+from olp._tables.sources import Source, check_distinct, is_table, to_arrow
+from olp._tables.times import DAY, read_duration
+from olp._tables.values import Notation, find_columns, fold
 
 DEFAULT_SLOTS = 1024
-MAX_DENSE_SLOTS = 64
-_MAX_SLOTS = 2**24
 _KINDS = ("number", "boolean", "date", "category")
 
 
@@ -32,7 +37,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     come have one each, and later ones share the last quarter by a hash, so width and memory are
     fixed by the first call. Letter case and surrounding blanks do not make a new value.
 
-    Columns are matched by name, and others are passed over. This is the encoding of ``olp train``.
+    Columns are matched by name, and others are passed over.
+
+    A linear model reads a date's days as a trend that never ends, so its scores drift on later
+    rows. Leave an event's time out with ``ignore``, or give the raw table to
+    :class:`AUCClassifier` or :class:`PairwiseRanker`, which need no encoder.
 
     Parameters
     ----------
@@ -97,7 +106,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """Learn new categories. The first call with rows fixes the kinds and the width."""
         if self.__sklearn_is_fitted__():
             self._encode(X, learn=True)
-        elif _as_frame(X).shape[0]:
+        elif _as_source(X).n_rows:
             self.fit(X)
         return self
 
@@ -128,10 +137,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     @property
     def _notation(self) -> Notation:
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        missing = MISSING | {fold(word) for word in _as_list(self.missing)}
-        return Notation(self.decimal, self.date_format, missing)
+        return Options({}, self.decimal, self.date_format, _as_list(self.missing)).notation()
 
     @property
     def _width(self) -> int:
@@ -139,23 +145,25 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return len(self.kinds_) - len(self._categories) + n_slots
 
     def _encode(self, X: Any, *, learn: bool, reset: bool = False) -> Matrix:
-        X = _as_frame(X) if is_arrow(X) or as_records(X) else X
-        frame, notation = _as_frame(X), self._notation
+        source, notation = _as_source(X), self._notation
         if reset:
             fresh = TableEncoder(**self.get_params())
-            fresh._lay_out(frame, _has_names(X))
+            fresh._lay_out(source, is_table(X) and source.is_named)
             rows = fresh._encode(X, learn=True)
             self._set_layout(fresh._get_state()["layout"])
             return rows
-        at = self._select(frame, hasattr(X, "columns"))
+        at = self._select(source, is_table(X))
         plain = [name for name in self.kinds_ if name not in self._categories]
-        numbers = self._numbers(frame, {name: at[name] for name in plain}, notation)
-        values = [
-            category_names(frame.iloc[:, at[name]], notation.missing) for name in self._categories
-        ]
+        numbers, ready = self._floats(X, source.n_rows, {name: at[name] for name in plain})
+        unread = [name for name in self.kinds_ if name not in ready]
+        table = dict(zip(unread, source.at([at[name] for name in unread]), strict=True))
+        for index, name in enumerate(plain):
+            if name not in ready:
+                numbers[:, index] = _numbers(table[name], name, self.kinds_[name], notation)
+        values = [its.read(table[name], name, notation) for name, its in self._categories.items()]
 
         # Every cell has been read by now, so a refused call has changed nothing.
-        hot = np.empty((len(frame), len(values)), dtype=np.int64)
+        hot = np.empty((source.n_rows, len(values)), dtype=np.int64)
         start, sparse = len(plain), False
         for index, categories in enumerate(self._categories.values()):
             codes, names = values[index]
@@ -165,40 +173,35 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             start += categories.n_slots
             sparse |= categories.n_slots > MAX_DENSE_SLOTS
         if not sparse:
-            check_size(8 * len(frame) * start, "The encoded rows", "Pass fewer rows a call.")
+            check_size(8 * source.n_rows * start, "The encoded rows", "Pass fewer rows a call.")
         return assemble(numbers, hot, start, sparse)
 
-    def _numbers(self, frame: Frame, at: dict[str, int], notation: Notation) -> Array:
-        names, positions = list(at), list(at.values())
-        numbers = np.empty((len(frame), len(names)))
-        # Columns that are floats already go in one copy, unless they may hold a code for missing.
-        dtypes = frame.dtypes.tolist()
+    def _floats(self, X: Any, n_rows: int, at: dict[str, int]) -> tuple[Array, set[str]]:
+        """Room for the numbers, and the columns that were floats and went there in one copy."""
+        numbers = np.empty((n_rows, len(at)))
+        if not isinstance(X, pd.DataFrame) or _as_list(self.missing):
+            return numbers, set()
+        dtypes, names = X.dtypes.tolist(), np.array(list(at), dtype=object)
         ready = np.array(
-            [dtypes[at[name]] == np.float64 and self.kinds_[name] != "date" for name in names], bool
-        ) & (not _as_list(self.missing))
-        if ready.any():
-            block = frame.iloc[:, np.array(positions)[ready]].to_numpy()
-            numbers[:, slice(None) if ready.all() else ready] = block
-            ready[ready] = ~np.isinf(block).any(axis=0)
-        for index in np.flatnonzero(~ready):
-            read = notation.dates if self.kinds_[names[index]] == "date" else notation.numbers
-            numbers[:, index] = read(frame.iloc[:, positions[index]])
-        return numbers
+            [dtypes[at[n]] == np.float64 and self.kinds_[n] != "date" for n in at], bool
+        )
+        block = X.iloc[:, np.array(list(at.values()), int)[ready]].to_numpy(np.float64)
+        numbers[:, slice(None) if ready.all() else ready] = block
+        return numbers, set(names[ready][~np.isinf(block).any(axis=0)])
 
-    def _lay_out(self, frame: Frame, named: bool) -> None:
-        names = [str(name) for name in frame.columns]
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise ValueError(f"Two columns are named {twice!r}. Rename one.")
+    def _lay_out(self, source: Source, named: bool) -> None:
+        names = source.names
+        check_distinct(names)
         ignored = _positions(_as_list(self.ignore), names)
         forced = _positions(_as_list(self.categorical), names)
-        if not len(frame) or len(set(ignored)) == len(names):
-            raise ValueError(f"Found 0 samples or no columns to encode (shape={frame.shape}).")
+        used = [index for index in range(len(names)) if index not in ignored]
+        if not source.n_rows or not used:
+            shape = (source.n_rows, len(names))
+            raise ValueError(f"Found 0 samples or no columns to encode (shape={shape}).")
         notation = self._notation
         kinds = {
-            name: "category" if index in forced else notation.kind_of(frame.iloc[:, index])
-            for index, name in enumerate(names)
-            if index not in ignored
+            names[index]: "category" if index in forced else _kind_of(column, notation)
+            for index, column in zip(used, source.at(used), strict=True)
         }
         slots: list[Any] = [self.n_slots] * len(names)
         if isinstance(self.n_slots, Mapping):
@@ -211,9 +214,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ]
         self._set_layout({"named": named, "columns": columns})
 
-    def _select(self, frame: Frame, labelled: bool) -> dict[str, int]:
-        names = [str(name) for name in frame.columns]
-        by_name = labelled and not (self._named is False and _has_names(frame))
+    def _select(self, source: Source, labelled: bool) -> dict[str, int]:
+        names = source.names
+        by_name = labelled and not (self._named is False and source.is_named)
         if not by_name:
             if len(names) != self.n_features_in_:
                 raise ValueError(
@@ -229,8 +232,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             if column["kind"] not in _KINDS:
                 raise ValueError(f"Unknown kind of column: {column['kind']!r}.")
             n_slots = column["n_slots"]
-            if not isinstance(n_slots, Integral) or not 2 <= int(n_slots) <= _MAX_SLOTS:
-                raise ValueError(f"n_slots must be from 2 to {_MAX_SLOTS:,}, not {n_slots!r}.")
+            if not isinstance(n_slots, Integral) or not 2 <= int(n_slots) <= MAX_SLOTS:
+                raise ValueError(f"n_slots must be from 2 to {MAX_SLOTS:,}, not {n_slots!r}.")
         self._named = bool(layout["named"])
         self._names = [column["name"] for column in layout["columns"]]
         self._categories = {
@@ -288,29 +291,44 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
-def _as_frame(X: Any) -> Frame:
-    if isinstance(X, pd.DataFrame):
-        frame = X
-    elif is_arrow(X) or as_records(X):
-        frame = to_arrow(X).to_pandas(integer_object_nulls=True)
-    elif hasattr(X, "columns"):  # polars, for one, without needing pyarrow
-        frame = pd.DataFrame({name: _as_column(X[name]) for name in X.columns})
-    else:
-        cells = np.array(X, dtype=object) if isinstance(X, list) else X
-        cells = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
-        frame = pd.DataFrame(cells).infer_objects()
-    if any(dtype.kind == "c" for dtype in frame.dtypes):
-        raise ValueError("Complex data not supported.")
-    return frame
+def _as_source(X: Any) -> Source:
+    if as_records(X):
+        return Source(to_arrow(X))
+    if is_table(X):
+        return Source(X)
+    cells = np.array(X, dtype=object) if isinstance(X, list) else X
+    return Source(check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=0))
 
 
-def _as_column(column: Any) -> Any:
-    categorical = str(column.dtype).startswith(("Categorical", "Enum"))
-    return pd.Categorical(column.to_list()) if categorical else np.asarray(column)
+def _kind_of(column: Column, notation: Notation) -> str:
+    kind = column.type
+    if types.is_dictionary(kind):
+        return "category"
+    if types.is_boolean(kind):
+        return "boolean"
+    if arrays.is_time(column):
+        return "date"
+    if arrays.is_numeric(column) or types.is_duration(kind):
+        return "number"
+    rows = np.flatnonzero(arrays.is_filled(column, notation))
+    if not len(rows):
+        return "category" if types.is_large_string(kind) else "number"  # pandas' own text type
+    texts = as_text(column.take(rows[:: len(rows) // 200 | 1]))
+    cells = set(map(fold, texts.to_pylist()))
+    if cells <= {"false", "true"}:
+        return "boolean"
+    if any(read_duration(text) < np.inf for text in cells):
+        return "category"
+    return kind_of_text(texts, notation).replace("text", "category")
 
 
-def _has_names(X: Any) -> bool:
-    return hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
+def _numbers(column: Column, name: str, kind: str, notation: Notation) -> Array:
+    if kind != "date":
+        return arrays.numbers(column, name, notation)
+    return (
+        arrays.checked(arrays.read_microseconds(column, notation), kind, column, name, notation)
+        / DAY
+    )
 
 
 def _positions(wanted: list[str], names: list[str]) -> list[int]:

@@ -111,7 +111,7 @@ def check_column(name: str, values: Any, n_rows: int) -> Array:
         )
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in {name}.")
-    return np.asarray(values)
+    return np.asarray(values, object if values.dtype.kind == "T" else None)
 
 
 def _as_column(values: Any) -> Any:

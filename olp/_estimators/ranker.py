@@ -71,6 +71,7 @@ class PairwiseRanker(PairwiseEstimator):
 
     _fields = stored(has_queries="_has_queries")
     _takes_tables = True
+    columns: Mapping[Any, str] | None = None  # which older pickles lack
 
     def __init__(
         self,

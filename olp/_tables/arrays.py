@@ -80,10 +80,10 @@ def distinct(column: Column) -> tuple[Array, list[Any]]:
 
 
 def _distinct_objects(cells: list[Any]) -> tuple[Array, list[Any]]:
-    cells = [() if isinstance(cell, list | dict) else cell for cell in cells]
     numbering: dict[tuple[type, Any], int] = {}  # by type too, since True == 1
-    codes = [numbering.setdefault((type(cell), cell), len(numbering)) for cell in cells]
-    return np.array(codes, np.intp), [cell for _, cell in numbering]
+    keys = ((list, None) if isinstance(c, list | dict) else (type(c), c) for c in cells)
+    codes = [numbering.setdefault(key, len(numbering)) for key in keys]
+    return np.array(codes, np.intp), [[] if kind is list else cell for kind, cell in numbering]
 
 
 def _each(column: Column, read: Callable[[Any], float]) -> Array:

@@ -162,6 +162,12 @@ def _record_names(
     return list(map(columns.used[j].notation.category, cells))
 
 
-def spell_columns(option: str, name: str) -> str:
-    kind = {"categorical": "category", "ignore": "ignore"}.get(option)
-    return f"columns={ {name: kind} }" if kind else ""
+def spell_columns(option: str, value: str) -> str:
+    """A mend in the terms of an estimator, whose only option is ``columns``."""
+    return {
+        "categorical": f"columns={ {value: 'category'} } at the first call",
+        "ignore": f"columns={ {value: 'ignore'} } at the first call",
+        "missing": "None in its place",
+        "decimal": f"the column as numbers, read with decimal={value!r}",
+        "date_format": f"the column as dates, read with the format {value!r}",
+    }[option]

@@ -197,7 +197,7 @@ class Columns:
             keys = keys[keys > 0].astype(np.int64)
             n_new = np.count_nonzero(~seen[keys % N_SEEN])
             is_most = n_new > max(len(keys), _ROWS_FOR_A_NOTE) / 2
-            if is_most and 10 * np.count_nonzero(seen) <= n_learned:
+            if is_most and 10 * np.count_nonzero(seen) < n_learned:
                 note(
                     f"Most values of the column {self.names[j]!r} were never seen in training, so "
                     "they count as unknown. Check that they are written as they were then."

@@ -111,7 +111,7 @@ def field_of(name: str, column: Column, notation: Notation, asked: str | None = 
     elif types.is_floating(cells.type) or types.is_duration(cells.type):
         kind, texts = "number", None
     else:
-        texts = _as_text(cells)
+        texts = as_text(cells)
         kind = kind_of_text(texts, notation)
     notation = replace(notation, dated=(kind, asked) == ("date", "number"))
     if texts is not None and (asked or kind) == "date":
@@ -157,7 +157,7 @@ def _number_hint(values: Array, unique: Array) -> str:
     return "ids" if is_scattered and not is_round and 2 * len(unique) <= len(values) else ""
 
 
-def _as_text(cells: Column) -> Column:
+def as_text(cells: Column) -> Column:
     if arrays.is_text(cells) or types.is_integer(cells.type) or types.is_boolean(cells.type):
         return cells.cast(pa.large_string())
     codes, values = arrays.distinct(cells)
@@ -230,7 +230,7 @@ def _decimal_mark(texts: Column) -> str | None:
 
 def _day_first(column: Column) -> bool | None:
     """From all the rows at hand, since a sorted table may stay long before the 13th."""
-    texts = pc.utf8_trim_whitespace(_as_text(arrays.whole(column)))
+    texts = pc.utf8_trim_whitespace(as_text(arrays.whole(column)))
     orders = (r"^(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}", r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}")
     day, month = (bool(pc.any(pc.match_substring_regex(texts, form)).as_py()) for form in orders)
     return day if day != month else None
@@ -269,5 +269,5 @@ def _has_long_ids(texts: Column) -> bool:
 def _keeps_time(column: Column, notation: Notation) -> bool:
     """Whether dates do not fall. Rows some way apart are compared, to pass over stragglers."""
     micros = arrays.read_microseconds(first_values(column, notation), notation)
-    lag = max(1, len(micros) // 50)
+    lag = 2 * max(1, len(micros) // 100)  # even, so that the sides of stated pairs stay apart
     return bool(np.count_nonzero(micros[lag:] < micros[:-lag]) <= len(micros) // 10)

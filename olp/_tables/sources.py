@@ -44,6 +44,11 @@ def is_raw(X: Any) -> bool:
     return is_table(X)
 
 
+def is_all_times(X: Any) -> bool:
+    """scikit-learn reads such a frame as ticks, and a stored model may have learned from those."""
+    return _is_frame(X, "pandas") and all(dtype.kind in "mM" for dtype in X.dtypes)
+
+
 class Source:
     """Rows as they were given. ``names`` are for an array, whose columns have none."""
 
@@ -52,7 +57,7 @@ class Source:
         if not is_table(X):
             if hasattr(X, "tocsr"):
                 raise TypeError("A model of a table's columns takes no sparse matrix.")
-            X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+            X = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asanyarray(X)
             if X.ndim != 2 or (names is not None and X.shape[1] != len(names)):
                 wanted = "columns" if names is None else f"the columns {some(names)}"
                 raise ValueError(f"X has shape {X.shape}, but a table of {wanted} is expected.")
@@ -70,7 +75,9 @@ class Source:
         if self.records:
             pairs = _from_records(self.records[start:stop], start)
         else:
-            pairs = [part for pair in self._columns(start, stop, keep) for part in _flat(*pair)]
+            kept = [k for k, name in enumerate(self.names) if keep(name)]
+            columns = zip(kept, self.at(kept, start, stop), strict=True)
+            pairs = [part for k, column in columns for part in _flat(self.names[k], column)]
         if not pairs:
             pairs = [("", pa.nulls(min(stop, self.n_rows) - start))]
             return pa.table(dict(pairs)).select([])
@@ -98,22 +105,17 @@ class Source:
                 raise ValueError(f"The table needs one column named {some(absent, 5)}.")
         return [pa.nulls(len(table)) if k is None else whole(table.column(k)) for k in found]
 
-    def _columns(
-        self, start: int, stop: int, keep: Callable[[str], bool]
-    ) -> Iterator[tuple[str, Column]]:
-        X, convert = self._X, _from_numpy
+    def at(self, places: Sequence[int], start: int = 0, stop: int | None = None) -> list[Column]:
+        """Columns of a frame or an array, with records left whole."""
+        X, rows = self._X, slice(start, stop)
         if is_arrow(X):
-            columns, convert = X.slice(start, stop - start).columns, whole
-        elif _is_frame(X, "polars"):
-            columns, convert = X[start:stop].get_columns(), _from_polars
-        elif _is_frame(X, "pandas"):
-            part = X if stop - start >= len(X) else X.iloc[start:stop]
-            columns, convert = (column.array for _, column in part.items()), _from_pandas
-        else:
-            columns = X[start:stop].T
-        for name, column in zip(self.names, columns, strict=True):
-            if keep(name):
-                yield name, convert(column)
+            return [whole(X.column(k)[rows]) for k in places]
+        if _is_frame(X, "polars"):
+            return [_from_polars(X.to_series(k)[rows]) for k in places]
+        if _is_frame(X, "pandas"):
+            columns = [column for _, column in X.items()] if places else []
+            return [_from_pandas(columns[k].array[rows]) for k in places]
+        return [_from_numpy(X[rows, k]) for k in places]
 
 
 class Pairs(Source):
@@ -211,6 +213,8 @@ def _native(cell: Any) -> Any:
         raise ValueError("Complex data not supported.")
     if isinstance(cell, datetime | np.datetime64):
         with contextlib.suppress(ValueError):
+            if hasattr(cell, "to_pydatetime"):
+                return cell.to_pydatetime(warn=False)
             return datetime.fromisoformat(written(cell))
     if times.is_duration(cell):
         return times.duration_days(cell)
@@ -245,6 +249,9 @@ def _from_pandas(column: Any) -> Column:
         return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), _from_pandas(names))
     if str(column.dtype).startswith(("interval", "period")):
         return from_objects(list(column))
+    if str(column.dtype) in ("str", "string"):
+        with contextlib.suppress(*_CANNOT_CONVERT):
+            return whole(pa.array(column)).cast(pa.large_string())
     if hasattr(column, "__arrow_array__") or getattr(column.dtype, "tz", None):
         with contextlib.suppress(*_CANNOT_CONVERT):
             return whole(pa.array(column))

@@ -5,6 +5,7 @@ import math
 import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -17,7 +18,8 @@ NANOSECONDS |= {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: k for k, name in enumerate(_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
 _TIME = (
-    r"(?:(?:t|,? )(?P<H>\d\d?)(?::?(?P<M>\d\d)(?::?(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?)?"
+    r"(?:(?:t|,? )(?P<H>\d\d?)(?::?(?P<M>\d\d|(?<=:)\d)"
+    r"(?::?(?P<S>\d\d|(?<=:)\d)(?:[.,](?P<f>\d*))?)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zH>\d\d?)(?::?(?P<zM>[0-5]\d))?)?)?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -90,8 +92,11 @@ def read_formatted(text: str, form: str) -> float:
     if "%f" in form:  # strptime stops at microseconds
         text = re.sub(r"([.,]\d{6})\d+", r"\1", text)
     try:
-        return microseconds(datetime.strptime(text, form))
-    except (ValueError, re.error):
+        if not form.endswith(" %Z"):
+            return microseconds(datetime.strptime(text, form))
+        text, _, zone = text.rpartition(" ")  # strptime knows only the machine's zone, and drops it
+        return microseconds(datetime.strptime(text, form[:-3]).replace(tzinfo=ZoneInfo(zone)))
+    except (ValueError, KeyError, OSError, re.error):
         return math.inf
 
 

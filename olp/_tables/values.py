@@ -30,7 +30,7 @@ NO_AND_YES = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1
 ANSWERS = {word: answer for pair in NO_AND_YES for answer, word in enumerate(pair)}
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 MAX_WORDS = 256
-NESTED = (list, tuple, dict, set, np.ndarray)
+NESTED = (list, dict, set, np.ndarray)
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts with no blanks between words
 
 _GROUPED_NUMBER = {
@@ -55,9 +55,9 @@ class CellError(ValueError):
         return self.describe(f"Row {self.row}{self.table and ' of '}{self.table}", self.spell)
 
     def describe(self, place: str, spell: Callable[[str, str], str]) -> str:
-        """``spell`` words an option, or gives "" for one that the caller does not have."""
-        options = ((spell(name, value), effect) for name, value, effect in self.mends)
-        ways = "".join(f", or pass {option} {effect}" for option, effect in options if option)
+        ways = "".join(
+            f", or pass {spell(name, value)} {effect}" for name, value, effect in self.mends
+        )
         return f"{place}, column {self.column!r}: {self.problem}. Mend the cell{ways}."
 
 

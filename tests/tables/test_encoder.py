@@ -208,11 +208,34 @@ def test_numbers_among_mostly_placeholders_are_not_taken_for_categories(placehol
     assert TableEncoder(missing=[placeholder]).fit_transform(frame)[4, 0] == 0.5
 
 
-@pytest.mark.parametrize(
-    ("day", "form"), [("07-Jan-1970", "%d-%b-%Y"), ("7 January 70", "%d %B %y")]
-)
+@pytest.mark.parametrize(("day", "form"), [("07-Jan-70", "%d-%b-%y"), ("7 January 70", "%d %B %y")])
 def test_the_suggested_date_format_reads_the_date(day, form):
     frame = pd.DataFrame({"day": [day]})
     with pytest.raises(ValueError, match=form):
         TableEncoder().fit_transform(frame)
     assert TableEncoder(date_format=form).fit_transform(frame)[0, 0] == 6
+
+
+@pytest.mark.parametrize(
+    ("cells", "stored"),
+    [
+        (pd.Series([0.1], dtype="float32"), ["0.1", "0.10000000149011612"]),
+        (
+            pd.to_datetime(["2024-01-01 09:00+09:00"]),
+            ["2024-01-01 09:00:00+09:00", "2024-01-01 01:00:00+01"],
+        ),
+        ([b"ab"], ["b'ab'", "ab"]),
+        (pd.to_timedelta(["26h"]), ["1 days 02:00:00", "1 day 02:00:00"]),
+    ],
+)
+def test_a_stored_category_keeps_its_slot_however_it_was_spelled(cells, stored):
+    for name in stored:
+        encoder = TableEncoder(categorical=["a"], n_slots=8).fit(pd.DataFrame({"a": ["x", name]}))
+        assert encoder.transform(pd.DataFrame({"a": cells})).argmax() == 1
+
+
+def test_polars_ids_beside_a_null_and_nested_columns_that_are_ignored():
+    table = pl.DataFrame({"id": [2**60 + 1, 2**60 + 2, None], "s": [{"a": 1}] * 3, "l": [[1]] * 3})
+    table = table.with_columns(r=pl.col("l").list.to_array(1))
+    encoder = TableEncoder(categorical=["id"], ignore=["s", "l", "r"]).fit(table)
+    assert encoder.categories_ == {"id": [str(2**60 + 1), str(2**60 + 2), ""]}

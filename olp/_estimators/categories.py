@@ -1,16 +1,20 @@
-"""A fixed number of slots for the values of one text column, however many values come."""
+"""TableEncoder's slots for the values of one column: a fixed number, however many come."""
 
 import hashlib
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from olp._core.types import Array, Matrix
-from olp._tables.cells import Column, distinct, spelled
+from olp._tables import arrays, times
+from olp._tables.arrays import Column
+from olp._tables.slots import MAX_NAMED
+from olp._tables.values import NESTED, Notation, spelled
 
-MAX_NAMED = 8192
 _MAX_NAME_LENGTH = 80
 
 
@@ -45,17 +49,41 @@ class Categories:
         ]
         return np.array(slots, dtype=np.int64)
 
+    def read(self, column: Column, name: str, notation: Notation) -> tuple[Array, list[str]]:
+        """Each cell's number among the column's values, and their names. Missing is ""."""
+        codes, values = arrays.distinct(column)
+        # A time may have been learned in any zone.
+        known = self.names if arrays.is_time(column) else []
+        instants = {times.read_date(text.casefold()): text for text in known}
+        names = []
+        for code, value in enumerate(values):
+            if type(value) in NESTED:
+                raise notation.refusal("category", name, int((codes == code).argmax()), value)
+            forms = [_short(spelled(form)) for form in _forms(value)]
+            if instants and value != "":
+                forms.append(instants.get(times.microseconds(value), forms[0]))
+            text = next((form for form in forms if form.casefold() in self._slots), forms[0])
+            names.append("" if text.casefold() in notation.missing else text)
+        return codes, names
+
     def slot_names(self) -> list[str]:
         named = [name or "(missing)" for name in self.names]
         unused = [f"(unused {slot})" for slot in range(len(named), self.n_named)]
         return named + unused + [f"(other {slot})" for slot in range(self.n_slots - self.n_named)]
 
 
-def category_names(column: Column, missing: frozenset[str]) -> tuple[Array, list[str]]:
-    """Each cell's number among the column's values, and their names. Missing is ""."""
-    codes, values = distinct(column)
-    names = map(spelled, values)
-    return codes, ["" if name.casefold() in missing else _short(name) for name in names]
+def _forms(value: Any) -> list[Any]:
+    """How a value is named, and then how a stored encoder may have named it."""
+    if isinstance(value, np.float32 | np.float16):
+        return [value, float(value)]
+    if isinstance(value, bytes):
+        return [str(value), value]
+    if isinstance(value, np.timedelta64):
+        text = str(pd.Timedelta(value))
+        short = text.removeprefix("0 days ").removesuffix(" 00:00:00")
+        short = short.replace("days", "day") if short.startswith("1 days") else short
+        return [text, short, str(pd.Timedelta(value).to_pytimedelta())]
+    return [value]
 
 
 def _short(name: str) -> str:
