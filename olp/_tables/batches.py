@@ -14,7 +14,7 @@ from olp._tables.kinds import field_of
 from olp._tables.sources import Pairs, Source, Table
 from olp._tables.values import NESTED, CellError
 
-_PIECE_CELLS = 2**21
+_PIECE_CELLS = 2**20
 _NamesAt = Callable[[int, Array], list[str]]
 
 

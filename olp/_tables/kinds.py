@@ -112,7 +112,8 @@ def field_of(name: str, column: Column, notation: Notation, asked: str | None = 
         kind, texts = "number", None
     else:
         texts = as_text(cells)
-        kind = kind_of_text(texts, notation)
+        # An infinity is a number to refuse, and no sign of a category.
+        kind = kind_of_text(pc.replace_substring_regex(texts, "^-?inf$", "1e999"), notation)
     notation = replace(notation, dated=(kind, asked) == ("date", "number"))
     if texts is not None and (asked or kind) == "date":
         notation = replace(notation, day_first=_day_first(column))

@@ -222,7 +222,7 @@ def _native(cell: Any) -> Any:
         return cell.item() if type(cell) is not np.longdouble else float(cell)
     if isinstance(cell, Decimal):
         return int(cell) if cell.is_finite() and cell == int(cell) else float(cell)
-    return str(written(cell))
+    return str.__str__(written(cell))  # an enum of strings is its value
 
 
 def _of_one_type(cells: list[Any]) -> Column:

@@ -78,7 +78,7 @@ def written(value: Any) -> str:
         return value
     if is_absent(value):
         return ""
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         text = value.decode(errors="replace")
         return text if text.isprintable() and "\ufffd" not in text else "0x" + value.hex()
     if isinstance(value, date | np.datetime64):

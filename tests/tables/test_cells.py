@@ -1,5 +1,6 @@
 """The kind that a column is given, and what its cells then mean."""
 
+import enum
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -239,3 +240,14 @@ columns = Columns.from_state(Columns(fields, "date", None).get_state())
 row = columns.encode_record({"number": 2, "category": "a", "date": "1970-01-02", "text": "a b"})
 print(row[0, 2], sorted({"pandas", "pyarrow", "sklearn"} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "86400.0 []"
+
+
+def test_an_infinity_among_few_numbers_is_refused():
+    with pytest.raises(CellError, match="'inf'"):
+        read([1, np.inf])
+
+
+def test_an_enum_of_strings_is_its_value():
+    cell = enum.Enum("Shop", {"NORTH": "north"}, type=str).NORTH
+    for table in ([cell], pd.DataFrame({"a": [cell]}, dtype=object)):
+        assert read(table)[1] == key_of("north")
