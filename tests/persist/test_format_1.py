@@ -8,13 +8,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olp
+from olp._estimators import categories
 from olp._models import metric
 from olp._models.kernel import bank
 from olp._models.linear import model as linear_model
 from olp._models.metric import solver as metric_solver
 from olp._models.trees import model as tree_model
 from olp._solvers import blocks, ranking, windows
-from olp._tables import categories
 from olp.trackers import _live_auc
 from tests.cli.helpers import run
 from tests.estimators.common import outputs

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
 
 N_ROWS = 90
 WORDS = [
@@ -195,4 +197,17 @@ IN_MEMORY = {
     "dicts": records,
     "nested dicts": lambda table: [nested(row) for row in records(table)],
     "json": lambda table: [json.loads(line) for line in json_lines(table)],
+}
+
+
+def _write_text(text, path):
+    path.write_text(text, "utf-8", newline="")
+
+
+ON_DISK = {
+    "csv": lambda table, path: _write_text(csv_text(table), path),
+    "jsonl": lambda table, path: _write_text("\n".join(json_lines(table)), path),
+    "json": lambda table, path: _write_text(f"[{','.join(json_lines(table))}]", path),
+    "parquet": lambda table, path: pa.parquet.write_table(_with_struct(table), path, 40),
+    "arrow": lambda table, path: pa.feather.write_feather(_with_struct(table), path, chunksize=40),
 }

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import olp
 from olp import AUCClassifier
 from olp._tables import arrays
 from olp._tables.batches import TableRows
@@ -17,7 +18,8 @@ from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
 from olp._tables.sources import Source
 from olp._tables.values import MAX_WORDS, Notation
-from tests.tables.routes import IN_MEMORY, N_ROWS, make_table, records
+from tests.cli.helpers import predictions, run
+from tests.tables.routes import IN_MEMORY, N_ROWS, ON_DISK, make_table, records
 
 FAMILIES = ("linear", "auto")
 
@@ -117,6 +119,32 @@ def test_every_route_and_cutting_gives_the_same_scores(route, features, seed):
     for start, stop in itertools.pairwise(cuts):
         model.partial_fit(IN_MEMORY[route](table[start:stop]), y[start:stop])
     assert_array_equal(model.decision_function(table), scores)
+
+
+@pytest.mark.parametrize("features", FAMILIES)
+@pytest.mark.parametrize("form", ON_DISK)
+def test_every_file_gives_the_same_scores(form, features, seed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table, kinds, y = make_table(seed)
+    first, scores = expected(seed, features)
+    ON_DISK[form](table.append_column("label", pa.array(y)), path := tmp_path / f"events.{form}")
+    model = new_model(features, kinds)
+    for frame in olp.read_table(path):
+        labels = frame.pop("label").astype(int)
+        model.partial_fit(frame.reindex(columns=list(kinds)), labels)  # JSON's keys have no order
+    assert_array_equal(model.decision_function(table), scores)
+    first.save("python.olp")
+    assert_array_equal(predictions(f"{path.name} --model python.olp").score, scores)
+
+    categories = ",".join(name for name, kind in kinds.items() if kind == "category")
+    run(
+        f"train {path.name} --target label --model command.olp --features {features}",
+        f"--buffer-size 64 --seed 0 --categorical {categories}",
+    )
+    trained = olp.load("command.olp")
+    assert {"nothing": "empty"} | trained.kinds_ == kinds
+    twin = new_model(features, trained.kinds_).fit(table.select(list(trained.kinds_)), y)
+    assert_array_equal(trained.decision_function(table), twin.decision_function(table))
 
 
 @pytest.mark.parametrize("features", FAMILIES)
