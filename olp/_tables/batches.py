@@ -9,7 +9,7 @@ import numpy as np
 from olp._core.types import Array, Matrix
 from olp._tables import arrays
 from olp._tables.arrays import Column
-from olp._tables.columns import Cells, Columns, Field, gathered
+from olp._tables.columns import KINDS, Cells, Columns, Field, gathered
 from olp._tables.kinds import field_of
 from olp._tables.sources import Pairs, Source, Table
 from olp._tables.values import NESTED, CellError
@@ -136,14 +136,15 @@ def name_values(columns: Columns, head: Table) -> None:
 
 
 def _late_field(columns: Columns, empty: Field, column: Column, rows: Array) -> Field:
+    field = field_of(empty.name, column.take(rows), empty.notation)
     if columns.is_closed:
+        option = field.kind.replace("category", "categorical")
         mends = [
-            ("categorical", empty.name, "to read the column as categories"),
+            (option, empty.name, "to read it so"),
             ("ignore", empty.name, "to leave it out"),
         ]
         problem = "the column was empty in the first rows, and workers cannot agree on a kind later"
         raise CellError(empty.name, int(rows[0]), problem, mends)
-    field = field_of(empty.name, column.take(rows), empty.notation)
     return replace(field, kind="category") if field.kind == "text" else field  # it has no room
 
 
@@ -164,9 +165,9 @@ def _record_names(
 
 def spell_columns(option: str, value: str) -> str:
     """A mend in the terms of an estimator, whose only option is ``columns``."""
+    if (kind := option.replace("categorical", "category")) in KINDS:
+        return f"columns={ {value: kind} } at the first call"
     return {
-        "categorical": f"columns={ {value: 'category'} } at the first call",
-        "ignore": f"columns={ {value: 'ignore'} } at the first call",
         "missing": "None in its place",
         "decimal": f"the column as numbers, read with decimal={value!r}",
         "date_format": f"the column as dates, read with the format {value!r}",

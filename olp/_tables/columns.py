@@ -17,6 +17,7 @@ from olp._core.wording import note, some
 from olp._tables.kernels import N_SEEN, mark_seen
 from olp._tables.records import flattened
 from olp._tables.slots import Slots, Words, ragged
+from olp._tables.times import check_format
 from olp._tables.values import MAX_WORDS, MISSING, NESTED, Notation, find_columns, fold
 
 KINDS = ("number", "category", "text", "date", "ignore", "empty")
@@ -38,6 +39,7 @@ class Options:
     def notation(self) -> Notation:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        check_format(self.date_format or "")
         return Notation(
             self.decimal, self.date_format, MISSING.union(map(fold, self.missing or ()))
         )

@@ -100,6 +100,12 @@ def read_formatted(text: str, form: str) -> float:
         return math.inf
 
 
+def check_format(form: str) -> None:
+    codes = re.findall(r"%(.?)", form)
+    if not set(codes) <= set("aAbBcdfGHIjmMpSuUVwWxXyYzZ%"):
+        raise ValueError(f"The date format {form!r} is not one that strptime knows.")
+
+
 def formats_for(text: str) -> list[str]:
     """The usual strptime formats that read this text."""
     forms = (day + time for day in _DAY_FORMATS for time in _TIME_FORMATS)

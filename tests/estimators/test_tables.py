@@ -305,6 +305,16 @@ def test_merging_needs_equal_kinds_and_slots(keyed):
         olp.merge([new().fit(X, Y), new().fit(X.assign(shop="east"), Y)])
 
 
+def test_dask_with_the_keys_layout(keyed):
+    parts = dd.from_pandas(X.assign(y=Y, late=None), npartitions=3)
+    model = olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
+    assert (model.features_, model.kinds_) == ("effects", KINDS | {"late": "empty"})
+    assert model.partial_fit(X.assign(late="x"), Y).kinds_["late"] == "category"
+    parts = dd.from_pandas(X.assign(y=Y, late=X.amount.where(X.index > 500)), npartitions=3)
+    with pytest.raises(ValueError, match=r"partition 2.*'late'.*empty in the first rows"):
+        olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
+
+
 @pytest.mark.parametrize("features", ["linear", "auto"])
 def test_dask_frames(features):
     frame, y = events(3000)
