@@ -12,6 +12,7 @@ import pyarrow as pa
 from olp._core.types import Array
 from olp._core.wording import flag, note, some
 from olp._runs.flags import KIND_FLAGS, Flags
+from olp._runs.format_1 import as_first_read
 from olp._tables import arrays
 from olp._tables.arrays import Column, distinct
 from olp._tables.batches import read_cells
@@ -137,15 +138,17 @@ def label_names(column: Column) -> tuple[Array, list[str]]:
 class Feed:
     """Reads files for one model: with labels to train and evaluate, and without to predict.
 
-    ``layout`` is the model's ``Columns``, a ``TableEncoder`` that rows pass through on their way
-    to the model, or None for sparse input.
+    ``layout`` is the model's ``Columns``, the ``TableEncoder`` of a model in format 1, or None for
+    sparse input. A model of plain arrays has no ``Columns`` of its own, and needs ``as_array``.
     """
 
-    def __init__(self, schema: Schema, layout: Any, flags: Flags, *, labelled: bool) -> None:
+    def __init__(
+        self, schema: Schema, layout: Any, flags: Flags, *, labelled: bool, as_array: bool = False
+    ) -> None:
         self.schema, self.flags = schema, flags
         roles = {"target": schema.target, "qid": schema.qid, "weight": schema.weight}
         self._roles = {role: name for role, name in roles.items() if labelled and name}
-        self._labelled = labelled
+        self._labelled, self._as_array = labelled, as_array
         self.ids: list[str] = []
         decimal, date_format, missing = map(flags.get, ("decimal", "date_format", "missing"))
         self._columns = layout if isinstance(layout, Columns) else None
@@ -270,15 +273,21 @@ class Feed:
             if self._labelled:
                 self._add_answers(rows, chunk.cells)
             if self._encoder is not None:
-                rows.X = self._encoder._encode(chunk.cells, learn=learn)
+                rows.X = self._encoder._encode(as_first_read(chunk.cells, self._kinds), learn=learn)
+        if self._as_array and self._columns:
+            rows.X = self._read(rows, self._columns)
         return rows
 
     def check(self, rows: Rows) -> None:
         """Refuse a bad cell now, where the model would meet it only on reaching its row."""
         if self._columns and len(rows):
-            cells = rows.X.select(self._columns.names).columns
-            with located(rows.place):
-                read_cells(self._columns.used, list(map(arrays.whole, cells)))
+            self._read(rows, self._columns)
+
+    @staticmethod
+    def _read(rows: Rows, columns: Columns) -> Array:
+        cells = list(map(arrays.whole, rows.X.select(columns.names).columns))
+        with located(rows.place):
+            return read_cells(columns.used, cells).values.T
 
     def _labelled_rows(self, chunk: Chunk) -> Chunk:
         target = self._roles["target"]

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import olp
 from olp._core.types import Array
 from olp._core.wording import note
+from olp._estimators.tables import plain_columns
 from olp._runs.feed import Feed, Rows, Schema, column_named, layout_of, located, read_options
 from olp._runs.flags import TASKS, Flags
 from olp._runs.progress import Progress
@@ -76,7 +76,8 @@ class Scoring:
                 known, flags = self.record.flags, _as_in_training(self.record, path) | flags
             if self._labelled and schema.target is None:
                 raise ValueError("The model does not know its label's column. Pass --target.")
-            self.feed = Feed(replace(schema, weight=None), layout, flags, labelled=self._labelled)
+            schema, as_array = replace(schema, weight=None), self.model._columns is None
+            self.feed = Feed(schema, layout, flags, labelled=self._labelled, as_array=as_array)
             chunks = stack.enter_context(self.feed.open(path, opened=opened, known=known))
             yield stack.enter_context(contextlib.closing(self._rows(name_of(path), chunks)))
 
@@ -132,4 +133,4 @@ def _guess_schema(model: Any, reader: Reader, flags: Flags) -> tuple[Schema, Any
             f"{reader.name} has {len(names)} columns of features, but the model takes "
             f"{model.n_features_in_} and knows no names. Remove the others, or name them with --id."
         )
-    return schema, olp.TableEncoder().fit(pa.table({str(name): [0.0] for name in names}))
+    return schema, plain_columns(list(map(str, names)))

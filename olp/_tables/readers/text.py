@@ -18,6 +18,7 @@ from olp._tables.readers.base import Chunk, InputChanged, Mark, Reader, Request
 from olp._tables.readers.stream import Stream
 
 MAX_RECORD = 2**25  # characters
+_WIDE_BLOCK_SIZE = 2**23  # long lines have many columns, each of which costs some time a block
 # Format 1 checkpoints count blocks of these sizes.
 _PIECE = 2**16
 _BLOCK_SIZE = 2**22
@@ -84,11 +85,11 @@ class TextSource:
             line += n_lines
 
     def _pieces(self, hurry: bool) -> tuple[list[str], int]:
+        """A block and its number of lines; with no hurry, exactly as format 1 cut it."""
         pieces: list[str] = []
         size = n_lines = 0
-        while n_lines < self.max_lines and size < (
-            MAX_RECORD if n_lines < _MIN_LINES else _BLOCK_SIZE
-        ):
+        wide = _WIDE_BLOCK_SIZE if hurry else MAX_RECORD
+        while n_lines < self.max_lines and size < (wide if n_lines < _MIN_LINES else _BLOCK_SIZE):
             piece = self._piece(_PIECE, hurry, may_wait=not size)
             if not piece:
                 break
@@ -214,7 +215,7 @@ class TextReader(Reader):
 
     def _is_full(self, pending: deque[tuple[Future[Chunk], int]]) -> bool:
         size = sum(size for _, size in pending)
-        return len(pending) > self.n_parsers or size > 6 * _BLOCK_SIZE
+        return len(pending) > self.n_parsers or size >= 2 * _WIDE_BLOCK_SIZE
 
 
 def _skip_to(blocks: Iterable[Block], start: Mark | None, name: str) -> Iterator[Block]:
