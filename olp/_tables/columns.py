@@ -353,6 +353,8 @@ class RecordReader:
                 read.append(known)
             elif kind is datetime and field.kind == "date" and cell.tzinfo is None:
                 read.append((cell - _EPOCH) // _MICROSECOND / 1e6)
+            elif cell is None and field.kind != "text":
+                read.append(math.nan)
             else:
                 read.append(self._read_cell(cell, memo, field, row))
         return read

@@ -24,6 +24,9 @@ _TIME = (
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR_FIRST = re.compile(r"(?P<Y>\d{4})([-/.])(?P<m>\d\d?)\2(?P<d>\d\d?)" + _TIME)
+_STRICT_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII
+)
 _YEAR_LAST = re.compile(r"(?P<d>\d\d?)([-/.])(?P<m>\d\d?)\2(?P<Y>\d{4})" + _TIME)
 _FORMS = (
     _YEAR_FIRST,
@@ -53,7 +56,10 @@ _TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M
 def microseconds(value: Any) -> float:
     """Since 1970: as written, or in UTC if the time has a zone."""
     if hasattr(value, "to_datetime64"):  # pandas' own arithmetic is slow, and may overflow
-        value = value.to_datetime64()
+        try:
+            return float(value.value // 1000)
+        except OverflowError:
+            value = value.to_datetime64()
     if isinstance(value, datetime):
         return float(
             (value - (_EPOCH if value.utcoffset() is None else _UTC_EPOCH)) // _MICROSECOND
@@ -63,6 +69,14 @@ def microseconds(value: Any) -> float:
     if isinstance(value, np.datetime64):
         return float(value.astype("M8[us]").view(np.int64))
     return math.inf
+
+
+def read_iso(text: str) -> float | None:
+    """A short cut for the commonest form. None leaves the text to ``read_date``."""
+    try:
+        return microseconds(datetime.fromisoformat(text)) if _STRICT_ISO.fullmatch(text) else None
+    except ValueError:
+        return None
 
 
 def read_date(text: str, day_first: bool | None = None) -> float:

@@ -193,6 +193,9 @@ class Notation:
 
     def microseconds(self, value: Any) -> float:
         """Since 1970: as written, or in UTC if the time has a zone."""
+        is_usual = type(value) is str and not self.date_format and len(self.missing) == len(MISSING)
+        if is_usual and (micros := times.read_iso(value)) is not None:
+            return micros
         if isinstance(value, date | np.datetime64):
             return math.nan if value != value else times.microseconds(value)
         text = _tidy(value) if isinstance(value, str) else spelled(value)
@@ -223,6 +226,9 @@ class Notation:
         """A category as a number from 1 to 2**52."""
         if type(value) in NESTED:
             return math.inf
+        if type(value) is str and value.isascii() and value.isidentifier() and not self.answers:
+            name = value.lower()  # all that `category` would do
+            return math.nan if name in self.missing else key_of(name)
         name = self.category(value)
         return key_of(name.casefold()) if name else math.nan
 

@@ -204,3 +204,14 @@ def test_the_fast_readers_agree_with_the_plain_ones_on_any_text(notation):
             alone = [k for k, text in enumerate(texts) if not set(text) & set("añ'\"")][:1200]
             read = [fast(pa.array([texts[k]]), notation)[0] for k in alone]
             assert_array_equal(read, np.take(wanted, alone))
+
+
+def test_the_short_cuts_agree_with_the_long_way():
+    """A leading blank changes no meaning, but rules out every short cut."""
+    rng, notation = np.random.default_rng(0), Notation()
+    days = ["2024-02-29", "2023-02-29", "0001-01-01", "9999-12-31", "0000-01-01"]
+    clocks = ["", "T23:59:59", " 24:00:00", " 10:60:00", "T00:00:60", " 01:02:03.123456789"]
+    for text in map("".join, itertools.product(days, clocks, ["", "Z", "-05:30", "+24:00"])):
+        assert notation.microseconds(text) == notation.microseconds(f" {text}"), text
+    texts = ["".join(rng.choice(PARTS, rng.integers(1, 3))) for _ in range(2000)]
+    assert_array_equal(list(map(notation.key, texts)), [notation.key(f" {t}") for t in texts])
