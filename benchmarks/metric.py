@@ -34,10 +34,14 @@ def against_nca(train: Data, test: Data) -> list[float]:
 
 
 def variants(train: Data, test: Data) -> list[float]:
+    by_class = train[1].argsort(kind="stable")
     return [
         measure(StandardScaler(), train, test)[0],
-        measure(MetricLearner(random_state=0), train, test)[0],
-        measure(MetricLearner(random_state=0), train, test, train[1].argsort(kind="stable"))[0],
+        *(
+            measure(MetricLearner(n_components=k, random_state=0), train, test, rows)[0]
+            for k in (None, 8, 2)
+            for rows in (slice(None), by_class)
+        ),
         measure(MetricLearner(loss="hinge", random_state=0), train, test)[0],
         measure(MetricLearner(n_landmarks=100, random_state=0), train, test)[0],
     ]
@@ -56,7 +60,8 @@ def main() -> None:
         table.append(np.mean(table, axis=0))
     rows = ([name, *row, row[3] / row[2]] for name, row in zip(names, first, strict=True))
     print_table(["set", "olp", "NCA", "olp ms", "NCA ms", "speed-up"], rows, 1)
-    header = ["set", "standardised", "olp", "sorted by class", "hinge", "100 landmarks"]
+    header = ["set", "standardised", "olp", "sorted", "8 components", "sorted", "2 components"]
+    header += ["sorted", "hinge", "100 landmarks"]
     print_table(header, ([name, *row] for name, row in zip(names, second, strict=True)), 1)
 
 

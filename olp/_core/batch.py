@@ -60,6 +60,15 @@ def stack_dense(first: Batch, second: Batch) -> Batch:
     return Batch(*(np.concatenate([getattr(first, n), getattr(second, n)]) for n in names))
 
 
+def interleave(A: Matrix, B: Matrix) -> Matrix:
+    """Each row of A, followed by the same row of B."""
+    n_pairs, width = A.shape
+    if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
+        return np.stack([A, B], axis=1).reshape(2 * n_pairs, width)
+    stacked = sp.vstack([sp.csr_matrix(A), sp.csr_matrix(B)], format="csr")
+    return stacked[np.arange(2 * n_pairs).reshape(2, -1).T.ravel()]
+
+
 def to_matrix(X: Rows, width: int) -> Matrix:
     """The rows as a NumPy array or a scipy matrix, sharing their memory."""
     if not is_sparse(X):

@@ -1,4 +1,4 @@
-"""Norm balls of square matrices, alone or within the PSD cone: projection and support."""
+"""Norms of square matrices, alone or within the PSD cone: proximal steps, balls and support."""
 
 from typing import Any
 
@@ -16,58 +16,80 @@ DYKSTRA_ROUNDS = 2000  # enough to reach that tolerance
 
 
 @kernel
-def project_matrix(matrix: Array, ball: int, radius: float, psd: bool, max_rounds: int) -> None:
-    """Move a C-ordered square matrix, in place, to the nearest point of the set.
+def project_matrix(
+    matrix: Array, ball: int, radius: float, psd: bool, max_rounds: int, shrink: float
+) -> None:
+    """Move a C-ordered square V, in place, to the M of the set with the least ½‖M − V‖² + s·‖M‖.
 
-    Where that takes Dykstra's method, too few rounds give a point of the set near the nearest.
+    s is ``shrink``, and its norm is the ball's. At 0 this is the nearest point of the set.
+    Where that takes Dykstra's method, too few rounds give a point of the set near the best.
     A matrix that has overflowed is left as it is, for the caller to report.
     """
     if not np.isfinite(_entrywise_norm(matrix)):
         return
     if not psd:
-        _project_on_ball(matrix, ball, radius)
+        _project_on_ball(matrix, ball, radius, shrink)
     elif ball in (FROBENIUS, TRACE):
-        _project_spectrum(matrix, ball, radius)
+        _project_spectrum(matrix, ball, radius, shrink)
     else:
-        _dykstra(matrix, ball, radius, max_rounds)
+        _dykstra(matrix, ball, radius, max_rounds, shrink)
 
 
 @helper
-def _project_on_ball(matrix: Array, ball: int, radius: float) -> None:
+def _shrink_l1(v: Array, radius: float, shrink: float) -> None:
+    """A penalty and a ball of one norm both take a threshold off, and the larger one holds."""
+    if shrink > 0.0:
+        for j in range(len(v)):
+            v[j] = np.sign(v[j]) * max(abs(v[j]) - shrink, 0.0)
+    project_l1(v, radius)
+
+
+@helper
+def _shrink_l2(v: Array, radius: float, shrink: float) -> None:
+    if shrink > 0.0:
+        share = 1.0 - shrink / max(np.sqrt(np.dot(v, v)), shrink)
+        for j in range(len(v)):
+            v[j] *= share
+    project_l2(v, radius)
+
+
+@helper
+def _project_on_ball(matrix: Array, ball: int, radius: float, shrink: float) -> None:
     if ball == FROBENIUS:
-        project_l2(matrix.reshape(-1), radius)
+        _shrink_l2(matrix.reshape(-1), radius, shrink)
     elif ball == ENTRYWISE:
-        project_l1(matrix.reshape(-1), radius)
+        _shrink_l1(matrix.reshape(-1), radius, shrink)
     elif ball == COLUMNWISE:
         norms = _column_norms(matrix)
         shrunk = norms.copy()
-        project_l1(shrunk, radius)
+        _shrink_l1(shrunk, radius, shrink)
         for i in range(len(matrix)):
             for j in range(len(matrix)):
                 if norms[j] > 0.0:
                     matrix[i, j] *= shrunk[j] / norms[j]
-    elif _column_norms(matrix).sum() > radius:  # that sum caps the trace norm, and costs no SVD
+    # The columns' norms add up to a cap on the trace norm, which costs no SVD.
+    elif shrink > 0.0 or _column_norms(matrix).sum() > radius:
         left, values, right = np.linalg.svd(matrix)
-        project_l1(values, radius)
+        _shrink_l1(values, radius, shrink)
         _recompose(left, values, right, matrix)
 
 
 @helper
-def _project_spectrum(matrix: Array, ball: int, radius: float) -> None:
+def _project_spectrum(matrix: Array, ball: int, radius: float, shrink: float) -> None:
     _symmetrise(matrix)
     values, vectors = np.linalg.eigh(matrix)
     for k in range(len(values)):
         values[k] = max(values[k], 0.0)
     if ball == FROBENIUS:
-        project_l2(values, radius)
+        _shrink_l2(values, radius, shrink)
     else:
-        project_l1(values, radius)
+        _shrink_l1(values, radius, shrink)
     _recompose(vectors, values, np.asfortranarray(vectors.T.copy()), matrix)
     _symmetrise(matrix)
 
 
 @helper
-def _dykstra(matrix: Array, ball: int, radius: float, max_rounds: int) -> None:
+def _dykstra(matrix: Array, ball: int, radius: float, max_rounds: int, shrink: float) -> None:
     """Alternate between cone and ball, undoing the ball's last correction each time.
 
     Plain alternation would reach a point of both sets, but not the nearest. This is gradient
@@ -75,17 +97,19 @@ def _dykstra(matrix: Array, ball: int, radius: float, max_rounds: int) -> None:
     """
     flat = matrix.reshape(-1)
     start, correction, ahead = flat.copy(), np.zeros(flat.size), np.zeros(flat.size)
+    # Under a penalty the ball may be far away, and its radius says nothing of the matrix's size.
+    tolerance = DYKSTRA_TOLERANCE * (min(radius, _entrywise_norm(matrix)) if shrink else radius)
     since_restart = 0
     for round_ in range(max_rounds):
         for i in range(flat.size):
             flat[i] = start[i] - ahead[i]
-        _project_spectrum(matrix, FROBENIUS, np.inf)
-        if round_ == 0 and _sparse_norm(matrix, ball) <= radius:
+        _project_spectrum(matrix, FROBENIUS, np.inf, 0.0)
+        if round_ == 0 and shrink == 0.0 and _sparse_norm(matrix, ball) <= radius:
             return
         in_cone = flat.copy()
         for i in range(flat.size):
             flat[i] += ahead[i]
-        _project_on_ball(matrix, ball, radius)
+        _project_on_ball(matrix, ball, radius, shrink)
         momentum, gap, progress = since_restart / (since_restart + 3), 0.0, 0.0
         for i in range(flat.size):
             step = in_cone[i] - flat[i]
@@ -94,7 +118,7 @@ def _dykstra(matrix: Array, ball: int, radius: float, max_rounds: int) -> None:
             ahead[i] = correction[i] + momentum * change
             gap += step * step
             progress += step * change
-        if np.sqrt(gap) <= DYKSTRA_TOLERANCE * radius:
+        if np.sqrt(gap) <= tolerance:
             break
         since_restart = since_restart + 1 if progress > 0.0 else 0
     _make_feasible(matrix, ball, radius)
@@ -160,10 +184,10 @@ def _recompose(left: Array, values: Array, right: Array, out: Array) -> None:
 
 
 @helper
-def project_square(task: Any, model: Array) -> None:
-    """For a task whose model is a flattened matrix."""
-    square = model.reshape(task.width, task.width)
-    project_matrix(square, task.ball, task.radius, task.psd, DYKSTRA_ROUNDS)
+def project_square(task: Any, model: Array, step: float) -> None:
+    """For a task whose model is a flattened matrix, after a gradient step of this size."""
+    square, shrink = model.reshape(task.width, task.width), step * task.penalty
+    project_matrix(square, task.ball, task.radius, task.psd, DYKSTRA_ROUNDS, shrink)
 
 
 def square_support(task: Any, direction: Array) -> float:

@@ -82,10 +82,13 @@ class PairwiseEstimator(SavedEstimator):
         solver = self._fitted_solver()
         held = solver.buffered()
         rows = to_matrix(held.X, solver.reservoir.store.width)
-        labels = held.y if self._labels is None else self._labels.decode(held.y)
+        labels = self._buffered_labels(held.y)
         return Bunch(
             rows=rows, labels=labels, weights=held.weight, positions=held.position, qid=held.query
         )
+
+    def _buffered_labels(self, codes: Array) -> Array:
+        return codes if self._labels is None else np.asarray(self._labels.decode(codes))
 
     @property
     def _training_loss(self) -> Any:

@@ -1,5 +1,6 @@
 """The estimator of a Mahalanobis distance."""
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -10,10 +11,11 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from olp._core.limits import check_size
 from olp._core.types import Array
 from olp._estimators.same_class import (
-    SameClassEstimator,
+    MatrixEstimator,
     neighbor_precision,
 )
 from olp._models.metric import learner
+from olp._models.metric.landmarks import Landmarks
 from olp._models.metric.solver import (
     MetricSolver,
 )
@@ -23,7 +25,7 @@ from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 
-class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClassEstimator):
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEstimator):
     """Learn a distance under which rows of one class are close, from a stream, in one pass.
 
     The squared distance is (a − b)ᵀM(a − b), with M positive semi-definite. It is the Euclidean
@@ -51,8 +53,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
     norm : {"fro", "trace", "l1", "l21"}, default="fro"
         The ball that M is kept in. With a small ``radius``, ``"trace"`` gives low rank, ``"l1"``
         few entries and ``"l21"`` few columns.
+    penalty : float, default=0.0
+        The c of Wu, Wu and Lei (2025): minimise the loss plus c times that norm of the matrix.
+        It gives the same structure as a small ``radius``.
     radius : "auto" or float, default="auto"
-        Its radius, in standardised coordinates under ``"adaptive"``. ``"auto"`` is 100.
+        The ball's radius, in standardised coordinates under ``"adaptive"``. ``"auto"`` is 100.
     buffer, buffer_size, alpha, average, half_life, n_passes, trackers, random_state
         As in :class:`AUCClassifier`.
 
@@ -83,6 +88,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str = "fro",
+        penalty: float = 0.0,
         radius: str | float = "auto",
         average: bool = True,
         half_life: float | None = None,
@@ -100,6 +106,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         self.eta0 = eta0
         self.alpha = alpha
         self.norm = norm
+        self.penalty = penalty
         self.radius = radius
         self.average = average
         self.half_life = half_life
@@ -143,6 +150,15 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SameClass
         width = self._metric_solver().task.width
         check_size(24 * width**2, f"A matrix of {width:,} x {width:,}", "Use components_.")
         return self._metric_solver().matrix()
+
+    def _kernel_map(self) -> tuple[Array, Array, Array]:
+        """For ``certify``: w, the landmarks and G, where a row becomes exp(−‖w·(x − each)‖²)·G."""
+        solver = self._metric_solver()
+        landmarks, rows = cast(Landmarks, solver.landmarks), self.landmarks_
+        if not len(rows):
+            raise ValueError("This model has seen too few rows to have taken its landmarks.")
+        mixture = landmarks.basis[: len(rows)] @ solver.factor().T
+        return math.sqrt(landmarks.gamma) * landmarks.inverse_scale, rows, mixture
 
     def transform(self, X: Any) -> Array:
         """Rows whose Euclidean distances are the learned ones."""

@@ -1,18 +1,20 @@
 """What the estimators share that learn whether two rows are of one class."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from olp._core.batch import chunks
+from olp._core.batch import chunks, interleave
 from olp._core.labels import Labels
 from olp._core.limits import check_size
 from olp._core.state import stored
 from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
-from olp._estimators.inputs import check_column
+from olp._estimators.inputs import check_column, check_values, check_weights
+from olp._pairing.stated import pair_labels
 from olp._solvers.base import Solver
 from olp._solvers.settings import Settings, Setup
 
@@ -108,6 +110,74 @@ class SameClassEstimator(PairwiseEstimator):
         """Rows to predict on, in the model's coordinates."""
         solver = self._fitted_solver()
         return self._map_rows(X, solver.embed_new, solver.setup.width)
+
+
+class MatrixEstimator(SameClassEstimator):
+    """The metric and the similarity, which can also learn from stated pairs."""
+
+    penalty = 0.0  # of a model that was pickled before this was a parameter
+
+    def partial_fit_pairs(
+        self, X_a: Any, X_b: Any, similar: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Learn from pairs of rows, such as duplicates, or queries and what was clicked.
+
+        Calls may be mixed with ``partial_fit``. How the stream is cut makes no difference, and a
+        refused call changes nothing.
+
+        Parameters
+        ----------
+        X_a, X_b : array, data frame or sparse matrix of shape (n_pairs, n_features)
+        similar : array of shape (n_pairs,), optional
+            True or 1 for a similar pair; False, 0 or −1 for a dissimilar one. By default all are
+            similar. That is enough, since a similar pair is also set against the buffered rows.
+        sample_weight : array of shape (n_pairs,), optional
+        """
+        with self._continuing():
+            A = self._check_training_rows(X_a, least=0)
+            B = self._check_rows(X_b, least=0)
+            if self.solver != "adaptive" or self.trackers_:
+                raise ValueError(
+                    'Stated pairs need solver="adaptive" and no trackers: the published solver '
+                    "and its regret are defined on labelled rows."
+                )
+            n_pairs = A.shape[0]
+            if B.shape[0] != n_pairs:
+                raise ValueError(f"X_a has {n_pairs} rows, but X_b {B.shape[0]}.")
+            check_values(self, A, self._allows_nan, "X_a")
+            check_values(self, B, self._allows_nan, "X_b")
+            labels = pair_labels(_check_similar(similar, n_pairs))
+            weights = check_weights(sample_weight, n_pairs)
+            weights = None if weights is None else weights.repeat(2)
+            self._learn(interleave(A, B), labels, weights, are_pairs=True)
+        return self
+
+    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+        if extras.get("are_pairs"):
+            return lambda part: np.asarray(y[part])
+        return super()._check_targets(y, n_rows, weights, **extras)
+
+    def _buffered_labels(self, codes: Array) -> Array:
+        """The rows of stated pairs have None."""
+        has_class = codes >= 0
+        if has_class.all():
+            return super()._buffered_labels(codes)
+        labels = np.full(len(codes), None)
+        labels[has_class] = self._labels.decode(codes[has_class])
+        return labels
+
+
+def _check_similar(similar: Any, n_pairs: int) -> Array:
+    if similar is None:
+        return np.ones(n_pairs, bool)
+    values = check_column("similar", similar, n_pairs)
+    for row, value in enumerate(values.tolist() if values.dtype != bool else ()):
+        if not (isinstance(value, numbers.Real | np.bool_) and value in (1, 0, -1)):
+            raise ValueError(
+                f"similar has {value!r} in row {row}. It takes True or 1 for a similar pair, and "
+                "False, 0 or -1 for a dissimilar one."
+            )
+    return np.asarray(values == 1)
 
 
 def check_table_size(n_a: int, n_b: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from olp._core.types import Array
-from olp._estimators.same_class import SameClassEstimator, check_table_size, neighbor_precision
+from olp._estimators.same_class import MatrixEstimator, check_table_size, neighbor_precision
 from olp._models.similarity import learner
 from olp._solvers.base import Solver
 from olp._solvers.settings import Settings, Setup
@@ -15,7 +15,7 @@ from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 
-class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimator):
+class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator):
     """Learn a similarity that is high for rows of one class, from a stream, in one pass.
 
     The similarity of a to b is ``transform(a) @ matrix_ @ transform(b)``. The default solver
@@ -37,8 +37,11 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
     norm : {"fro", "trace", "l1", "l21"}, default="fro"
         The ball that ``matrix_`` is kept in. With a small ``radius``, ``"trace"`` gives low rank,
         ``"l1"`` few entries and ``"l21"`` few columns.
+    penalty : float, default=0.0
+        The c of Wu, Wu and Lei (2025): minimise the loss plus c times that norm of the matrix.
+        It gives the same structure as a small ``radius``.
     radius : "auto" or float, default="auto"
-        Its radius. ``"auto"`` is 100.
+        The ball's radius. ``"auto"`` is 100.
     buffer, buffer_size, alpha, average, half_life, n_passes, trackers, random_state
         As in :class:`AUCClassifier`.
 
@@ -63,6 +66,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
         eta0: str | float | Callable[[int], float] = "auto",
         alpha: float = 0.0,
         norm: str = "fro",
+        penalty: float = 0.0,
         radius: str | float = "auto",
         average: bool = True,
         half_life: float | None = None,
@@ -78,6 +82,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, SameClassEstimat
         self.eta0 = eta0
         self.alpha = alpha
         self.norm = norm
+        self.penalty = penalty
         self.radius = radius
         self.average = average
         self.half_life = half_life

@@ -12,6 +12,7 @@ from olp.losses._compiled import derivative
 
 # The loss is −ln(FLOOR + p). An anchor far from its class may be mislabelled, and pulls little.
 FLOOR = 0.1
+STATED_FLOOR = 0.01  # one mate is picked far less often than any of a class
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _FAR = np.float32(-1e30)
 _NEGLIGIBLE = np.float32(-20)  # smaller terms would end as subnormal numbers, which are slow
@@ -28,7 +29,7 @@ def exclude_copies(closeness: Array, keys: Array, partner_keys: Array) -> None:
     """A row is no neighbour of itself, nor of a copy from another slot or an earlier pass."""
     for i in range(len(keys)):
         row, key = closeness[i], keys[i]
-        for k in range(len(row)):
+        for k in range(len(partner_keys)):
             row[k] = _FAR if partner_keys[k] == key else row[k]
 
 
@@ -64,3 +65,46 @@ def pair_gradients(
         for k in range(len(row)):
             sign = agreement(y[i], By[k])
             row[k] = share * B_weight[k] * sign * derivative(loss, sign * row[k])
+
+
+@kernel
+def stated_neighbor_gradients(
+    closeness: Array, is_similar: Array, weight: Array, B_weight: Array
+) -> None:
+    """The partners are a window, then each anchor's mate. It picks from the window and its own.
+
+    p is the chance that it picks the mate of a similar pair, or does not pick a dissimilar one.
+    """
+    n = len(B_weight)
+    for i in range(len(weight)):
+        row = closeness[i]
+        top = mate = row[n + i]
+        for k in range(n):
+            top = max(top, row[k])
+        total = own = exp32(max(mate - top, _NEGLIGIBLE))
+        for k in range(n):
+            gap = row[k] - top
+            odds = B_weight[k] * exp32(gap if gap > _NEGLIGIBLE else _NEGLIGIBLE)
+            row[k] = odds if gap > _NEGLIGIBLE else _ZERO
+            total += row[k]
+        chance = own / total
+        slope = 1 / (STATED_FLOOR + chance) if is_similar[i] else -1 / (STATED_FLOOR + 1 - chance)
+        factor = np.float32(weight[i] * slope * chance / total)
+        for k in range(len(row)):
+            row[k] = factor * row[k] if k < n else _ZERO
+        row[n + i] = factor * (own - total)
+
+
+@kernel
+def stated_pair_gradients(
+    closeness: Array, loss: int, is_similar: Array, weight: Array, B_weight: Array
+) -> None:
+    """The loss is φ(Y·closeness) with the mate, plus for a similar pair the window's mean φ(−…)."""
+    n = len(B_weight)
+    for i in range(len(weight)):
+        row, sign = closeness[i], 1.0 if is_similar[i] else -1.0
+        at_mate = weight[i] * sign * derivative(loss, sign * row[n + i])
+        for k in range(len(row)):
+            is_contrast = k < n and is_similar[i]
+            row[k] = -weight[i] * B_weight[k] * derivative(loss, -row[k]) / n if is_contrast else 0
+        row[n + i] = at_mate

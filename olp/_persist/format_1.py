@@ -10,6 +10,7 @@ _CONSTANTS = {
     "max_trees": 256,
     "max_leaves": 32,
     "full_curvature_width": 256,
+    "max_scatter_width": 1536,
     "auto_gamma": 0.5,
     "wide_rbf_gamma": 0.5,
     "narrow_rbf_gamma": 2.0,
@@ -47,6 +48,9 @@ def _fitted(fitted: State) -> State:
         model = solver["model"] = dict(solver["model"])
         model |= dict(zip(_TOTALS, model.pop("totals").tolist(), strict=True))
         model["scales"] = _scales(model["scales"])
+    is_similarity = "scales" in solver and not solver.keys() & {"landmarks", "sums"}
+    if is_similarity or "rooted_at" in solver:
+        solver |= {"scatter": None, "moved_start": None}
     if "own_moves" in solver:
         solver["self_influence"] = solver.pop("own_moves")
     return fitted | {"fields": fields, "constants": constants, "features": None, "columns": None}

@@ -8,7 +8,7 @@ from olp._core.jit import helper, int64, kernel, strict_helper
 from olp._core.rows import Rows
 from olp._core.types import Array
 from olp._pairing.queries import Segments
-from olp._solvers.tasks import RowPairs, Task, add_gradient, margins, project
+from olp._solvers.tasks import RowPairs, Task, add_gradient, margins, prox
 from olp.buffers._slots import Buffers, apply_writes
 from olp.losses._compiled import derivative
 
@@ -102,7 +102,7 @@ def _descend(
             square += slope * slope
             total[j] += iterate[j]
             iterate[j] -= rate * slope
-        project(task, iterate)
+        prox(task, iterate, rate)
     log_step(model, t, square, log, row)
 
 

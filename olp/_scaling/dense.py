@@ -122,3 +122,14 @@ def standardise(table: Array, X: Array) -> Array:
             value = row[j] if row[j] == row[j] else fill[j]
             result[j] = (clip(value, low[j], high[j]) - fill[j]) * inverse_scale[j]
     return out
+
+
+@kernel
+def tame(table: Array, X: Array) -> Array:
+    out = np.empty(X.shape)
+    fill, low, high = table[FILL], table[LOW], table[HIGH]
+    for i in range(len(X)):
+        row, result = X[i], out[i]
+        for j in range(len(row)):
+            result[j] = clip(row[j] if row[j] == row[j] else fill[j], low[j], high[j])
+    return out

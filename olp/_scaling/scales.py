@@ -58,6 +58,10 @@ class Scales(Stateful):
     def fill_missing(self, X: Array) -> Array:
         return np.where(np.isnan(X), self.mean, X)
 
+    def tame(self, X: Array) -> Array:
+        """Filled and clipped, as a gradient sees them, but in raw units."""
+        return dense.tame(self.table, X)
+
     def _get_state(self) -> State:
         used = np.flatnonzero(self.table.any(axis=0))
         fields = self.table.T[used].T

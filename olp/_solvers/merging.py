@@ -13,6 +13,7 @@ import numpy as np
 from olp._core.checks import draw_seed
 from olp._core.types import Array
 from olp._pairing.blocks import WEIGHT
+from olp._pairing.stated import DISSIMILAR, FIRST, SIMILAR
 from olp._scaling.moments import Moments, add_moments, hold_scales, new_moments, pool_moments
 from olp._solvers.base import Solver
 from olp._solvers.combining import Weights, pool_weights
@@ -36,8 +37,10 @@ class Contribution:
 
     def relabelled(self, codes: Array, two_classes: bool) -> "Contribution":
         """The same, with the class that was numbered k numbered ``codes[k]``."""
+        # Labels below 0 mark stated pairs, and index the end of this table to stay as they are.
+        table = np.concatenate([codes, [DISSIMILAR, SIMILAR, FIRST]])
         samples = [
-            Sample(n_seen, replace(rows, y=codes[rows.y.astype(np.intp)]))
+            Sample(n_seen, replace(rows, y=table[rows.y.astype(np.intp)]))
             for n_seen, rows in self.samples
         ]
         if not (two_classes and len(codes) and codes[0] == 1):

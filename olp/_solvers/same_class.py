@@ -1,6 +1,6 @@
 """The settings and limits of the families that learn whether two rows are of one class."""
 
-from olp._core.checks import is_auto
+from olp._core.checks import check_number, is_auto
 from olp._core.limits import check_size
 from olp._solvers.settings import Settings, Setup
 from olp.losses._loss import LOSSES, MarginLoss, as_loss
@@ -23,6 +23,16 @@ def same_class_loss(settings: Settings, adaptive_default: str) -> MarginLoss | N
             'nor a sum over pairs. Choose one, such as loss="hinge".'
         )
     return None
+
+
+def norm_penalty(settings: Settings) -> float:
+    penalty = check_number("penalty", settings["penalty"], closed=True)
+    if penalty and settings["trackers"]:
+        raise ValueError(
+            "Trackers compare a run with the best matrix in a ball, and know of no penalty on its "
+            "norm. Use radius in place of penalty, or leave out trackers."
+        )
+    return penalty
 
 
 def check_matrix_width(width: int, what: str, way_out: str) -> None:

@@ -6,6 +6,7 @@ task in its task.py, as a named tuple of settings with these members:
     margins(task, model, pairs, out)         compiled; ``out[k]`` is NaN if the rows make no pair
     add_gradient(task, out, pairs, factors)  compiled; out += Σ factors[k]·∇margin_k
     project(task, model)                     compiled; the nearest allowed model, in place
+    prox(task, model, step)                  compiled; in its place, if the norm has a penalty too
     support(direction), constants(...)       for the regret trackers, if the task can have them
     scores_rows                              only if the margin is the gap between two rows' scores
 """
@@ -53,6 +54,15 @@ def add_gradient(task: Any) -> Any:
 @by_type
 def project(task: Any) -> Any:
     return task.project
+
+
+@by_type
+def prox(task: Any) -> Any:
+    return getattr(task, "prox", _only_project)
+
+
+def _only_project(task: Any, model: Array, step: float) -> None:
+    project(task, model)
 
 
 def scores_rows(task: Task) -> bool:

@@ -43,6 +43,7 @@ class WindowSolver(BlockSolver):
     # A step also goes back towards the start, by this times the block's share of the stream
     # (plus 1,000 rows, since a short stream needs all of its steps).
     shrinkage = 0.0
+    average_power = 1.0  # see fold_in
 
     def __init__(self, setup: Setup, start: Array, default_eta: float) -> None:
         super().__init__(setup, start.size)
@@ -70,9 +71,16 @@ class WindowSolver(BlockSolver):
         scales = self.scales
         return np.asarray((scales.fill_missing(X) - scales.mean) * scales.inverse_scale)
 
-    def prepare(self, block: Batch, n_rows: float, decay: float) -> None:
-        """Take in a block before its step; ``n_rows`` is the stream's length, as it has faded."""
+    def prepare(self, block: Batch, totals: Array, decay: float) -> None:
+        """Take in a block before its step. ``totals`` are the stream's, as they have faded."""
         self.scales.observe(block.X, int(block.position[-1]) + 1)
+
+    def is_time_to_move(self, block: Batch) -> bool:
+        """Whenever the stream has grown by about 40%, and once a half-life."""
+        start, stop = int(block.position[0]), int(block.position[-1]) + 1
+        half_life = self.setup.half_life or math.inf
+        has_grown = (start**2).bit_length() < (stop**2).bit_length()
+        return has_grown or start // half_life < stop // half_life
 
     def direction(self, gradient: Array) -> Array:
         """The gradient over the root of the sum of all squared gradients."""
@@ -87,43 +95,56 @@ class WindowSolver(BlockSolver):
         writes, n_written, start = reservoir.admit(batch), 0, 0
         for k, stop in enumerate(blocks.ends.tolist()):
             block, totals = batch.cut(start, stop), blocks.totals[k, :, 0]
-            self.prepare(block, totals[ROWS], blocks.decays[k])
-            self._step(block, self.n_blocks + k, totals, blocks.decays[k])
+            self.prepare(block, totals, blocks.decays[k])
+            self.step(block, self.n_blocks + k, totals, blocks.decays[k])
             n_written = apply_writes(reservoir.slots, reservoir.filled, writes, n_written, stop)
             start = stop
 
     def draw(self, size: int, turn: int) -> Batch:
         """Up to ``size`` buffered rows, spread over the whole buffer."""
-        reservoir = self.reservoir
-        ids = draw_windows(reservoir.slots, reservoir.filled, np.array([size]), turn)
-        return reservoir.store.room.take(ids)
+        return self.reservoir.store.room.take(self.window(size, turn))
 
-    def _step(self, block: Batch, turn: int, totals: Array, decay: float) -> None:
-        anchors, partners = block, self.draw(self.window_rows, turn)
-        if len(block) < LEAST_ANCHORS:
-            anchors = stack_dense(block, self.draw(LEAST_ANCHORS - len(block), 7919 * turn))
-        anchors, partners = self._embedded(anchors), self._embedded(partners)
-        if self.observers:
-            self._publish(anchors.cut(0, len(block)), partners)
-        if not len(partners):
+    def window(self, size: int, turn: int) -> Array:
+        return draw_windows(self.reservoir.slots, self.reservoir.filled, np.array([size]), turn)
+
+    def step(self, block: Batch, turn: int, totals: Array, decay: float) -> None:
+        gradient = self.block_gradient(block, turn, totals[WEIGHT] / totals[ROWS])
+        if gradient is None:
             return
-        mean_weight = totals[WEIGHT] / totals[ROWS]
-        anchors.weight = anchors.weight / (mean_weight * len(anchors))
-        partners.weight = partners.weight / mean_weight
-        gradient = self.gradient(anchors, partners)
         if self.setup.alpha:
             gradient += self.setup.alpha * self.penalty_gradient()
         # Gradients alone are slow to undo a weight that was noise, or has stopped being of use.
         if shrinkage := max(self.shrinkage * len(block) / (totals[ROWS] + 1000), 1 - decay**FADING):
             self.iterate += (self.start - self.iterate) * shrinkage
         self.squares *= decay
-        warmup = min(1.0, (block.position[-1] + 1) / WARM_ROWS)
-        self.iterate -= (warmup * self.eta) * self.direction(gradient)
-        self.project()
+        self.descend(gradient, self.step_size(block))
         added = len(block) * totals[ROWS]  # later iterates count for more
-        self.mass = fold_in(self.average, self.iterate, self.mass, added, decay)
+        self.mass = fold_in(self.average, self.iterate, self.mass, added, decay, self.average_power)
 
-    def _embedded(self, batch: Batch) -> Batch:
+    def step_size(self, block: Batch) -> float:
+        return self.eta * min(1.0, (int(block.position[-1]) + 1) / WARM_ROWS)
+
+    def descend(self, gradient: Array, eta: float) -> None:
+        self.iterate -= eta * self.direction(gradient)
+        self.project()
+
+    def block_gradient(self, block: Batch, turn: int, mean_weight: float) -> Array | None:
+        """None if the buffer is empty."""
+        anchors, partners = block, self.draw(self.window_rows, turn)
+        if len(block) < LEAST_ANCHORS:
+            more = self.draw(LEAST_ANCHORS - len(block), 7919 * turn)
+            # A stated pair's row has no class, and is buffered without its mate.
+            anchors = stack_dense(block, more.take(np.flatnonzero(more.y >= 0)))
+        anchors, partners = self.embedded(anchors), self.embedded(partners)
+        if self.observers:
+            self._publish(anchors.cut(0, len(block)), partners)
+        if not len(partners):
+            return None
+        anchors.weight = anchors.weight / (mean_weight * len(anchors))
+        partners.weight = partners.weight / mean_weight
+        return self.gradient(anchors, partners)
+
+    def embedded(self, batch: Batch) -> Batch:
         return Batch(self.embed(batch.X), batch.y, batch.weight, batch.position)
 
     def _publish(self, block: Batch, partners: Batch) -> None:

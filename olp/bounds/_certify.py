@@ -46,7 +46,7 @@ def certify(
     ----------
     model : fitted estimator
         A linear ranker (anything with one row of ``coef_``, scikit-learn's models too), a metric
-        (``get_mahalanobis_matrix()``) or a bilinear similarity (``matrix_``).
+        (``get_mahalanobis_matrix()``), kernelised or not, or a bilinear similarity (``matrix_``).
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The training rows. A ranker takes O(n log n) time. A matrix visits every pair, in blocks,
         and refuses more than 200,000 rows.

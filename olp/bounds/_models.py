@@ -84,6 +84,45 @@ class Metric(PairModel):
         return 4 * _form_cap(self.weights, widths, high - low)
 
 
+class KernelMetric(PairModel):
+    """The distance after f(x) = k(x, landmarks)·mixture, where k(a, b) = exp(−‖w·(a − b)‖²).
+
+    f is linear in the kernel's feature space, so it moves by at most its operator norm times the
+    distance there. That is Example 6 of Wu, Wu and Lei, with the norm of the learned model.
+    """
+
+    kind = "metric"
+
+    def __init__(self, weights: Array, landmarks: Array, mixture: Array) -> None:
+        super().__init__(weights)
+        self.landmarks, self.mixture = landmarks, mixture
+        gram = mixture.T @ self._kernel(landmarks) @ mixture
+        self.norm = math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0))
+
+    def values(self, a: Array, b: Array) -> Array:
+        return 1 - self._distances(a, b) ** 2
+
+    def span(self, a: Array, half_a: Array, b: Array, half_b: Array) -> tuple[Array, Array]:
+        middle, slack = self._distances(a, b), self._reach(half_a) + self._reach(half_b)
+        widest = np.ptp(np.concatenate([a, b]), axis=0) + half_a + half_b
+        farthest = np.minimum(middle + slack, self._reach(widest))
+        return 1 - farthest**2, 1 - np.maximum(middle - slack, 0) ** 2
+
+    def drift(self, centers: Array, widths: Array, low: Array, high: Array) -> float:
+        return 4 * self._reach(widths) * self._reach(high - low)
+
+    def _reach(self, gap: Array) -> float:
+        """The largest learned distance between rows that differ by at most this in each column."""
+        return self.norm * math.sqrt(-2 * math.expm1(-np.square(self.weights * gap).sum()))
+
+    def _distances(self, a: Array, b: Array) -> Array:
+        return np.asarray(cdist(self._kernel(a) @ self.mixture, self._kernel(b) @ self.mixture))
+
+    def _kernel(self, rows: Array) -> Array:
+        points = ((part - rows[0]) * self.weights for part in (rows, self.landmarks))
+        return np.asarray(np.exp(-cdist(*points, "sqeuclidean")))
+
+
 class Similarity(PairModel):
     kind = "similarity"
     symmetric = False
@@ -140,22 +179,23 @@ class UnitSimilarity(Similarity):
 
 
 def read_model(model: Any) -> PairModel:
-    """Read a model through its public attributes, or say why it cannot be certified."""
+    """Read a model through its attributes, or say why it cannot be certified."""
     name = type(model).__name__
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
         check_is_fitted(model)
-    for parameter, linear in ("features", "linear"), ("n_landmarks", None):
-        value = getattr(model, f"{parameter}_", getattr(model, parameter, None))
-        if value not in (None, linear):
-            raise ValueError(
-                f"With {parameter}={value!r}, {name} is not linear in the given columns, so its "
-                "weights do not say how far its loss can move within a cell."
-            )
+    features = getattr(model, "features_", getattr(model, "features", None))
+    if features not in (None, "linear"):
+        raise ValueError(
+            f"With features={features!r}, {name} is not linear in the given columns, so its "
+            "weights do not say how far its loss can move within a cell."
+        )
     if getattr(getattr(getattr(model, "_columns", None), "slots", None), "blocks", None):
         raise ValueError(
             f"{name} learned from a table that is not all numbers, so its weights are not those "
             "of the given columns. Encode the table first, with a TableEncoder."
         )
+    if hasattr(model, "landmarks_"):
+        return KernelMetric(*model._kernel_map())
     if hasattr(model, "get_mahalanobis_matrix"):
         return Metric(np.array(model.get_mahalanobis_matrix(), np.float64))
     if hasattr(model, "matrix_"):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from scipy.spatial.distance import cdist
 from scipy.stats import entropy
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
@@ -16,7 +17,15 @@ from sklearn.svm import SVC
 
 import olp
 from olp import plot
-from olp.bounds import CellCounts, _pairs, certify, model_epsilon, robust_share, robustness_bound
+from olp.bounds import (
+    CellCounts,
+    _pairs,
+    certify,
+    model_epsilon,
+    robust_share,
+    robustness_bound,
+    robustness_constants,
+)
 
 LOSSES = {
     "hinge": lambda margin: np.maximum(0, 1 - margin),
@@ -24,7 +33,7 @@ LOSSES = {
     "squared_hinge": lambda margin: np.maximum(0, 1 - margin) ** 2,
     "squared": lambda margin: (1 - margin) ** 2,
 }
-KINDS = ["ranker", "metric", "similarity", "unit similarity"]
+KINDS = ["ranker", "metric", "similarity", "unit similarity", "kernel metric"]
 LOW, HIGH = np.array([-1.0, 0.5]), np.array([2.0, 1.5])
 
 
@@ -37,11 +46,18 @@ def make_model(kind):
         rows = (rows - mean) / scale
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
+    if kind == "kernel metric":
+        X = sample(200)[0]
+        learner = olp.MetricLearner(n_landmarks=8, loss="hinge", penalty=0.01, random_state=0)
+        learner.fit(X, np.sin(3 * X[:, 0]) > 0)
+
     def margins(a, labels_a, b, labels_b):
         differences, order = a[:, None] - b, np.sign(labels_a[:, None] - labels_b)
         same = np.where(order == 0, 1, -1)
         if kind == "ranker":
             return np.where(order == 0, np.nan, order * (differences @ weights))
+        if kind == "kernel metric":
+            return same * (1 - cdist(learner.transform(a), learner.transform(b), "sqeuclidean"))
         if kind == "metric":
             return same * (1 - np.square(differences @ matrix).sum(axis=2))
         return same * (a @ matrix @ b.T if kind == "similarity" else unit(a) @ matrix @ unit(b).T)
@@ -57,7 +73,7 @@ def make_model(kind):
             "scale_": scale,
         },
     }
-    return SimpleNamespace(**attributes[kind]), margins
+    return SimpleNamespace(**attributes[kind]) if kind in attributes else learner, margins
 
 
 def losses(loss, margins):
@@ -82,7 +98,7 @@ def test_risks_match_the_n_by_n_array(kind, n_labels, loss, monkeypatch):
     assert result.training_risk == pytest.approx(losses(loss, margins(X, y, X, y)).mean(), 1e-12)
     held_out = losses(loss, margins(X_test, y_test, X_test, y_test))[~np.eye(70, dtype=bool)]
     assert result.held_out_risk.estimate == pytest.approx(held_out.mean(), 1e-12)
-    at_zero = margins(X, y, X, y) * 0 + (kind == "metric") * np.where(y[:, None] == y, 1, -1)
+    at_zero = margins(X, y, X, y) * 0 + kind.endswith("metric") * np.where(y[:, None] == y, 1, -1)
     assert result.zero_model_risk == pytest.approx(losses(loss, at_zero).mean())
 
 
@@ -350,7 +366,7 @@ def test_the_certified_loss_is_that_of_the_estimators_own_predictions(name, solv
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("MetricLearner", {"n_landmarks": 2}), ("AUCClassifier", {"features": "nonlinear"})],
+    [("AUCClassifier", {"features": "nonlinear"})],
 )
 def test_nonlinear_estimators_are_refused_with_the_reason(name, options):
     X, y = sample(100, 2)
@@ -373,3 +389,38 @@ def test_the_certified_loss_is_the_one_that_was_trained_on_or_says_otherwise():
         result = certify(olp.AUCClassifier(**params).fit(X, y), X, y, bins=2)
         assert result.loss == loss
         assert any("not trained on" in note for note in result.notes) != is_own
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "olp"])
+def test_a_kernelised_metric_is_as_robust_as_example_6_says(solver):
+    X = sample(300)[0]
+    y = np.sin(3 * X[:, 0]) > 0
+    model = olp.MetricLearner(n_landmarks=8, gamma=1, solver=solver, penalty=0.05, loss="hinge")
+    result = certify(model.set_params(random_state=0).fit(X, y), X, y, low=LOW, high=HIGH, bins=256)
+    margins = np.where(y[:, None] == y, 1, -1) * (1 - cdist(*[model.transform(X)] * 2) ** 2)
+    assert result.training_risk == pytest.approx(losses("hinge", margins).mean(), 1e-9)
+    if solver == "olp":  # its penalty is on the kernel's own features, as the paper's is
+        diameter = np.linalg.norm(HIGH - LOW) / 256
+        before = robustness_constants(
+            "kernel-metric",
+            cell_diameter=diameter,
+            max_norm=2.5,
+            n_features=2,
+            penalty=0.05,
+            kernel_bound=1,
+            kernel_spread=2 - 2 * np.exp(-(diameter**2)),
+        )
+        assert 0 < result.grids[0].epsilon < before.epsilon
+
+
+@pytest.mark.parametrize("norm", ["fro", "l1", "l21", "trace"])
+@pytest.mark.parametrize("task", ["metric", "similarity"])
+def test_a_penalised_model_is_as_robust_as_the_examples_say(task, norm):
+    X = sample(300)[0]
+    y, kind = X[:, 0] > 0.5, olp.MetricLearner if task == "metric" else olp.SimilarityLearner
+    model = kind(solver="olp", norm=norm, penalty=0.1, buffer_size=32, random_state=0).fit(X, y)
+    result = certify(model, X, y, low=LOW, high=HIGH, bins=64)
+    sizes = {"cell_diameter": np.linalg.norm(HIGH - LOW) / 64, "max_norm": 2.5, "n_features": 2}
+    before = robustness_constants(task, **sizes, penalty=0.1, norm=norm)
+    assert 0 < result.grids[0].epsilon < before.epsilon
+    assert result.training_risk < result.zero_model_risk

@@ -12,9 +12,9 @@ every_set = pytest.mark.parametrize(
 )
 
 
-def projected(matrix, norm, radius, psd, rounds=DYKSTRA_ROUNDS):
+def projected(matrix, norm, radius, psd, rounds=DYKSTRA_ROUNDS, shrink=0.0):
     matrix = np.array(matrix, dtype=float, order="C")
-    project_matrix(matrix, MATRIX_BALLS[norm], float(radius), psd, rounds)
+    project_matrix(matrix, MATRIX_BALLS[norm], float(radius), psd, rounds, shrink)
     return matrix
 
 
@@ -83,3 +83,21 @@ def test_a_projection_cut_short_is_still_feasible(norm, rounds):
     result = projected(np.random.default_rng(0).standard_normal((12, 12)), norm, 8, True, rounds)
     assert NORMS[norm](result) <= 8 + 1e-12
     assert np.linalg.eigvalsh(result)[0] >= -1e-12
+
+
+@every_set
+@pytest.mark.parametrize("radius", [2, 100])
+def test_no_feasible_point_beats_the_proximal_step(norm, psd, radius):
+    rng = np.random.default_rng(0)
+    start = 3 * rng.standard_normal((4, 4)) + 2 * np.eye(4)
+    result = projected(start, norm, radius, psd, shrink=1.5)
+
+    def cost(M):
+        return np.sum((M - start) ** 2) / 2 + 1.5 * NORMS[norm](M)
+
+    assert 0 < NORMS[norm](result) <= radius + 1e-9
+    for spread in np.geomspace(1e-4, 3, 200):
+        other = projected(result + spread * rng.standard_normal((4, 4)), norm, radius, psd)
+        # The cost is strongly convex, so it must rise by at least this much.
+        assert cost(other) >= cost(result) + np.sum((other - result) ** 2) / 2 - 1e-6
+    assert not projected(start, norm, radius, psd, shrink=100.0).any()

@@ -12,9 +12,9 @@ from olp._estimators import categories
 from olp._models import metric
 from olp._models.kernel import bank
 from olp._models.linear import model as linear_model
-from olp._models.metric import solver as metric_solver
+from olp._models.metric import factor
 from olp._models.trees import model as tree_model
-from olp._solvers import blocks, ranking, windows
+from olp._solvers import blocks, moving_start, ranking, windows
 from olp.trackers import _live_auc
 from tests.cli.helpers import run
 from tests.estimators.common import outputs
@@ -33,7 +33,8 @@ def constants(request, monkeypatch):
         (tree_model, "MAX_TREES", 512),
         (tree_model, "MAX_LEAVES", 16),
         (linear_model, "MAX_WHITENED", 2),
-        (metric_solver, "FULL_CURVATURE_WIDTH", 2),
+        (factor, "FULL_CURVATURE_WIDTH", 2),
+        (moving_start, "MAX_SCATTER_WIDTH", 2),
         (metric, "AUTO_GAMMA", 3.0),
         (bank, "DEFAULTS", dict.fromkeys(bank.DEFAULTS, 7.0)),
         (blocks.BlockSolver, "max_block_rows", 2),

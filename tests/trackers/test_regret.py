@@ -155,7 +155,7 @@ def test_metric_against_plain_projected_descent(norm):
     M = np.zeros(9)
     for _ in range(1500):
         M += 0.05 * (share / (1 + np.exp(same + U @ M))) @ U
-        project_matrix(M.reshape(3, 3), MATRIX_BALLS[norm], 0.3, True, 2000)
+        project_matrix(M.reshape(3, 3), MATRIX_BALLS[norm], 0.3, True, 2000, 0.0)
     learner = share @ LOSSES["logistic"](same + (U * iterates[t]).sum(axis=1))
     report = reports(model, X, y)[0]
     assert_bracket(report, learner, share @ LOSSES["logistic"](same + U @ M))

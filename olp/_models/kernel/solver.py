@@ -47,8 +47,8 @@ class KernelSolver(WindowSolver):
         super().__init__(setup, np.zeros(len(bank)), 1.0)
         self.refresh()
 
-    def prepare(self, block: Batch, n_rows: float, decay: float) -> None:
-        super().prepare(block, n_rows, decay)
+    def prepare(self, block: Batch, totals: Array, decay: float) -> None:
+        super().prepare(block, totals, decay)
         self.sums *= decay
         self._block_rows = len(block)
 

@@ -3,9 +3,9 @@
 from olp._core.checks import check_choice, check_count, check_number, is_auto
 from olp._core.limits import check_size
 from olp._core.matrix_balls import FROBENIUS, MATRIX_BALLS
+from olp._models.metric.factor import FactorSolver
 from olp._models.metric.landmarks import Landmarks
 from olp._models.metric.solver import (
-    FactorSolver,
     MetricSolver,
     PublishedLandmarkSolver,
     PublishedMetricSolver,
@@ -16,6 +16,7 @@ from olp._solvers.same_class import (
     MAX_MATRIX_WIDTH,
     check_dense_rows,
     check_matrix_width,
+    norm_penalty,
     same_class_loss,
 )
 from olp._solvers.settings import Settings, Setup
@@ -33,7 +34,8 @@ def learner(setup: Setup, settings: Settings) -> Solver:
         if rank > width:
             limit = "n_features" if landmarks is None else "n_landmarks"
             raise ValueError(f"n_components={rank} is more than {limit}={width}.")
-    is_factored = loss is None and ball == FROBENIUS
+    penalty = norm_penalty(settings)
+    is_factored = loss is None and ball == FROBENIUS and not penalty
     if not is_factored or rank * width > MAX_MATRIX_WIDTH**2:
         check_matrix_width(
             width,
@@ -42,7 +44,7 @@ def learner(setup: Setup, settings: Settings) -> Solver:
             f"{MAX_MATRIX_WIDTH**2 // width:,}. Or set n_landmarks, or use fewer columns.",
         )
     check_dense_rows(setup)
-    task = MetricTask(width, ball, setup.radius, True)
+    task = MetricTask(width, ball, setup.radius, True, penalty)
     if is_factored:
         return FactorSolver(setup, task, landmarks, rank)
     if settings["solver"] == "adaptive":

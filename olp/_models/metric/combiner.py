@@ -18,18 +18,3 @@ class MetricCombiner(WindowCombiner):
 
     def _of_columns(self, stretch: Array) -> Array:
         return np.outer(stretch, stretch)
-
-
-class FactorCombiner(MetricCombiner):
-    """L and any rotation of it are one metric, so factors are turned to face the base's."""
-
-    def face(self, longest: Self) -> None:
-        self.solver.average = longest.solver.average
-
-    def aligned(self, base: Self) -> tuple[Array, Array]:
-        last, average = super().aligned(base)
-        left, _, right = np.linalg.svd(base.solver.average @ average.T)
-        return left @ right @ last, left @ right @ average
-
-    def _of_columns(self, stretch: Array) -> Array:
-        return stretch

@@ -1,7 +1,6 @@
 """The solvers of a Mahalanobis metric, on the columns or on landmark features."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ from sklearn.utils.extmath import svd_flip
 from olp._core.batch import Batch
 from olp._core.state import stored
 from olp._core.types import Array
-from olp._models.metric.combiner import FactorCombiner, MetricCombiner
+from olp._models.metric.combiner import MetricCombiner
 from olp._models.metric.landmarks import Landmarks
 from olp._models.metric.task import MetricTask
 from olp._published.solver import PublishedSolver
@@ -23,9 +22,6 @@ from olp.losses._loss import MarginLoss
 
 # The trace of the first M under the neighbour loss: half a typical pair's squared distance.
 START_TRACE = 6.0
-# Up to this width, steps are shaped by the gradients' whole covariance; above it, its diagonal.
-FULL_CURVATURE_WIDTH = 256
-DAMPING = 0.02
 
 
 class Factoring:
@@ -92,9 +88,9 @@ class MetricSolver(ClosenessSolver, Factoring):
             start = np.eye(task.width) * ((START_TRACE if loss is None else 0.5) / task.width)
         super().__init__(setup, task, loss, start, 8.0 if loss is None else 0.5)
 
-    def prepare(self, block: Batch, n_rows: float, decay: float) -> None:
-        super().prepare(block, n_rows, decay)
-        if self.landmarks is not None and self._is_time_to_move(block):
+    def prepare(self, block: Batch, totals: Array, decay: float) -> None:
+        super().prepare(block, totals, decay)
+        if self.landmarks is not None and self.is_time_to_move(block):
             sample = self.draw(max(self.window_rows, 2 * self.landmarks.size), 0).X
             if len(sample):
                 order = self.setup.generator("landmarks").permutation(len(sample))
@@ -102,13 +98,6 @@ class MetricSolver(ClosenessSolver, Factoring):
                 self.landmarks.move(
                     scales.fill_missing(sample[order]), scales.mean, scales.inverse_scale
                 )
-
-    def _is_time_to_move(self, block: Batch) -> bool:
-        """Whenever the stream has grown by about 40%, and once a half-life."""
-        start, stop = int(block.position[0]), int(block.position[-1]) + 1
-        half_life = self.setup.half_life or math.inf
-        has_grown = (start**2).bit_length() < (stop**2).bit_length()
-        return has_grown or start // half_life < stop // half_life
 
     def embed(self, X: Array) -> Array:
         if self.landmarks is None:
@@ -120,85 +109,15 @@ class MetricSolver(ClosenessSolver, Factoring):
 
     def gradient(self, anchors: Batch, partners: Batch) -> Array:
         A, B, matrix = single(anchors.X), single(partners.X), single(self.iterate)
-        at_pairs = self.at_pairs(_closeness(A @ matrix, A, B @ matrix, B), anchors, partners)
-        return _weighted_scatter(at_pairs, A, B)
+        at_pairs = self.at_pairs(closeness(A @ matrix, A, B @ matrix, B), anchors, partners)
+        return weighted_scatter(at_pairs, A, B)
 
     def combiner(self) -> Combiner:
         self._refuse_landmarks()
         return MetricCombiner(self)
 
 
-class FactorSolver(MetricSolver):
-    """Steps on L, where M = LᵀL, under the neighbour loss in a Frobenius ball.
-
-    That needs no eigendecomposition, and with few components no square matrix.
-    """
-
-    _fields = stored("root", "rooted_at")
-
-    def __init__(
-        self, setup: Setup, task: MetricTask, landmarks: Landmarks | None, rank: int
-    ) -> None:
-        width = task.width
-        if rank == width:
-            start = np.eye(width) * math.sqrt(START_TRACE / width)
-        else:  # small, so that the gradients choose the subspace
-            start = setup.generator("start").standard_normal((rank, width))
-            start *= 0.5 / np.linalg.norm(start)
-        super().__init__(setup, task, None, landmarks, rank, start)
-        self.eta = setup.eta or 1.5
-        is_narrow = width <= setup.constant("full_curvature_width", FULL_CURVATURE_WIDTH)
-        self.squares = np.zeros((width, width) if is_narrow else width)
-        self.root, self.rooted_at = np.zeros(self.squares.shape), 0.0
-
-    def project(self) -> None:
-        factor, radius = self.iterate, self.task.radius
-        if np.vdot(factor, factor) > radius:  # the trace of M caps its Frobenius norm
-            factor /= math.sqrt(max(1.0, float(np.linalg.norm(factor @ factor.T)) / radius))
-
-    def gradient(self, anchors: Batch, partners: Batch) -> Array:
-        A, B, factor = single(anchors.X), single(partners.X), single(self.iterate)
-        U, V = A @ factor.T, B @ factor.T
-        at_pairs = self.at_pairs(_closeness(U, U, V, V), anchors, partners)
-        if self.task.width < min(2 * self.rank, len(B)):
-            return np.asarray(2 * self.iterate @ _weighted_scatter(at_pairs, A, B))
-        # The same product, in an order that never forms a square matrix.
-        on_anchors = at_pairs @ V - at_pairs.sum(axis=1)[:, None] * U
-        on_partners = at_pairs.T @ U - at_pairs.sum(axis=0)[:, None] * V
-        return np.asarray(2 * (on_anchors.T @ A + on_partners.T @ B), np.float64)
-
-    def factor(self) -> Array:
-        return self.served().reshape(self.rank, -1)
-
-    def matrix(self) -> Array:
-        return self._from_factor()
-
-    def combiner(self) -> Combiner:
-        self._refuse_landmarks()
-        return FactorCombiner(self)
-
-    def penalty_gradient(self) -> Array:
-        return np.asarray(2 * (self.iterate @ self.iterate.T) @ self.iterate)
-
-    def direction(self, gradient: Array) -> Array:
-        """The gradient times the inverse root of Σ gᵀg, which undoes the columns' correlations."""
-        if self.squares.ndim == 1:
-            self.squares += np.einsum("ij,ij->j", gradient, gradient)
-            return gradient * _inverse_roots(self.squares)
-        self.squares += gradient.T @ gradient
-        trace = float(np.trace(self.squares))
-        # Fading keeps the trace level while the gradients turn, so then every step needs a root.
-        if trace > 1.02 * self.rooted_at or self.setup.half_life:
-            values, vectors = np.linalg.eigh(self.squares)
-            self.root, self.rooted_at = (vectors * _inverse_roots(values)) @ vectors.T, trace
-        return np.asarray(gradient @ self.root)
-
-
-def _inverse_roots(values: Array) -> Array:
-    return np.asarray(1 / np.sqrt(len(values) * (values + DAMPING * values.mean()) + 1e-12))
-
-
-def _closeness(AM: Array, A: Array, BM: Array, B: Array) -> Array:
+def closeness(AM: Array, A: Array, BM: Array, B: Array) -> Array:
     """1 less each squared distance, from the rows and their products with M."""
     ones = (np.ones(len(rows), np.float32) for rows in (A, B))
     left = np.column_stack([2 * AM, 1 - np.einsum("ij,ij->i", AM, A), next(ones)])
@@ -206,7 +125,7 @@ def _closeness(AM: Array, A: Array, BM: Array, B: Array) -> Array:
     return np.asarray(left @ right.T)
 
 
-def _weighted_scatter(at_pairs: Array, A: Array, B: Array) -> Array:
+def weighted_scatter(at_pairs: Array, A: Array, B: Array) -> Array:
     """−Σ gradient·(a − b)(a − b)ᵀ over all pairs, without forming one difference."""
     row_sums, column_sums = (
         at_pairs @ np.ones(len(B), np.float32),

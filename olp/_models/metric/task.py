@@ -19,9 +19,13 @@ class MetricTask(NamedTuple):
     ball: int  # see olp._core.matrix_balls
     radius: float
     psd: bool
+    penalty: float  # times the norm of the ball
 
     def project(self, M: Array) -> None:
-        project_square(self, M)
+        project_square(self, M, 0.0)
+
+    def prox(self, M: Array, step: float) -> None:
+        project_square(self, M, step)
 
     def support(self, direction: Array) -> float:
         return square_support(self, direction)

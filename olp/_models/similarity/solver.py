@@ -5,22 +5,44 @@ import math
 import numpy as np
 
 from olp._core.batch import Batch
+from olp._core.matrix_balls import COLUMNWISE, FROBENIUS, project_matrix
 from olp._core.types import Array
 from olp._models.similarity.task import SimilarityTask
-from olp._solvers.closeness import ClosenessSolver, single
+from olp._solvers.closeness import PROJECTION_ROUNDS, single
+from olp._solvers.combining import Combiner
+from olp._solvers.moving_start import MovingStartCombiner, MovingStartSolver
 from olp._solvers.settings import Setup
 from olp.losses._loss import MarginLoss
 
 # The softmax runs on this multiple of a similarity, so that the identity is a fair start.
 SHARPNESS = 40.0
+STATED_SHARPNESS = 10.0  # a mate need not be among the nearest rows of its kind
+# The start weighs the telling directions alike, and the rest not far less. An inner product would
+# otherwise favour the rows that happen to lie along the heaviest.
+RIDGE, LEAST_SHARE, MOST_SHARE = 1.0, 0.05, 0.2
 
 
-class SimilaritySolver(ClosenessSolver):
+class SimilaritySolver(MovingStartSolver):
     """Learns on rows of length 1, starting from their cosine."""
 
     def __init__(self, setup: Setup, task: SimilarityTask, loss: MarginLoss | None) -> None:
         eta = 0.4 * math.sqrt(task.width) if loss is None else 4.0  # √width is the start's norm
         super().__init__(setup, task, loss, np.eye(task.width), eta)
+        # On few columns the cosine is the better start.
+        if loss is None and task.ball == FROBENIUS and not (task.penalty or self.is_narrow):
+            self.keep_scatter(RIDGE)
+
+    def best_start(self, directions: Array, shares: Array, total: Array, before: Array) -> Array:
+        rows = directions * np.sqrt(np.minimum(shares, MOST_SHARE) + LEAST_SHARE)[:, None]
+        matrix = rows.T @ rows
+        return np.asarray(matrix * (np.trace(total) / np.vdot(matrix, total)))
+
+    def feasible(self, model: Array) -> Array:
+        project_matrix(model, FROBENIUS, self.task.radius, self.task.psd, PROJECTION_ROUNDS, 0.0)
+        return model
+
+    def combiner(self) -> Combiner:
+        return MovingStartCombiner(self)
 
     def embed(self, X: Array) -> Array:
         return _unit_rows(super().embed(X))
@@ -31,9 +53,12 @@ class SimilaritySolver(ClosenessSolver):
 
     def gradient(self, anchors: Batch, partners: Batch) -> Array:
         A, B = single(anchors.X), single(partners.X)
-        sharpness = SHARPNESS if self.loss is None else 1.0
+        sharpness = STATED_SHARPNESS if anchors.y[0] < 0 else SHARPNESS
+        sharpness = sharpness if self.loss is None else 1.0
         at_pairs = self.at_pairs(A @ single(sharpness * self.iterate) @ B.T, anchors, partners)
         gradient = (A.T @ (at_pairs @ B)).astype(np.float64)
+        if self.task.penalty and self.task.ball == COLUMNWISE:  # its optimum is not symmetric
+            return np.asarray(gradient * sharpness)
         return np.asarray((gradient + gradient.T) * (sharpness / 2))
 
 

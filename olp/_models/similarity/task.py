@@ -18,9 +18,13 @@ class SimilarityTask(NamedTuple):
     ball: int  # see olp._core.matrix_balls
     radius: float
     psd: bool
+    penalty: float  # times the norm of the ball
 
     def project(self, M: Array) -> None:
-        project_square(self, M)
+        project_square(self, M, 0.0)
+
+    def prox(self, M: Array, step: float) -> None:
+        project_square(self, M, step)
 
     def support(self, direction: Array) -> float:
         return square_support(self, direction)
