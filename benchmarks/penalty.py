@@ -18,7 +18,7 @@ NORMS = {
 
 
 def objectives(kind: type, solver: str, norm: str) -> list[float]:
-    """At M = 0, at the learned matrix, and at the optimum."""
+    """At the learned matrix, and at the optimum."""
     rng, is_metric = np.random.default_rng(0), kind is MetricLearner
     y = np.arange(40) % 2
     X = 0.5 * rng.standard_normal((40, 4)) + np.outer(y - 0.5, [2, 1, 0, 0])
@@ -35,11 +35,9 @@ def objectives(kind: type, solver: str, norm: str) -> list[float]:
     form = cp.sum(cp.multiply(left @ M, right), axis=1)
     margins = cp.multiply(np.where(y[a] == y[b], 1, -1), 1 - form if is_metric else form)
     objective = cp.mean(cp.pos(1 - margins)) + PENALTY * NORMS[norm](M)
-    best, values = cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL), []
-    for matrix in (np.zeros((4, 4)), learned):
-        M.value = matrix
-        values.append(float(objective.value))
-    return [*values, float(best)]
+    best = cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL)
+    M.value = learned
+    return [float(objective.value), float(best)]
 
 
 def main() -> None:
@@ -47,7 +45,7 @@ def main() -> None:
     for kind, norm in itertools.product((MetricLearner, SimilarityLearner), NORMS):
         results = (objectives(kind, solver, norm) for solver in ("adaptive", "olp"))
         rows.append([kind.__name__, norm, *itertools.chain(*results)])
-    columns = ["at 0", "adaptive", "optimum", "at 0", "olp", "optimum"]
+    columns = ["default solver", "optimum", '`"olp"`', "optimum"]
     print_table(["model", "norm", *columns], rows)
 
 

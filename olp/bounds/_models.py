@@ -100,7 +100,7 @@ class KernelMetric(PairModel):
         self.norm = math.sqrt(max(np.linalg.eigvalsh(gram)[-1], 0.0))
 
     def values(self, a: Array, b: Array) -> Array:
-        return 1 - self._distances(a, b) ** 2
+        return np.asarray(1 - self._distances(a, b) ** 2)
 
     def span(self, a: Array, half_a: Array, b: Array, half_b: Array) -> tuple[Array, Array]:
         middle, slack = self._distances(a, b), self._reach(half_a) + self._reach(half_b)
