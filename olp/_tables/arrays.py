@@ -206,6 +206,12 @@ def is_filled(column: Column, notation: Notation) -> Array:
         return np.zeros(len(column), bool)
     if is_time(column):
         return np.asarray(column.is_valid().to_numpy(zero_copy_only=False))
+    if is_text(column) and not notation.codes:  # as keys, fractions would be read one by one
+        is_plain = pc.match_substring_regex(column, PLAIN).fill_null(False)
+        filled = np.array(is_plain.to_numpy(zero_copy_only=False))
+        if len(rest := np.flatnonzero(~filled)):
+            filled[rest] = ~np.isnan(read_keys(column.take(rest), notation))
+        return filled
     read = read_numbers if is_numeric(column) else read_keys
     return ~np.isnan(read(column, notation))
 

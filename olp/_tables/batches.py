@@ -80,6 +80,10 @@ class TableRows:
             cells = columns.read_records(records[start:stop], start, learn=counted is not None)
             if not columns.empties or np.isnan(cells.values[columns.empties]).all():
                 return cells, functools.partial(_record_names, columns, records, start), []
+        elif all(field.kind == "number" and not field.notation.codes for field in fields):
+            values = self._source.floats(start, stop, columns.names)
+            if values is not None and not np.isinf(values).any():
+                return Cells(values, {}), functools.partial(_arrow_names, fields, []), []
         table = self._source.select(start, stop, columns.names)
         late = []
         try:

@@ -105,6 +105,17 @@ class Source:
                 raise ValueError(f"The table needs one column named {some(absent, 5)}.")
         return [pa.nulls(len(table)) if k is None else whole(table.column(k)) for k in found]
 
+    def floats(self, start: int, stop: int, wanted: list[str]) -> Any:
+        """An Arrow table's columns as one array [column, row], if all are there as float64."""
+        X, places = getattr(self, "_X", None), find_columns(wanted, self.names)
+        if not isinstance(X, pa.Table) or None in places:
+            return None
+        table = X.select(places).slice(start, stop - start)
+        if not all(map(types.is_float64, table.schema.types)):
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        return np.array(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T)
+
     def at(self, places: Sequence[int], start: int = 0, stop: int | None = None) -> list[Column]:
         """Columns of a frame or an array, with records left whole."""
         X, rows = self._X, slice(start, stop)

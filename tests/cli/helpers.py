@@ -3,6 +3,7 @@
 import contextlib
 import io
 import sys
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,14 @@ def refusal(*words):
 
 def predictions(*words):
     return pd.read_csv(io.StringIO(run("predict", *words)), float_precision="round_trip")
+
+
+def wait_for(condition, job):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert job.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def sales(n_rows=600, seed=0):

@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import olp
 from olp._runs import training
 from olp._runs.signals import Interrupted, Signals
 from olp._tables.readers import text
-from tests.cli.helpers import COMMAND, attempt, refusal, run, sales
+from tests.cli.helpers import COMMAND, attempt, refusal, run, sales, wait_for
 
 TRAIN = "train a.csv b.csv --target label --model m.olp --checkpoint-every 250"
 RESUME = "train --model m.olp --resume"
@@ -93,14 +94,19 @@ def test_many_crashes_with_the_same_command_each_time(small_blocks):
     assert learned() == uninterrupted()
 
 
-@pytest.mark.parametrize("kind", ["parquet", "letor", "metric"])
+@pytest.mark.parametrize("kind", ["parquet", "folder", "json", "letor", "metric"])
 def test_other_formats_and_tasks_resume(small_blocks, kind):
     words = "train rows --model m.olp --checkpoint-every 250"
     if kind == "letor":
         X = np.random.default_rng(0).normal(size=(700, 3))
         dump_svmlight_file(X, X[:, 0].round(), "rows", query_id=np.arange(700) // 30)
+    elif kind == "json":
+        pd.read_csv("a.csv").to_json("rows", orient="records")
+        words += " --target label"
     else:
-        pd.read_csv("a.csv").to_parquet("rows")
+        pd.read_csv("a.csv").to_parquet(
+            "rows", partition_cols=["city"] if kind == "folder" else None
+        )
         words += " --target label" + " --task metric" * (kind == "metric")
     stop_at(600, words)
     assert "after 500 rows" in run(RESUME)
@@ -182,6 +188,73 @@ def test_a_bad_row_can_be_mended_and_the_run_resumed(small_blocks, row):
     assert learned() == expected
 
 
+def test_a_bad_cell_just_after_a_checkpoint_can_be_mended(small_blocks):
+    expected, good = uninterrupted(), Path("b.csv").read_text(encoding="utf-8")
+    lines = good.splitlines(keepends=True)
+    lines[302] = "x" + lines[302]  # row 1,002 of the run
+    Path("b.csv").write_text("".join(lines), encoding="utf-8")
+    assert "line 303, column 'amount'" in refusal(TRAIN)
+    Path("b.csv").write_text(good, encoding="utf-8")
+    run(RESUME)
+    assert learned() == expected
+
+
+def test_a_second_run_on_one_model_is_refused(monkeypatch):
+    learn, refusals = training.Training._learn, []
+
+    def learn_beside_another(self, rows):
+        refusals.append(refusal(RESUME, "b.csv"))
+        learn(self, rows)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(training.Training, "_learn", learn_beside_another)
+        run(TRAIN)
+    assert all("Another olp train is writing m.olp" in one for one in refusals)
+    assert len(refusals) > 1
+    assert learned() == uninterrupted()
+
+
+def test_after_a_failed_save_resume_makes_the_new_model(monkeypatch):
+    words = "train a.csv --target label --model m.olp"
+    run("train b.csv --target label --model m.olp")
+    sync = os.fsync
+
+    def full_disk(descriptor):
+        if os.fstat(descriptor).st_size > 10_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_disk)
+        assert "m.olp: No space left" in refusal(words)
+    assert "has not finished" in refusal(RESUME, "b.csv")
+    run(words, "--resume")
+    assert learned() == uninterrupted(words)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_failed_write_to_a_device_names_it():
+    run(TRAIN)
+    assert "/dev/full: No space" in refusal("predict a.csv --model m.olp -o /dev/full")
+
+
+def test_the_drafts_of_a_killed_run_are_cleared():
+    others = [".other.olp.0123abcd.tmp", ".m.olp.2.0123abcd.tmp"]
+    for name in (".m.olp.0123abcd.tmp", ".m.olp.checkpoint.0123abcd.tmp", "m.olp.lock", *others):
+        Path(name).touch()
+    run(TRAIN)
+    assert set(os.listdir()) == {"a.csv", "b.csv", "m.olp", *others}
+
+
+def test_a_model_without_buffers_holds_no_path(tmp_path):
+    run(TRAIN, "--report r.html")
+    olp.load("m.olp").save("python.olp", buffers=False)
+    run(TRAIN, "--report r.html --no-buffers")
+    for name in ("m.olp", "python.olp"):
+        assert tmp_path.name.encode() not in Path(name).read_bytes()
+    assert "a.csv, b.csv" in run("inspect m.olp")
+
+
 @pytest.mark.parametrize("flags", ["--seed 1", "--target member", "--loss hinge", "--positive ok"])
 def test_resume_refuses_another_model_s_flags(flags):
     stop_at(300, TRAIN)
@@ -202,14 +275,6 @@ def test_a_pipe_resumes_when_it_is_replayed(small_blocks):
     assert "has changed" in piped("b.csv", lambda: refusal(RESUME))
     piped("a.csv", lambda: run(RESUME))
     assert learned() == uninterrupted(words.replace("pipe", "a.csv"))
-
-
-def wait_for(condition, job):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert job.poll() is None
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize("file", ["m.olp.plan", "m.olp"])

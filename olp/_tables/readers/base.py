@@ -9,7 +9,7 @@ import pyarrow as pa
 from olp._core.types import Matrix
 
 MAX_COLUMNS = 20_000
-_HEAD_ROWS, _HEAD_CELLS, _MIN_HEAD_ROWS = 2**15, 2**19, 128
+_HEAD_ROWS, _HEAD_CELLS, _MIN_HEAD_ROWS = 2**15, 2**19, 100
 
 
 @dataclass(frozen=True)

@@ -29,35 +29,23 @@ from olp._tables.readers.text import MAX_RECORD, Block, TextReader, TextSource
 from olp._tables.values import PLAIN_NUMBER
 
 # The usual spellings of a gap. Any other sends its block the slower way, as text.
-_GAPS = [
-    "",
-    " ",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "NaN",
-    "nan",
-    "null",
-    "NULL",
-    "None",
-    "?",
-    " ?",
-    "\\N",
-]
+_GAPS = ("", " ", " ?", *r"NA N/A n/a #N/A NaN nan null NULL None ? \N".split())
 _TOTALS = re.compile(r'^[",;\t |]*(grand )?(totals?|sum):?[",;\t |]', re.IGNORECASE)
+_WIDE = 500  # columns; Arrow's parser takes memory and time for each, in every thread and slab
 _SLAB = 2**21  # bytes that Arrow parses at a time
 
 
 class DelimitedReader(TextReader):
-    n_parsers = min(4, os.cpu_count() or 1)
-
     def __init__(
         self, source: TextSource, first: str, options: ReadOptions, expected: Expected
     ) -> None:
         super().__init__(source)
         self._layout = layout = find_layout(source.name, first, options, expected)
         self.columns, self._delimiter = layout.columns, layout.delimiter
+        # Each spelling costs memory in every column, so the others wait until one has come.
+        self._gaps: tuple[str, ...] = _GAPS[:1]
+        self._is_wide = len(self.columns) > _WIDE
+        self.n_parsers = 1 if self._is_wide else min(4, os.cpu_count() or 1)
         self._positions = {name: position for position, name in enumerate(self.columns)}
         shape = (layout.delimiter, len(layout.columns))
         if options.quoting:
@@ -117,14 +105,19 @@ class DelimitedReader(TextReader):
             )
         request = request or Request(self.columns)
         cells, n_blank, n_headers = None, 0, 0
-        with contextlib.suppress(pa.ArrowInvalid):
-            cells = self._read(self._tidied(block), request, self._delimiter)
+        for gaps in dict.fromkeys([self._gaps, _GAPS]):
+            with contextlib.suppress(pa.ArrowInvalid):
+                cells = self._read(self._tidied(block), request, self._delimiter, gaps)
+                self._gaps = gaps
+                break
         if cells is None or not _all_finite(cells) or any(map(len, self._odd_rows(cells))):
             cells = self._as_text(block)
             blank, headers = self._odd_rows(cells)
             n_blank, n_headers = len(blank), len(headers)
             kept = np.isin(np.arange(len(cells)), np.r_[blank, headers], invert=True)
             cells = cells.select(request.columns).filter(kept)
+        if self._is_wide:
+            pa.default_memory_pool().release_unused()
 
         def place(row: int) -> str:
             filled = (record for record in self._records(block) if self._is_row(record[2]))
@@ -147,7 +140,9 @@ class DelimitedReader(TextReader):
             return self._read(self._tidied(block), everything, self._delimiter)
         return self._read(self._rewritten(block), everything, None)
 
-    def _read(self, text: str, request: Request, delimiter: str | None) -> pa.Table:
+    def _read(
+        self, text: str, request: Request, delimiter: str | None, gaps: Sequence[str] = ()
+    ) -> pa.Table:
         """With no delimiter, the text is as ``_rewritten`` writes it."""
         if delimiter and not delimiter.isascii():
             raise pa.ArrowInvalid("the delimiter is not one byte")
@@ -160,13 +155,16 @@ class DelimitedReader(TextReader):
             arrow_csv.ReadOptions(
                 column_names=self.columns,
                 use_threads=False,
-                block_size=_SLAB if delimiter and len(self.columns) < 256 else len(data) + 1,
+                block_size=_SLAB if delimiter and not self._is_wide else len(data) + 1,
             ),
             arrow_csv.ParseOptions(
                 delimiter=delimiter or ",", quote_char=quoted and '"', newlines_in_values=quoted
             ),
             arrow_csv.ConvertOptions(
-                column_types=types, include_columns=list(types), null_values=_GAPS, check_utf8=False
+                column_types=types,
+                include_columns=list(types),
+                null_values=list(gaps),
+                check_utf8=False,
             ),
         )
 

@@ -18,7 +18,6 @@ from olp._tables.readers.base import Chunk, InputChanged, Mark, Reader, Request
 from olp._tables.readers.stream import Stream
 
 MAX_RECORD = 2**25  # characters
-_WIDE_BLOCK_SIZE = 2**23  # long lines have many columns, each of which costs some time a block
 # Format 1 checkpoints count blocks of these sizes.
 _PIECE = 2**16
 _BLOCK_SIZE = 2**22
@@ -88,7 +87,7 @@ class TextSource:
         """A block and its number of lines; with no hurry, exactly as format 1 cut it."""
         pieces: list[str] = []
         size = n_lines = 0
-        wide = _WIDE_BLOCK_SIZE if hurry else MAX_RECORD
+        wide = _BLOCK_SIZE if hurry else MAX_RECORD
         while n_lines < self.max_lines and size < (wide if n_lines < _MIN_LINES else _BLOCK_SIZE):
             piece = self._piece(_PIECE, hurry, may_wait=not size)
             if not piece:
@@ -204,18 +203,14 @@ class TextReader(Reader):
         """Later blocks are parsed on other threads while the caller works on this one."""
         held = (self._held.popleft() for _ in range(len(self._held)))
         blocks = chain(held, self._rest or self._whole_records(self._source.blocks(start)))
-        pending: deque[tuple[Future[Chunk], int]] = deque()
+        pending: deque[Future[Chunk]] = deque()
         with ThreadPoolExecutor(self.n_parsers) as parsers:
             for block in _skip_to(blocks, start, self.name):
-                pending.append((parsers.submit(self._parse, block, request), len(block.text)))
-                while pending and (block.is_latest or self._is_full(pending)):
-                    yield pending.popleft()[0].result()
+                pending.append(parsers.submit(self._parse, block, request))
+                while len(pending) > (0 if block.is_latest else self.n_parsers):
+                    yield pending.popleft().result()
             while pending:
-                yield pending.popleft()[0].result()
-
-    def _is_full(self, pending: deque[tuple[Future[Chunk], int]]) -> bool:
-        size = sum(size for _, size in pending)
-        return len(pending) > self.n_parsers or size >= 2 * _WIDE_BLOCK_SIZE
+                yield pending.popleft().result()
 
 
 def _skip_to(blocks: Iterable[Block], start: Mark | None, name: str) -> Iterator[Block]:

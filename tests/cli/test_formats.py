@@ -1,0 +1,241 @@
+"""Every format trains and scores alike, from files and from slow pipes."""
+
+import datetime
+import json
+import os
+import re
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from pyarrow import parquet
+
+import olp
+from olp._runs.format_1 import as_first_read
+from olp._tables.readers import base
+from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales, wait_for
+
+TRAIN = "--target label --model m.olp"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sales().to_csv("train.csv", index=False)
+
+
+def scores(file, flags=""):
+    return predictions(file, "--model m.olp", flags)["score"].to_numpy()
+
+
+def as_lines(table):
+    rows = ({k: v for k, v in row.items() if v == v} for row in table.to_dict("records"))
+    return [json.dumps(row) + "\n" for row in rows]
+
+
+def _zip(table, path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("t.csv", table.to_csv(index=False))
+
+
+def _folder(table, path):
+    for number, start in enumerate(range(0, len(table), 50)):
+        Path(path).mkdir(exist_ok=True)
+        table[start : start + 50].to_parquet(f"{path}/part-{number}.parquet", index=False)
+
+
+SAVERS = {
+    "lines": lambda table, path: Path(path).write_text("".join(as_lines(table))),
+    "array": lambda table, path: table.to_json(path, orient="records"),
+    "arrow": lambda table, path: table.to_feather(path),
+    "folder": _folder,
+    "zip": _zip,
+    "zstd": lambda table, path: Path(path).write_bytes(
+        pa.compress(table.to_csv(index=False).encode(), "zstd", asbytes=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAVERS)
+def test_every_format_gives_the_same_model_to_the_command_and_to_python(form):
+    run("train train.csv", TRAIN)
+    expected = scores("train.csv")
+    SAVERS[form](sales(), "other")
+    assert_array_equal(scores("other"), expected)
+    run("train other", TRAIN)
+    assert_array_equal(scores("train.csv"), expected)
+    model = olp.AUCClassifier(random_state=0)
+    for frame in olp.read_table(Path("other")):
+        model.partial_fit(frame.drop(columns="label"), frame.label == "fraud")
+    assert_array_equal(model.decision_function(sales()), expected)
+
+
+def test_read_table_keeps_cells_as_they_are_written():
+    Path("t.tsv").write_text(f'Title\nid\tnote\n{2**60 + 1}\t"a\n007\t\n')
+    (frame,) = olp.read_table("t.tsv", skip=1)
+    assert frame.to_dict("list") == {"id": [str(2**60 + 1), "007"], "note": ['"a', ""]}
+    parquet.write_table(pa.table({"id": [2**60 + 1, None]}), "t.parquet")
+    assert next(olp.read_table("t.parquet")).id[0] == 2**60 + 1
+    Path("t.svm").write_text("1 1:2\n")
+    with pytest.raises(ValueError, match="LIBSVM"):
+        next(olp.read_table("t.svm"))
+
+
+def test_a_model_of_a_raw_frame_from_python_serves_the_command():
+    table = sales()
+    model = olp.AUCClassifier(columns={"age": "category"})
+    model.fit(table.drop(columns="label"), table.label == "fraud").save("m.olp")
+    assert_array_equal(scores("train.csv"), model.decision_function(table))
+    table.assign(label=table.label == "fraud").to_csv("test.csv")
+    result = json.loads(run("evaluate test.csv --model m.olp --target label --json --report r"))
+    assert result["auc"] == pytest.approx(model.score(table, table.label == "fraud"))
+    assert re.search("category +city, age", run("inspect m.olp"))
+
+
+def test_flags_name_the_kinds_and_slots_make_the_model_linear():
+    table = sales().assign(note=["red fox", "red hen"] * 300, zip=["0420", "420"] * 300)
+    table.assign(when=20240101 + np.arange(600) % 28).to_csv("train.csv", index=False)
+    flags = "--text note --number zip,day --date when --date-format %Y%m%d --slots 16"
+    run("train train.csv", TRAIN, flags)
+    model = olp.load("m.olp")
+    kinds = [model.kinds_[name] for name in ("note", "zip", "day", "when")]
+    assert (kinds, model.features_) == (["text", "number", "number", "date"], "linear")
+    assert "zip has codes such as 0420" in run("train train.csv", TRAIN)
+
+
+def test_text_counts_as_one_feature():
+    rng = np.random.default_rng(0)
+    words = rng.choice(list("abcdefghij"), (600, 4))
+    table = pd.DataFrame({"x": rng.normal(size=600), "note": list(map(" ".join, words))})
+    table.assign(label=(words == "a").any(axis=1)).to_csv("train.csv", index=False)
+    run("train train.csv", TRAIN, "--text note --report r.html")
+    assert "note" in run("inspect m.olp --top 1").splitlines()[-1]
+
+
+def test_a_linear_model_points_out_integer_ids():
+    rng = np.random.default_rng(0)
+    ids = rng.choice(rng.integers(10**5, 10**6, 50), 600)
+    sales().assign(shop=ids).to_csv("train.csv", index=False)
+    assert re.search("shop may hold ids.*--categorical", run("train train.csv", TRAIN, "--slots 8"))
+
+
+def test_values_that_training_never_saw_are_noted_once():
+    run("train train.csv", TRAIN)
+    sales().assign(city="OSL").to_csv("new.csv", index=False)
+    assert attempt("predict new.csv --model m.olp").err.count("'city' were never seen") == 1
+
+
+def test_records_with_lists_and_keys_that_come_late(monkeypatch):
+    monkeypatch.setattr(base.Reader, "n_head_rows", 100)
+    events = [
+        {"x": n % 7, "tags": [n], "device": {"os": "ab"[n % 2], "id": n}, "label": n % 7 > 3}
+        | ({"coupon": "c", "extra": 1} if n > 200 else {})
+        for n in range(400)
+    ]
+    Path("e.jsonl").write_text("\n".join(map(json.dumps, events)))
+    result = attempt("train e.jsonl", TRAIN, "--ignore device --categorical coupon")
+    assert "device.os, device.id, tags (lists)" in result.out
+    assert "they are left out: extra" in result.err
+    kinds = olp.load("m.olp").kinds_
+    assert (kinds["x"], kinds["coupon"]) == ("number", "category")
+    Path("other.jsonl").write_text('{"y": 1}\n')
+    assert "lacks the columns x, coupon" in refusal("predict other.jsonl --model m.olp")
+
+
+def test_a_partition_is_a_column_only_if_its_folder_is_named():
+    sales().to_parquet("d", partition_cols=["member"])
+    run("train d", TRAIN)
+    assert olp.load("m.olp").kinds_["member"] == "number"
+    files = sorted(map(str, Path("d").glob("*/*")))
+    assert "member is left out" in run("train", files, TRAIN)
+
+
+@pytest.mark.parametrize("flags", ["", "--no-header --target 0"])
+def test_vowpal_wabbit_s_format(flags):
+    lines = [
+        f"{1 if row.label == 'fraud' else -1} {n % 2} 'r{n}|n amount:{row.amount} |c {row.city}\n"
+        for n, row in enumerate(sales().itertuples())
+    ]
+    Path("rows.vw").write_text("".join(lines), encoding="utf-8")
+    assert "300 of weight zero" in run("train rows.vw --model m.olp", flags)
+    assert json.loads(run("evaluate rows.vw --model m.olp --json"))["auc"] > 0.8
+    assert "c^Oslo" in run("inspect m.olp")
+    Path("new.vw").write_text("".join(line.split("'")[1] for line in lines), encoding="utf-8")
+    out = predictions("new.vw --model m.olp --id tag")
+    assert out.tag[1] == "r1"
+    assert_array_equal(out.score, scores("rows.vw"))
+    assert "learned from Vowpal" in refusal("predict train.csv --model m.olp")
+
+
+def test_the_model_remembers_how_its_files_were_written():
+    table = sales().replace("東京", "Köln")
+    table.to_csv("utf.csv", index=False)
+    for name, rows in (("train.csv", table), ("some.csv", table[:50])):
+        rows.to_csv(name, index=False, encoding="cp1252", sep="~")
+    run("train train.csv", TRAIN, "--encoding cp1252 --delimiter ~")
+    expected = olp.load("m.olp").decision_function(table)
+    assert_array_equal(scores("train.csv"), expected)
+    assert_array_equal(scores("some.csv"), expected[:50])
+    assert_array_equal(scores("utf.csv"), expected)
+
+
+def test_files_joined_by_cat():
+    Path("twice.csv").write_bytes(Path("train.csv").read_bytes() * 2)
+    assert "1 repeating the header" in run("train twice.csv", TRAIN)
+    assert len(scores("twice.csv")) == olp.load("m.olp").n_samples_seen_ == 1200
+
+
+def test_a_path_through_a_link_is_the_one_that_the_shell_would_open():
+    Path("far/inner").mkdir(parents=True)
+    Path("link").symlink_to("far/inner")
+    sales(300).to_csv("far/train.csv", index=False)
+    run("train link/../train.csv", TRAIN, "--report link/../r.html")
+    assert olp.load("m.olp").n_samples_seen_ == 300
+    assert Path("far/r.html").exists()
+
+
+def test_a_carriage_return_in_an_id_stays_in_its_cell():
+    run("train train.csv", TRAIN)
+    sales(2).assign(id=["a\r=1+1", "\r=2"]).to_parquet("new.parquet")
+    run("predict new.parquet --model m.olp --id id -o out.csv")
+    assert pd.read_csv("out.csv").id.tolist() == ["a\r=1+1", "'\r=2"]
+
+
+def test_format_1_keeps_its_reading_of_typed_cells():
+    cells = {
+        "wait": pa.array([7200], pa.duration("s")),
+        "time": [datetime.datetime(2024, 1, 2, 3, 4, 50, 500_000)],
+        "bytes": [b"D\xc8"],
+        "single": pa.array([0.3], pa.float32()),
+    }
+    kinds = dict.fromkeys(cells, "category") | {"wait": "number"}
+    expected = [7200, "2024-01-02 03:04:50.5", "D\\xC8", "0.3"]
+    assert list(as_first_read(pa.table(cells), kinds).to_pylist()[0].values()) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot tell what a pipe holds")
+def test_a_slow_pipe_is_learned_and_answered_as_it_comes():
+    lines = as_lines(sales())
+    Path("all.jsonl").write_text("".join(lines))
+    run("train all.jsonl --target label --model whole.olp")
+    expected = olp.load("whole.olp").decision_function(sales())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    train = [*COMMAND, "train", "-", *TRAIN.split(), "--checkpoint-every", "250"]
+    with subprocess.Popen(train, **pipes) as job:
+        job.stdin.write("".join(lines[:300]))
+        wait_for(Path("m.olp").exists, job)
+        job.kill()
+    subprocess.run([*train, "--resume"], input="".join(lines), text=True, check=True)
+    with subprocess.Popen([*COMMAND, "predict", "-", "--model", "m.olp"], **pipes) as job:
+        for row in range(5):
+            job.stdin.write(lines[row])
+            if not row:
+                assert job.stdout.readline() == "score,probability\n"
+            assert float(job.stdout.readline().split(",")[0]) == pytest.approx(expected[row])
+    assert job.returncode == 0
