@@ -134,7 +134,7 @@ class SavedEstimator(Stateful, BaseEstimator):
             },
             "fitted": model._get_fitted_state(),
             "encoder": None if self._encoder is None else self._encoder._get_state(),
-            "notes": self._notes,
+            "notes": model._notes,
         }
         write_model_file(path, contents)
 

@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 import olp
 from olp._runs.format_1 import as_first_read
-from olp._tables.readers import base
+from olp._tables.readers import base, text
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales, wait_for
 
 TRAIN = "--target label --model m.olp"
@@ -132,6 +132,8 @@ def test_values_that_training_never_saw_are_noted_once():
 
 def test_records_with_lists_and_keys_that_come_late(monkeypatch):
     monkeypatch.setattr(base.Reader, "n_head_rows", 100)
+    monkeypatch.setattr(text, "_PIECE", 1024)
+    monkeypatch.setattr(text, "_MAX_LINES", 50)
     events = [
         {"x": n % 7, "tags": [n], "device": {"os": "ab"[n % 2], "id": n}, "label": n % 7 > 3}
         | ({"coupon": "c", "extra": 1} if n > 200 else {})

@@ -91,7 +91,7 @@ class ParquetReader(_ColumnarReader):
     def _batches(self, names: Sequence[str], first: int, size: int) -> Iterator[pa.Table]:
         for index in range(bisect_right(self._starts, first) - 1, len(self._files)):
             file, constants = self._files[index], self._partitions[index]
-            with _parquet(file) as opened:
+            with _parquet(file, len(names)) as opened:
                 n_skipped = max(0, first - self._starts[index])
                 groups: list[int] = []
                 for group in range(opened.num_row_groups):
@@ -275,10 +275,11 @@ def _joined(chunks: list[Chunk], names: Sequence[str], n_rows: int) -> Chunk:
 
 
 @contextlib.contextmanager
-def _parquet(path: str) -> Iterator[parquet.ParquetFile]:
+def _parquet(path: str, n_columns: int = 1) -> Iterator[parquet.ParquetFile]:
+    buffer = min(2**16, 2**24 // n_columns)  # each column has its own
     with open(path, "rb") as file, _reading(path, "Parquet"):
         yield parquet.ParquetFile(
-            file, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+            file, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True
         )
 
 

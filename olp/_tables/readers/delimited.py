@@ -29,7 +29,7 @@ from olp._tables.readers.text import MAX_RECORD, Block, TextReader, TextSource
 from olp._tables.values import PLAIN_NUMBER
 
 # The usual spellings of a gap. Any other sends its block the slower way, as text.
-_GAPS = ("", " ", " ?", *r"NA N/A n/a #N/A NaN nan null NULL None ? \N".split())
+_GAPS = ("", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?", "\\N")
 _TOTALS = re.compile(r'^[",;\t |]*(grand )?(totals?|sum):?[",;\t |]', re.IGNORECASE)
 _WIDE = 500  # columns; Arrow's parser takes memory and time for each, in every thread and slab
 _SLAB = 2**21  # bytes that Arrow parses at a time
@@ -46,6 +46,8 @@ class DelimitedReader(TextReader):
         self._gaps: tuple[str, ...] = _GAPS[:1]
         self._is_wide = len(self.columns) > _WIDE
         self.n_parsers = 1 if self._is_wide else min(4, os.cpu_count() or 1)
+        if self._is_wide:
+            source.max_lines = self.n_head_rows // 2
         self._positions = {name: position for position, name in enumerate(self.columns)}
         shape = (layout.delimiter, len(layout.columns))
         if options.quoting:

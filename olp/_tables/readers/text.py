@@ -87,8 +87,8 @@ class TextSource:
         """A block and its number of lines; with no hurry, exactly as format 1 cut it."""
         pieces: list[str] = []
         size = n_lines = 0
-        wide = _BLOCK_SIZE if hurry else MAX_RECORD
-        while n_lines < self.max_lines and size < (wide if n_lines < _MIN_LINES else _BLOCK_SIZE):
+        max_lines, wide = (self.max_lines, _BLOCK_SIZE) if hurry else (_MAX_LINES, MAX_RECORD)
+        while n_lines < max_lines and size < (wide if n_lines < _MIN_LINES else _BLOCK_SIZE):
             piece = self._piece(_PIECE, hurry, may_wait=not size)
             if not piece:
                 break
