@@ -10,14 +10,16 @@ import tempfile
 import time
 from pathlib import Path
 
-import duckdb
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
 
 from benchmarks.datasets import gaussian
 from benchmarks.harness import data_folder, print_table
 
 N_ROWS, N_COLUMNS, REPEATS = 1_000_000, 50, 3
+WIDE_ROWS, WIDE_COLUMNS = 1000, 5000
 OLP = [sys.executable, "-m", "olp._cli.main"]
 # Vowpal Wabbit's own driver reads and learns the file, on its two threads, with no Python between.
 VW = "import sys, vowpalwabbit as vw; vw.Workspace(' '.join(sys.argv[1:])).finish()"
@@ -41,18 +43,25 @@ def measure(command: list[str]) -> tuple[float, float, float]:
     return time.perf_counter() - start, cpu, peak
 
 
+def make_table(n_rows: int, n_columns: int) -> pa.Table:
+    X, y = gaussian(n_rows, n_columns)
+    return pa.table({f"x{index}": X[:, index].round(4) for index in range(n_columns)} | {"y": y})
+
+
 def write_rows(folder: Path) -> None:
-    """The same rows, to four decimals, as CSV, as Parquet and in Vowpal Wabbit's format."""
-    duckdb.execute("SET enable_progress_bar = false")
-    X, y = gaussian(N_ROWS, N_COLUMNS)
-    names = [f"x{index}" for index in range(N_COLUMNS)]
-    table = duckdb.from_df(pd.DataFrame(X.round(4), columns=names).assign(y=y))
-    table.to_csv(str(folder / "rows.csv"))
-    table.to_parquet(str(folder / "rows.parquet"))
-    # Numbered features are the quickest for it to read: it need not hash them.
-    cells = ", ".join(f"' {index}:', {name}" for index, name in enumerate(names))
-    lines = table.select(f"concat(2 * y - 1, ' |', {cells})")
-    lines.to_csv(str(folder / "rows.vw"), header=False, quotechar="")
+    """The same rows, to four decimals, in each format; and a wide table."""
+    table = make_table(N_ROWS, N_COLUMNS)
+    csv.write_csv(table, folder / "rows.csv")
+    parquet.write_table(table, folder / "rows.parquet")
+    table.to_pandas().to_json(folder / "rows.jsonl", orient="records", lines=True)
+    # Numbered features are the quickest for Vowpal Wabbit to read: it need not hash them.
+    parts = [pc.if_else(pc.equal(table["y"].cast("int8"), 1), "1 |", "-1 |")]
+    for index in range(N_COLUMNS):
+        parts += [f" {index}:", table.column(index).cast("string")]
+    lines = pa.table({"line": pc.binary_join_element_wise(*parts, "")})
+    plain = csv.WriteOptions(include_header=False, quoting_style="none")
+    csv.write_csv(lines, folder / "rows.vw", plain)
+    csv.write_csv(make_table(WIDE_ROWS, WIDE_COLUMNS), folder / "wide.csv")
 
 
 def speed_and_memory(folder: Path) -> None:
@@ -62,6 +71,14 @@ def speed_and_memory(folder: Path) -> None:
     jobs = {
         "olp train, CSV": [*train, str(folder / "rows.csv")],
         "olp train, Parquet": [*train, str(folder / "rows.parquet")],
+        "olp train, JSON Lines": [*train, str(folder / "rows.jsonl")],
+        "olp train, Vowpal Wabbit's format": [
+            *OLP,
+            "train",
+            "--model",
+            model,
+            str(folder / "rows.vw"),
+        ],
         "Vowpal Wabbit, its text format": [
             *(sys.executable, "-c", VW, "-d", str(folder / "rows.vw"), "-f", f"{model}.vw"),
             *("--loss_function", "logistic", "--quiet"),
@@ -82,6 +99,8 @@ def speed_and_memory(folder: Path) -> None:
         body = source.read()
         target.writelines([body] * 10)
     rows.append(["olp train, CSV", f"{10 * N_ROWS:,}", *measure([*train, str(longer)])])
+    wide = measure([*train, str(folder / "wide.csv")])
+    rows.append([f"olp train, CSV of {WIDE_COLUMNS:,} columns", f"{WIDE_ROWS:,}", *wide])
     print_table(["Process", "Rows", "Seconds", "CPU seconds", "Peak MB"], rows, digits=1)
 
 

@@ -116,7 +116,7 @@ def _reading(parser: argparse.ArgumentParser, labelled: bool) -> argparse._Argum
     add("--quoting", choices=("double", "backslash", "none"), help="default: as the rows show")
     add("--encoding", type=_encoding, metavar="NAME", help="default: utf-8")
     add("--decimal", choices=".,", metavar="MARK", help="'.' or ','; allows thousands separators")
-    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y; default: year first")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y; default: as the rows show")
     add("--missing", action="append", metavar="WORD", help="another spelling of a missing cell")
     _switch(group, "--zero-based", "LIBSVM: features count from 0")
     if labelled:

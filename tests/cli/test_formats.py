@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -95,6 +96,13 @@ def test_a_model_of_a_raw_frame_from_python_serves_the_command():
     result = json.loads(run("evaluate test.csv --model m.olp --target label --json --report r"))
     assert result["auc"] == pytest.approx(model.score(table, table.label == "fraud"))
     assert re.search("category +city, age", run("inspect m.olp"))
+
+
+def test_the_arrow_files_of_polars():
+    table = pl.from_pandas(sales()).with_columns(pl.col("city").cast(pl.Categorical))
+    pl.concat([table, table[:3].with_columns(label=pl.lit(""))]).write_ipc("rows.arrow")
+    assert "3 without a label" in run("train rows.arrow", TRAIN, "--skip-unlabelled --report r")
+    assert_array_equal(scores("rows.arrow")[:600], olp.load("m.olp").decision_function(table))
 
 
 def test_flags_name_the_kinds_and_slots_make_the_model_linear():

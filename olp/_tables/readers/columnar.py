@@ -105,7 +105,7 @@ class ParquetReader(_ColumnarReader):
                     opened.iter_batches(size, [group], needed, use_threads=False)
                     for group in groups
                 ):
-                    cells = flattened(pa.table(batch))
+                    cells = _plain(batch)
                     for key in constants.keys() - set(cells.column_names):
                         cell = pa.scalar(constants[key], pa.string())
                         cells = cells.append_column(key, pa.repeat(cell, len(batch)))
@@ -152,7 +152,7 @@ class ArrowReader(_ColumnarReader):
         self, names: Sequence[str], start: Mark | None, size: int
     ) -> Generator[Chunk, None, None]:
         row, checksum, is_pipe = 0, 0, self._stream.is_pipe
-        batches = (selected(flattened(pa.table(batch)), names) for batch in self._batches())
+        batches = (selected(_plain(batch), names) for batch in self._batches())
         for cells in _regrouped(batches, size, whole=not is_pipe):
             for batch in cells.to_batches() if is_pipe else ():  # a file has its fingerprint
                 checksum = zlib.crc32(batch.serialize(), checksum)
@@ -225,6 +225,16 @@ def _in_natural_order(path: str) -> tuple[list[str | int], str]:
 
 def _chunk_rows(n_columns: int) -> int:
     return min(2**15, max(256, _CHUNK_CELLS // (2048 * n_columns) * 2048 or 2**22 // n_columns))
+
+
+def _plain(batch: pa.RecordBatch) -> pa.Table:
+    """Flat, and without the views that polars writes, from which Arrow cannot pick rows."""
+    cells = flattened(pa.table(batch))
+    for at, kind in enumerate(cells.schema.types):
+        if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+            plain = pa.large_string() if kind == pa.string_view() else pa.large_binary()
+            cells = cells.set_column(at, cells.field(at).name, cells.column(at).cast(plain))
+    return cells
 
 
 def _names(name: str, schema: pa.Schema) -> list[str]:

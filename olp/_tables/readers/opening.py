@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from olp._tables.readers.text import TextSource
 from olp._tables.readers.vowpal import VowpalReader, is_vowpal
 
 STDIN = "-"
+_JSON_BELOW = re.compile(r'(?:(?:#|//|```).*\n\s*)+\[?\s*\{\s*"')
 _N_SAMPLES, _SAMPLE_BYTES = 256, 2**16
 
 
@@ -48,6 +50,8 @@ def _reader(path: str, stream: Stream, options: ReadOptions, expected: Expected)
     if not options.delimiter and source.opening in OPENINGS:
         return JsonReader(source)
     first = source.peek()
+    if not options.delimiter and _JSON_BELOW.match(first):
+        raise ValueError(f"{stream.name} has other text above its JSON. Remove those lines.")
     if not options.delimiter and is_libsvm(first):
         return LibsvmReader(source, first, options)
     if not options.delimiter and not options.header and is_vowpal(first, expected.hashed):

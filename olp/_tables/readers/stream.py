@@ -33,7 +33,7 @@ _FOREIGN = {
     rb"SQLite format 3\x00": "an SQLite database",
     rb"(?s).{8}DUCK[\x00-\xff]\x00": "a DuckDB database",
     rb"Obj\x01": "an Avro file",
-    rb"ORC[\x00-\x1f]": "an ORC file",
+    rb"ORC[\x00-\x08\x0e-\x1f]": "an ORC file",
     rb"FEA1\x00": "a Feather file of version 1",
     rb"\x89HDF": "an HDF5 file",
     rb"\x93NUMPY": "a NumPy array",

@@ -73,6 +73,7 @@ def test_arrow_reads_the_blocks_that_hold_nothing_new(tmp_path, small_blocks, mo
         ("[" + '{"x": 1},' * 200 + '{"x": oops}]', "record 201: this is not JSON"),
         ("[" + '{"x": 1},' * 200 + '{"x": "a', "record 201: the JSON is cut off"),
         ("[" + '{"x": 1},' * 200, "record 201: the JSON is cut off"),
+        ('# export\n{"x": 1}\n', "other text above its JSON"),
         ("[[1, 2], [3, 4]]", "array of something other than records"),
         (json.dumps(dict.fromkeys(range(20_001), 1)), "20,001 columns"),
     ],
