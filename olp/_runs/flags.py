@@ -29,6 +29,7 @@ PARAMETERS = {
     "alpha": "L2 penalty",
     "norm": "the ball that each step is projected on, such as l2 or l1",
     "radius": "the ball's radius",
+    "penalty": "for a metric: the weight of that norm in the loss",
     "average": "true, or false to serve the last iterate",
     "n_components": "dimensions that a metric keeps",
     "n_landmarks": "rows on which a metric is kernelised",
