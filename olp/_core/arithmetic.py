@@ -44,3 +44,9 @@ def clip(value: float, low: float, high: float) -> float:
     # Written so that each line is one vector instruction, and NaN comes out as `low`.
     value = value if value > low else low
     return value if value < high else high
+
+
+@inlined
+def median_of_five(a: float, b: float, c: float, d: float, e: float) -> float:
+    low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
+    return float(max(min(low, high), min(max(low, high), e)))

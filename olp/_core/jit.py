@@ -53,13 +53,13 @@ def strict_helper(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_STRICT)(function))
 
 
-def by_type(choose: Callable[[type], Callable[..., Any]]) -> Callable[..., Any]:
+def by_type(choose: Callable[[type], Callable[..., Any]], **options: bool) -> Callable[..., Any]:
     """A helper whose body ``choose`` picks from the class of the first argument."""
 
     def chosen(*arguments: Any) -> Any:
         return choose(type(arguments[0]))(*arguments)
 
-    @overload(chosen, jit_options=OPTIONS, strict=False)  # type: ignore[untyped-decorator]
+    @overload(chosen, jit_options=OPTIONS | options, strict=False)  # type: ignore[untyped-decorator]
     def _implement(*types: Any) -> Callable[..., Any]:
         return choose(getattr(types[0], "instance_class", np.ndarray))
 

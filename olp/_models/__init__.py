@@ -10,10 +10,11 @@ from collections.abc import Collection
 from typing import Any
 
 from olp._core.checks import check_choice
-from olp._solvers.settings import Settings, linear_only
+from olp._solvers.settings import Settings
 
 FEATURES = {
     "linear": "olp._models.linear",
+    "effects": "olp._models.effects",
     "nonlinear": "olp._models.trees",
 }
 
@@ -33,6 +34,4 @@ def choose_features(settings: Settings, kinds: Collection[str] = ()) -> str:
     if features != "auto":
         return features
     is_mixed = not {"category", "text", "date"}.isdisjoint(kinds)
-    return (
-        "effects" if is_mixed and "effects" in FEATURES and not linear_only(settings) else "linear"
-    )
+    return "effects" if is_mixed and not family_of("effects").refusal(settings) else "linear"

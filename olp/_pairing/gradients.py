@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.arithmetic import clip
+from olp._core.arithmetic import clip, median_of_five
 from olp._core.jit import helper, inlined, kernel, unsigned
 from olp._core.types import Array
 from olp.losses._shortcuts import (
@@ -45,8 +45,7 @@ def new_side(length: int) -> Side:
 def rough_median(scores: Array, n: int) -> float:
     """The median of five spread-out scores: a centre that two wild ones cannot move."""
     a, b, c, d, e = scores[0], scores[n // 4], scores[n // 2], scores[3 * n // 4], scores[n - 1]
-    low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
-    return float(max(min(low, high), min(max(low, high), e)))
+    return median_of_five(a, b, c, d, e)
 
 
 @helper

@@ -7,6 +7,7 @@ from olp._core.state import State
 _CONSTANTS = {
     "max_whitened": 256,
     "max_rows_per_query": 64,
+    "n_stages": 1,
     "max_trees": 256,
     "max_leaves": 32,
     "full_curvature_width": 256,

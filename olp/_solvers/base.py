@@ -127,10 +127,10 @@ class Solver(Stateful):
         """For two classes: [ROWS or WEIGHT, label] of the rows learned."""
         raise NotImplementedError
 
-    def calibration_sample(self) -> tuple[Array, Array, Array]:
-        """The scores, labels and weights of a uniform sample of the rows, or of each class."""
+    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
+        """The scores, labels and weights of a sample of the rows, and the ``class_totals``."""
         held, stored = self.reservoir.held(), self.reservoir.store.rows()
-        return self.score(stored.X)[held], stored.y[held], stored.weight[held]
+        return self.score(stored.X)[held], stored.y[held], stored.weight[held], self.class_totals()
 
     def embed_new(self, X: Array) -> Array:
         """For models of a pair: rows to predict on, in the model's coordinates."""

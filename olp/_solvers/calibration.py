@@ -29,7 +29,7 @@ class _FromBuffers(Stateful):
 
     def updated(self, solver: Solver) -> Self:
         if not self.frozen and self._n_learned != solver.n_learned:
-            self._fit(*solver.calibration_sample(), solver.class_totals())
+            self._fit(*solver.calibration_sample())
             self._n_learned = solver.n_learned
         return self
 

@@ -14,6 +14,8 @@ ESTIMATORS = {
     "ranker-olp": lambda **params: olp.PairwiseRanker(solver="olp", **params),
     "auc-nonlinear": lambda **params: olp.AUCClassifier(features="nonlinear", **params),
     "ranker-nonlinear": lambda **params: olp.PairwiseRanker(features="nonlinear", **params),
+    "auc-effects": lambda **params: olp.AUCClassifier(features="effects", **params),
+    "ranker-effects": lambda **params: olp.PairwiseRanker(features="effects", **params),
     "entropy": lambda **params: olp.EntropyRegressor(**params),
     "entropy-olp": lambda **params: olp.EntropyRegressor(solver="olp", **params),
     "metric": lambda **params: olp.MetricLearner(**params),

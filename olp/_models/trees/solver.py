@@ -210,9 +210,9 @@ class BoostedTwoClassSolver(BoostedSolver):
         sizes[label] = negatives_drawn(WINDOW, self.top_share)
         self.window_sizes = sizes if len(self.window_sizes) == 2 else [sum(sizes)]
 
-    def calibration_sample(self) -> tuple[Array, Array, Array]:
-        scores, y, weights = super().calibration_sample()
-        return scores - self.self_influence.of(self._held_positions()), y, weights
+    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
+        scores, y, weights, totals = super().calibration_sample()
+        return scores - self.self_influence.of(self._held_positions()), y, weights, totals
 
     def forget_rows(self) -> None:
         super().forget_rows()

@@ -1,0 +1,56 @@
+"""How the pair loss enters the step.
+
+Against the recent scores of the other class, a row scoring z would have a pair gradient of size
+a(z) if it were positive, and b(z) if it were negative. So its gradient is −(a + b)·(y − p), with
+p = b/(a + b), and the Kalman step divides out a + b. ln(b/a) is tabulated here, less z and less
+its mean, which leaves the scores' level to the labels.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from olp._core.state import Stateful, stored
+from olp._core.types import Array
+from olp._models.effects.stream import FOCUS, LINK_A_UNIT, N_LINK, PREFERENCE, REACH, SHAPE
+from olp.losses._loss import MarginLoss
+
+_SMOOTHING = 0.02  # the share of the logistic loss's slope that every loss gets, so none is 0
+_LEAST_FOCUS = 0.1  # the weight of a row far below the top of the ranking
+_KNOTS = np.arange(N_LINK) / LINK_A_UNIT - REACH
+
+
+class Link(Stateful):
+    _fields = stored("tables")
+
+    def __init__(self, loss: MarginLoss, top_share: float) -> None:
+        margins = np.subtract.outer(_KNOTS, _KNOTS)
+        own = -loss.derivatives(margins)
+        self._slopes = own + _SMOOTHING * abs(own[0, 0] or 1.0) * expit(-margins)
+        self.top_share, self.negative = top_share, 0
+        self.tables = np.array([np.zeros(N_LINK), np.ones(N_LINK), np.zeros(N_LINK)])
+        middle = N_LINK // 2
+        self.tables[PREFERENCE] = np.log(self._slopes[middle] / self._slopes[:, middle])
+
+    def update(self, scores: Array) -> None:
+        """From the histogram of each class's scores."""
+        if not scores.any(axis=1).all():
+            self.tables[SHAPE], self.tables[FOCUS] = 0.0, 1.0
+            return
+        masses = np.zeros((2, N_LINK))
+        halves = scores.reshape(2, 2 * (N_LINK - 1), -1).sum(axis=2)
+        masses[:, :-1] += halves[:, ::2]
+        masses[:, 1:] += halves[:, 1::2]
+        shape = np.log((masses[1] @ self._slopes) / (self._slopes @ masses[0])) - _KNOTS
+        # Where the classes overlap, since only there do the two parts of a gradient meet.
+        overlap = masses[0] * masses[1] / (masses.sum(axis=0) + 1e-300) + 1e-9 * masses.sum(axis=0)
+        n_rarer = scores.sum(axis=1).min()
+        self.tables[SHAPE] = (shape - overlap @ shape / overlap.sum()) * (n_rarer / (n_rarer + 30))
+        if self.top_share < 1:
+            way = 1 if self.negative == 0 else -1
+            above = masses[self.negative, ::-way].cumsum()[::-way] / masses[self.negative].sum()
+            focus = np.clip(np.sqrt(self.top_share / np.maximum(above, 1e-12)), _LEAST_FOCUS, 1)
+            self.tables[FOCUS] = focus
+
+
+def never_rises(loss: MarginLoss) -> bool:
+    return bool(np.all(loss.derivatives(2 * _KNOTS) <= 0))

@@ -1,0 +1,188 @@
+"""All that the effects model has learned, and the upkeep that it needs now and then."""
+
+import math
+
+import numpy as np
+
+from olp._core.batch import count_rows
+from olp._core.rows import Rows
+from olp._core.state import State, Stateful, stored
+from olp._core.types import Array
+from olp._models.effects.cells import scale_cells
+from olp._models.effects.knots import place_knots
+from olp._models.effects.link import Link
+from olp._models.effects.recent import N_SCALES
+from olp._models.effects.review import review
+from olp._models.effects.step import Effects, Terms, Tracked
+from olp._models.effects.stream import CREDIT, FADE, N_BINS, N_TIMES, N_TOTALS, Stream, score_rows
+from olp._models.effects.tables import N_BUCKETS, N_RECORDS, CellTable, RecordTable
+from olp._models.effects.terms import TermSet
+from olp._models.effects.views import (
+    CATEGORY,
+    CLOCK,
+    DATE,
+    EMPTY,
+    MAX_COARSE_KNOTS,
+    MAX_KNOTS,
+    NUMBER,
+    TEXT,
+    Grid,
+    view_index,
+)
+from olp._solvers.settings import Setup
+
+KINDS = {"empty": EMPTY, "number": NUMBER, "category": CATEGORY, "text": TEXT, "date": DATE}
+MAX_COLUMNS = 4096
+N_KNOTS = (7, 40)  # about, at the coarse and the fine level
+# The fading effects' time scales: in seconds by the table's clock, or without one in rows.
+BY_CLOCK, BY_ROWS = (1800, 6 * 3600, 14 * 86400, 700 * 86400), (2**7, 2**10, 2**13, 2**17)
+N_PEERS = 128
+
+
+class EffectsModel(Stateful):
+    _fields = stored(
+        "kinds",
+        "knots",
+        "n_knots",
+        "has_ids",
+        "terms",
+        "cells",
+        "records",
+        "link",
+        "totals",
+        "peers",
+        "new_scores",
+        "scores",
+        "calibration_totals",
+    )
+
+    def __init__(self, setup: Setup, link: Link, two_classes: bool) -> None:
+        self.columns, self.link, self.two_classes = setup.columns, link, two_classes
+        n_columns = setup.width if self.columns is None else len(self.columns.kinds)
+        if n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f'features="effects" takes up to {MAX_COLUMNS:,} columns, not {n_columns:,}. Give '
+                'it the raw table and no one-hot coding, or use features="linear".'
+            )
+        self.clock = (
+            -1 if self.columns is None or self.columns.clock is None else self.columns.clock
+        )
+        self.kinds = self._current_kinds() if self.columns else np.full(n_columns, NUMBER)
+        self.max_words = (setup.width - n_columns) // max(int(np.sum(self.kinds == TEXT)), 1)
+        self.knots, self.n_knots = (
+            np.full((n_columns, 2, MAX_KNOTS), np.inf),
+            np.zeros((n_columns, 2), np.int64),
+        )
+        self.has_ids = np.zeros(n_columns, bool)
+        self.cells = CellTable(setup.constant("n_buckets", N_BUCKETS))
+        self.records = RecordTable(setup.constant("n_records", N_RECORDS))
+        scales = BY_ROWS if self.clock < 0 else BY_CLOCK
+        self._rates = np.array(
+            [
+                1 / (60 * setup.constant(f"time_scale_{k}", tau / 60))
+                for k, tau in enumerate(scales)
+            ],
+            np.float32,
+        )
+        self.totals = np.zeros(N_TOTALS)
+        self.totals[FADE] = 1.0
+        self.decay = 1.0 if setup.half_life is None else 2.0 ** (-1 / setup.half_life)
+        self.peers = np.zeros((3, 0 if two_classes else setup.constant("n_peers", N_PEERS)))
+        # The scores that rows had before they were learned: since the last refresh, and up to it.
+        self.new_scores, self.scores = np.zeros((2, 2, N_BINS * two_classes))
+        self.calibration_totals = np.zeros((2, 2))  # the class totals that go with those
+        self.terms = TermSet()
+        self.review(np.empty((0, n_columns)), 0)
+
+    @property
+    def class_totals(self) -> Array:
+        """A view, as [ROWS or WEIGHT, class]."""
+        return self.totals[:4].reshape(2, 2)
+
+    def score(self, X: Rows, parts: Array | None = None) -> Array:
+        scores = np.empty(count_rows(X))
+        score_rows(
+            self.effects, self.stream, X, scores, np.empty((0, 0)) if parts is None else parts
+        )
+        return scores
+
+    def follow_kinds(self) -> bool:
+        """True if a column that was empty has taken its kind."""
+        if self.columns is None or self.columns.kinds == self._kinds_seen:
+            return False
+        kinds, self._kinds_seen = self._current_kinds(), list(self.columns.kinds)
+        has_changed = not np.array_equal(kinds, self.kinds)
+        self.kinds[:] = kinds
+        return has_changed
+
+    def refresh(self, n_new: int, n_seen: int) -> None:
+        """Learn the priors and the link from the rows since the last refresh."""
+        self.terms.learn_priors(n_new)
+        if self.two_classes:
+            # A row's score counts by the cube of its place in the stream, as early models are gone.
+            self.scores *= np.maximum((1 - n_new / n_seen) ** 3 * self.decay**n_new, 1e-9)
+            self.scores += self.new_scores
+            self.new_scores[:] = 0.0
+            self.link.update(self.scores)
+            self.calibration_totals[:] = self.class_totals
+        if self.totals[FADE] < 1e-20:
+            scale_cells(self.cells.cells, self.totals[FADE])
+            self.totals[FADE] = 1.0
+
+    def review(self, sample: Array, n_seen: int) -> None:
+        """Move the knots to suit a sample of the rows, and choose the terms anew."""
+        for j in np.flatnonzero(np.isin(self.kinds, (NUMBER, TEXT, DATE))).tolist():
+            values = np.sort(sample[~np.isnan(sample[:, j]), j])
+            for level, limit in enumerate((MAX_COARSE_KNOTS, MAX_KNOTS)):
+                old = self.knots[j, level], self.n_knots[j, level]
+                self.n_knots[j, level] = place_knots(*old, values, N_KNOTS[level], limit)
+            # With fewer values than that, the knots already tell each from the others.
+            self.has_ids[j] = self.n_knots[j, 1] > 2 and np.array_equal(values, np.floor(values))
+        shares = (self.class_totals[0] + 1) / (self.class_totals[0].sum() + 2)
+        entropy = -float(shares @ np.log(shares)) if self.two_classes else math.log(2)
+        review(self.terms, self.kinds.tolist(), self.has_ids, n_seen, entropy)
+        self.bind()
+
+    def bind(self) -> None:
+        """Point the kernels' tuples at the arrays, after any has been replaced."""
+        terms, n_lasting = self.terms, len(self.terms.ids)
+        sizes = (terms.n_uncounted, terms.n_plain, self.max_words)
+        self.effects = Effects(
+            Grid(self.kinds, self.knots, self.n_knots),
+            Terms(terms.views, terms.ids, terms.priors[:n_lasting], *sizes),
+            Tracked(
+                terms.tracked, terms.variances[n_lasting:], np.tile(self._rates, len(terms.tracked))
+            ),
+            self.cells.cells,
+            self.records.records,
+            terms.evidence,
+            self.clock,
+        )
+        self.stream = Stream(
+            self.totals, self.new_scores, self.link.tables, self.peers, self.decay, self.two_classes
+        )
+        self._kinds_seen: list[str] = []
+
+    def _current_kinds(self) -> Array:
+        assert self.columns is not None
+        kinds = [KINDS[kind] for kind in self.columns.kinds]
+        return np.array([CLOCK if j == self.clock else kind for j, kind in enumerate(kinds)])
+
+    def _set_state(self, state: State) -> None:
+        n_texts = int(np.sum(self.kinds == TEXT))
+        super()._set_state(state)
+        terms, n_views = self.terms, view_index(len(self.kinds), 0)
+        if (
+            terms.views.max(initial=0) >= n_views
+            or len(terms.ids) - terms.n_plain != n_texts
+            or len(terms.terms) - len(terms.ids) != N_SCALES * len(terms.tracked)
+            or not all(0 < view < n_views - 1 for view in terms.tracked[1:].tolist())
+            or terms.tracked[:1].tolist() != [0]
+            or not 0 <= self.n_knots.min() <= self.n_knots.max() <= MAX_KNOTS
+            or not (
+                np.isfinite(self.totals).all()
+                and self.totals[CREDIT] < 1 <= self.totals[N_TIMES] + 1
+            )
+        ):
+            raise ValueError("the saved terms do not fit the model's columns")
+        self.bind()

@@ -1,0 +1,169 @@
+"""Choosing terms: each column's own, all pairs of columns to begin with, then what they lead to.
+
+Joint terms have a budget, which grows linearly with the columns. A term that has proved itself is
+tried at a finer resolution and with a third column, in the place of terms that spare nothing.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from olp._core.types import Array
+from olp._models.effects.recent import N_SCALES
+from olp._models.effects.terms import (
+    FADING,
+    GAIN_MEMORY,
+    N_ROWS,
+    SINCE,
+    SPARED,
+    WORDS,
+    Term,
+    TermSet,
+    is_joint,
+    new_statistics,
+)
+from olp._models.effects.views import (
+    CATEGORY,
+    CLOCK,
+    COARSE,
+    COARSE_EVEN,
+    COARSE_ODD,
+    COUNT,
+    DATE,
+    FINE,
+    FINE_EVEN,
+    FINE_ODD,
+    HOUR,
+    HOUR_EVEN,
+    HOUR_ODD,
+    NUMBER,
+    QUARTER_HOUR,
+    RANK,
+    TEXT,
+    VALUE,
+    WEEKDAY,
+    column_of,
+    kind_of,
+    view_index,
+)
+
+# The first prior variances. They only set where learning starts.
+MAIN, INTEGER_ID, FINE_KNOT, OF_RANK, OF_COUNT, WORD, FADES = 0.5, 0.1, 0.05, 0.3, 0.03, 0.3, 0.01
+FIRST_PAIR, LATER_TERM = 0.1, 0.02
+# Past these numbers, columns and first pairs share out the variance that so many would have had.
+FEW_COLUMNS, FEW_PAIRS = 30, 80
+
+BUDGET, FIRST_BUDGET = 64, 128  # joint terms, beyond one a column
+FIRST_ROWS = 64  # during which the first budget holds
+N_ON_TRIAL = 8  # new terms at one review
+LEAST_ROWS, TRIAL_SHARE = 2000, 0.3  # a term is judged once it has seen this share of the stream
+LONG_STREAM = 30_000  # rows, from which a term is also dropped for not being worth its time
+WORTH = 1e-4  # of the labels' entropy, in loss spared
+RETRY = 8  # a dropped term may return when the stream is this many times as long
+
+_FINER = {
+    COARSE: {FINE: 1.0, RANK: 0.3},
+    FINE: {VALUE: 1.0},
+    HOUR: {QUARTER_HOUR: 1.0},
+    VALUE: {COUNT: 0.3},
+}
+
+
+def review(
+    terms: TermSet, kinds: Sequence[int], has_ids: Array, n_seen: int, entropy: float
+) -> None:
+    """``has_ids`` marks the columns of numbers that may be ids."""
+    own, to_pair = _own_terms(kinds, has_ids)
+    old, rates, floor = terms.as_dict(), terms.rates(), WORTH * entropy
+    joint = [term for term in filter(is_joint, old) if all(_exists(view, own) for view in term)]
+    is_due = n_seen >= LEAST_ROWS
+    judged = [t for t in joint if is_due and old[t][SINCE] <= (1 - TRIAL_SHARE) * n_seen]
+    judged.sort(key=rates.__getitem__)
+
+    budget = len(kinds) + (FIRST_BUDGET if n_seen < FIRST_ROWS else BUDGET)
+    n_idle = sum(rates[term] < floor for term in judged) if n_seen >= LONG_STREAM else 0
+    # Room for trials, and a slow descent from the first budget.
+    n_over = min(len(joint) + N_ON_TRIAL - budget, 2 * N_ON_TRIAL)
+    n_dropped = max(n_idle, n_over)
+    terms.dropped = {term: row for term, row in terms.dropped.items() if RETRY * row > n_seen}
+    terms.dropped |= dict.fromkeys(judged[:n_dropped], n_seen)
+    kept = {term: old[term] for term in joint if term not in terms.dropped}
+
+    proven = [term for term in judged[::-1][:16] if rates[term] > 3 * floor]
+    promises = _promises(
+        to_pair, {term: rates[term] for term in proven}, _strengths(rates, len(kinds)), own
+    )
+    fresh = [term for term in promises if term not in kept and term not in terms.dropped]
+    fresh.sort(key=lambda term: (-promises[term], term))
+    n_room = max(budget - len(kept), n_dropped // 2, 0)
+    added = fresh[: n_room if n_seen < FIRST_ROWS else min(n_room, N_ON_TRIAL)]
+    first = FIRST_PAIR * min(1.0, FEW_PAIRS / max(len(added) + len(kept), 1))
+    new = own | dict.fromkeys(added, first if n_seen < FIRST_ROWS else LATER_TERM)
+    terms.replace(
+        kept | {t: old[t] if t in old else new_statistics(v, n_seen) for t, v in new.items()}
+    )
+    terms.statistics[[SPARED, N_ROWS]] *= GAIN_MEMORY
+
+
+def _own_terms(kinds: Sequence[int], has_ids: Array) -> tuple[dict[Term, float], list[int]]:
+    """The terms of single columns, with their first variances; and the views to pair first."""
+    own: dict[Term, float] = {}
+    to_pair: list[int] = []
+    tracked = [0]
+    for j, kind in enumerate(kinds):
+        views: dict[int, float] = {}
+        if kind == CATEGORY or (kind == NUMBER and has_ids[j]):
+            views |= {VALUE: MAIN if kind == CATEGORY else INTEGER_ID, COUNT: OF_COUNT}
+            tracked.append(view_index(j, VALUE))
+        if kind in (DATE, CLOCK):
+            views |= dict.fromkeys((HOUR_EVEN, HOUR_ODD, WEEKDAY), MAIN)
+        if kind in (NUMBER, TEXT, DATE):
+            views |= {RANK: OF_RANK, COARSE_EVEN: MAIN, COARSE_ODD: MAIN}
+            views |= dict.fromkeys((FINE_EVEN, FINE_ODD), FINE_KNOT)
+        own |= {(view_index(j, view),): variance for view, variance in views.items()}
+        paired = {VALUE: VALUE, COARSE_EVEN: COARSE, HOUR_EVEN: HOUR, WEEKDAY: WEEKDAY}
+        to_pair += [view_index(j, view) for known, view in paired.items() if known in views]
+    own |= {(FADING - scale, view): FADES for view in tracked for scale in range(N_SCALES)}
+    own = {term: variance * min(1.0, FEW_COLUMNS / len(kinds)) for term, variance in own.items()}
+    words = {(WORDS, view_index(j, VALUE)): WORD for j, kind in enumerate(kinds) if kind == TEXT}
+    return {(): 1.0} | own | words, to_pair
+
+
+def _exists(view: int, own: Mapping[Term, float]) -> bool:
+    """A column of numbers has its values and counts only while it may be one of ids."""
+    return kind_of(view) not in (VALUE, COUNT) or (view,) in own
+
+
+def _strengths(rates: Mapping[Term, float], n_columns: int) -> list[float]:
+    """The loss that each column has a hand in sparing."""
+    strengths = [1e-9] * n_columns
+    for term, rate in rates.items():
+        if term and term[0] > 0 and rate > 0:
+            for view in term:
+                strengths[column_of(view)] += rate / len(term)
+    return strengths
+
+
+def _promises(
+    to_pair: list[int],
+    proven: Mapping[Term, float],
+    strengths: list[float],
+    own: Mapping[Term, float],
+) -> dict[Term, float]:
+    """Joint terms to try, each with a guess at its worth."""
+    strongest = sorted(to_pair, key=lambda view: -strengths[column_of(view)])[:48]
+    roots = {view: math.sqrt(strengths[column_of(view)] / max(strengths)) for view in strongest}
+    promises: dict[Term, float] = defaultdict(float)
+    for a, b in itertools.combinations(sorted(strongest), 2):
+        if column_of(a) != column_of(b) or (kind_of(a), kind_of(b)) == (HOUR, WEEKDAY):
+            promises[a, b] = max(strengths) * roots[a] * roots[b]
+    for term, rate in proven.items():
+        for view in term:
+            for kind, share in _FINER.get(kind_of(view), {}).items():
+                if _exists(finer := view_index(column_of(view), kind), own):
+                    promises[tuple(sorted({*term} - {view} | {finer}))] += share * rate
+        for view in strongest[:12] if len(term) == 2 else ():
+            if column_of(view) not in map(column_of, term):
+                promises[tuple(sorted((*term, view)))] += rate * roots[view] / 2
+    return promises

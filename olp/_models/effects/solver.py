@@ -1,0 +1,184 @@
+"""The effects model's solvers. Each row takes effect at once, so there is no unfinished block.
+
+Upkeep falls at fixed numbers of rows, so any cutting of the stream gives the same model.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from olp._core.batch import Batch, to_matrix
+from olp._core.rows import Rows
+from olp._core.state import State, stored
+from olp._core.types import Array
+from olp._models.effects.combiner import EffectsCombiner
+from olp._models.effects.link import Link
+from olp._models.effects.model import EffectsModel
+from olp._models.effects.pairs import learn_pairs
+from olp._models.effects.review import FIRST_ROWS
+from olp._models.effects.stream import BINS_A_UNIT, FADE, N_STEPS, REACH, NewEvents, learn_stream
+from olp._pairing.queries import stated_pairs
+from olp._solvers.base import Solver, Steps
+from olp._solvers.combining import Combiner
+from olp._solvers.ranking import PAIRS, STREAM, RankingSolver
+from olp._solvers.settings import Setup
+from olp.buffers._sampler import UNBOUNDED
+
+_SAMPLE_ROWS = 4096  # that the knots are placed by
+
+
+class EffectsSolver(Solver):
+    """For two classes, or with ``two_classes`` False for graded labels."""
+
+    _fields = stored("model", "refreshed_at", "reviewed_at")
+
+    def __init__(self, setup: Setup, link: Link, n_groups: int, two_classes: bool) -> None:
+        super().__init__(setup, 1, n_groups)
+        self.model = EffectsModel(setup, link, two_classes)
+        self.refreshed_at = self.reviewed_at = 0
+        self.is_branch = False  # whose terms and knots must stay those of its siblings
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.model.kinds)
+
+    @property
+    def n_learned(self) -> int:
+        return self.refreshed_at  # the scores that calibration reads change only then
+
+    def learn(self, batch: Batch) -> None:
+        scores = self.learn_events(batch, np.empty((0, 0)))
+        if self.observers:
+            self.publish(Steps(batch, scores=scores))
+
+    def learn_events(self, batch: Batch, parts: Array) -> Array:
+        """Each row's score before it was learned. ``parts`` is as for ``score_rows``."""
+        if self.model.follow_kinds():
+            self.review()
+        scores, start = np.empty(len(batch)), 0
+        while start < len(batch):
+            stop = min(len(batch), start + self._review_row() - self.n_seen)
+            piece = batch if stop - start == len(batch) else batch.cut(start, stop)
+            piece.query = None if batch.query is None else batch.query[start:stop]
+            self._learn_piece(
+                piece,
+                NewEvents(piece.X, piece.y, piece.weight, scores[start:stop], parts[start:stop]),
+            )
+            if self.n_seen >= self._review_row():
+                self.review()
+            start = stop
+        return scores
+
+    def _learn_piece(self, batch: Batch, new: NewEvents) -> None:
+        writes, n_written = self.reservoir.admit(batch), 0
+        model, buffers = self.model, self.reservoir.view()
+        for span in self._spans(len(batch)):
+            n_written = learn_stream(
+                model.effects, model.stream, new, span, buffers, writes, n_written
+            )
+
+    def _spans(self, n_rows: int) -> Iterator[tuple[int, int]]:
+        """Cut rows where a refresh is due. The caller learns each span before it asks for more."""
+        start = 0
+        while start < n_rows:
+            due = self.refreshed_at + min(
+                max(2, min(self.refreshed_at // 4, 16), self.refreshed_at // 32),
+                self._longest(8192, 4),
+            )
+            stop = min(n_rows, start + due - self.n_seen)
+            yield start, stop
+            self.n_seen, start = self.n_seen + stop - start, stop
+            if self.n_seen == due:
+                self.refresh()
+
+    def _review_row(self) -> int:
+        """After twice as many rows at first, and then a quarter more."""
+        last = self.reviewed_at
+        gap = min(max(2, last if last < 256 else last // 4), max(self._longest(2**18, 1), 256))
+        return UNBOUNDED if self.is_branch else max(last + gap, self.n_seen)
+
+    def _longest(self, n_rows: int, n_half_lives: int) -> int:
+        return int(min(n_rows, n_half_lives * (self.setup.half_life or n_rows)))
+
+    def refresh(self) -> None:
+        if self.n_seen > self.refreshed_at:
+            self.model.refresh(self.n_seen - self.refreshed_at, self.n_seen)
+        self.refreshed_at = self.n_seen
+
+    def review(self) -> None:
+        self.refresh()
+        rows = self.reservoir.contents()
+        if len(rows) > _SAMPLE_ROWS:
+            rows = rows.take(np.linspace(0, len(rows) - 1, _SAMPLE_ROWS).astype(np.int64))
+        sample = to_matrix(rows.X, self.setup.width)[:, : self.n_columns]
+        self.model.review(sample.toarray() if self.setup.sparse else sample, self.n_seen)
+        self.reviewed_at = self.n_seen
+
+    def score(self, X: Rows) -> Array:
+        return self.model.score(X)
+
+    def served(self) -> Array:
+        return self.model.cells.means(self.model.terms, self.model.totals[FADE])
+
+    def class_totals(self) -> Array:
+        return self.model.class_totals
+
+    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
+        """The histogram's bins, each as a row that scores at its upper edge."""
+        masses, totals = self.model.scores, self.model.calibration_totals
+        labels, bins = masses.nonzero()
+        if not len(bins):  # no row has been scored by a model of both classes
+            return np.zeros(2), np.arange(2.0), np.ones(2), totals
+        return (bins + 1) / BINS_A_UNIT - REACH, labels.astype(float), masses[labels, bins], totals
+
+    def set_negative(self, label: int) -> None:
+        self.model.link.negative = label
+
+    def max_batch_rows(self) -> int:
+        return UNBOUNDED
+
+    def branch(self, turn: int, n_branches: int) -> None:
+        self.is_branch = self.reviewed_at >= FIRST_ROWS
+        self.model.totals[N_STEPS] += turn  # so that branches replay different rows
+
+    def finish_block(self) -> None:
+        self.refresh()
+
+    def combiner(self) -> Combiner:
+        return EffectsCombiner(self)
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if (
+            not 0
+            <= self.reviewed_at
+            <= self.refreshed_at
+            <= self.n_seen
+            <= self.refreshed_at + 8192
+        ):
+            raise ValueError("the saved model's upkeep is not in step with its rows")
+
+
+class EffectsRanking(RankingSolver, EffectsSolver):
+    def __init__(self, setup: Setup, link: Link) -> None:
+        EffectsSolver.__init__(self, setup, link, 1, two_classes=False)
+        self.queries = self.new_query_buffers()
+
+    def _learn_piece(self, batch: Batch, new: NewEvents) -> None:
+        if self.source == STREAM:
+            super()._learn_piece(batch, new)
+            return
+        self.reservoir.add(batch)  # for the knots
+        if batch.query is None:
+            segments = stated_pairs(batch.X, batch.y, batch.weight, by_row=True)
+        else:
+            segments = self.queries.admit(batch, batch.query.tolist(), np.arange(len(batch)) + 1)
+        for span in self._spans(len(batch)):
+            learn_pairs(
+                self.model.effects, self.model.stream, new, span, segments, np.empty(len(batch))
+            )
+
+    def _review_row(self) -> int:
+        """Never inside a stated pair."""
+        due = super()._review_row()
+        return due + (due - self.n_seen) % 2 * (self.source == PAIRS)

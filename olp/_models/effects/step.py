@@ -1,0 +1,220 @@
+"""One row's score, as the sum of the effects that it touches, and the Kalman step on them."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._core.jit import helper, unsigned
+from olp._core.lean import lean, lean_by_type
+from olp._core.rows import Rows, entries, is_dense, prefetch
+from olp._core.types import Array
+from olp._models.effects.cells import Cells, Touches, aim, new_touches, read_cells, write_cells
+from olp._models.effects.recent import (
+    N_SCALES,
+    RECORD,
+    Moment,
+    Recent,
+    Records,
+    fade_recent,
+    new_recent,
+    pair_of,
+    read_record,
+    step_recent,
+    write_record,
+)
+from olp._models.effects.views import Grid, Views, bits_of, fill_views, key_of, view_index
+
+_ZERO, _ONE = np.float32(0.0), np.float32(1.0)
+
+
+class Terms(NamedTuple):
+    """The lasting terms; those of words come last, one for each text column."""
+
+    views: Array  # [term, 3]
+    ids: Array  # uint32, in the upper half
+    priors: Array  # float32 precisions
+    n_uncounted: int  # the first terms, which read no count
+    n_plain: int
+    max_words: int  # of one text cell
+
+
+class Tracked(NamedTuple):
+    """The views that have records: the constant, for the whole stream, and then values."""
+
+    views: Array
+    variances: Array  # float32 [view·N_SCALES + scale]: the priors
+    rates: Array  # float32, likewise: 1/τ
+
+
+class Effects(NamedTuple):
+    grid: Grid
+    terms: Terms
+    tracked: Tracked
+    cells: Cells
+    records: Records
+    evidence: Array  # float32 [SLOPE or GAIN, term and then fading effect], since it was last read
+    clock: int  # the column, or −1
+
+
+SLOPE, GAIN = 0, 1
+
+
+class Reading(NamedTuple):
+    """Room for all that one row reads."""
+
+    cells: Array  # of the row
+    word_terms: Array
+    views: Views
+    touches: Touches
+    recent: Recent
+    n_touches: Array  # one element
+
+
+@helper
+def new_reading(model: Effects) -> Reading:
+    n_columns, terms = len(model.grid.kinds), model.terms
+    n_words = terms.max_words * (len(terms.ids) - terms.n_plain)
+    views = Views(
+        np.zeros(view_index(n_columns, 0), np.uint64),
+        np.zeros(view_index(n_columns, 0), np.float32),
+    )
+    views.shares[0] = 1.0
+    touches = new_touches(terms.n_plain + n_words)
+    for t in range(terms.n_plain):
+        touches.priors[t] = terms.priors[t]
+    parts = views, touches, new_recent(len(model.tracked.views))
+    return Reading(np.empty(n_columns), np.empty(n_words, np.int64), *parts, np.zeros(1, np.int64))
+
+
+def _unpack_dense(X: Array, i: int, model: Effects, reading: Reading) -> None:
+    for j in range(len(reading.cells)):
+        reading.cells[j] = X[i, j]
+    reading.n_touches[0] = model.terms.n_plain
+
+
+def _unpack_sparse(X: Rows, i: int, model: Effects, reading: Reading) -> None:
+    """Past the columns' own cells come the words of each text column."""
+    n_columns, n = len(reading.cells), model.terms.n_plain
+    for j in range(n_columns):
+        reading.cells[j] = 0.0
+    for k in entries(X, i):
+        j = X.indices[k]
+        if j < n_columns:
+            reading.cells[j] = X.data[k]
+        elif n < len(reading.touches.shares):
+            term = model.terms.n_plain + (j - n_columns) // model.terms.max_words
+            key = key_of(model.terms.views[term, 0], bits_of(X.data[k]))
+            aim(model.cells, reading.touches, n, key, model.terms.ids[term])
+            reading.touches.shares[n], reading.touches.priors[n] = 1.0, model.terms.priors[term]
+            reading.word_terms[n - model.terms.n_plain] = term
+            n += 1
+    reading.n_touches[0] = n
+
+
+@lean_by_type
+def unpack(kind: type) -> Callable[..., None]:
+    """``unpack(X, i, model, reading)`` is the first half of reading a row."""
+    return _unpack_dense if is_dense(kind) else _unpack_sparse
+
+
+@lean
+def look_up(model: Effects, reading: Reading, moment: Moment, fade: float, is_live: bool) -> None:
+    """The second half. Unless the row ``is_live``, counts and fading effects are left out."""
+    (keys, shares), touches, recent, tracked = (
+        reading.views,
+        reading.touches,
+        reading.recent,
+        model.tracked,
+    )
+    fill_views(model.grid, reading.cells, reading.views)
+    for view in tracked.views:
+        prefetch(model.records.tags, pair_of(model.records, keys[view]))
+        prefetch(model.records.tags, pair_of(model.records, keys[view]) + RECORD)
+    # Terms of counts come last, so that the others' cells are fetched while the records are.
+    _aim_terms(model, reading, 0, model.terms.n_uncounted)
+    for r, view in enumerate(tracked.views):
+        count = read_record(model.records, keys[view], recent, r, moment)
+        for s in range(N_SCALES):
+            recent.shares[N_SCALES * r + s] = is_live
+        if r:
+            doublings = bits_of(1.0 + count) >> np.uint64(52)
+            keys[view + 1], shares[view + 1] = key_of(view + 1, doublings), is_live
+    _aim_terms(model, reading, model.terms.n_uncounted, model.terms.n_plain)
+    fade_recent(recent, tracked.rates)
+    read_cells(model.cells, touches, reading.n_touches[0], np.float32(fade))
+
+
+@lean
+def _aim_terms(model: Effects, reading: Reading, start: int, stop: int) -> None:
+    (keys, shares), views = reading.views, model.terms.views
+    for t in range(unsigned(start), unsigned(stop)):
+        a, b, c = unsigned(views[t, 0]), unsigned(views[t, 1]), unsigned(views[t, 2])
+        aim(model.cells, reading.touches, t, keys[a] + keys[b] + keys[c], model.terms.ids[t])
+        reading.touches.shares[t] = shares[a] * shares[b] * shares[c]
+
+
+@lean
+def total(model: Effects, reading: Reading) -> tuple[float, float]:
+    """The mean and the variance of the sum of the effects."""
+    touches, recent, mean, variance = reading.touches, reading.recent, _ZERO, _ZERO
+    for k in range(unsigned(reading.n_touches[0])):
+        mean += touches.shares[k] * touches.means[k]
+        variance += touches.shares[k] * touches.shares[k] * touches.variances[k]
+    for k in range(len(recent.means)):
+        left = model.tracked.variances[k] * (_ONE - recent.removed[k])
+        mean += recent.shares[k] * recent.means[k]
+        variance += recent.shares[k] * recent.shares[k] * left
+    return float(mean), float(variance)
+
+
+@lean
+def certainty(variance: float) -> float:
+    """The factor by which a logistic function's argument shrinks when it has this variance."""
+    return 1.0 / math.sqrt(1.0 + math.pi / 8.0 * variance)
+
+
+@lean
+def weigh_evidence(model: Effects, reading: Reading, gradient: float, curvature: float) -> None:
+    """Add what the row says of each prior's log variance, and the loss that each term spared it."""
+    touches, recent, evidence, n_plain = (
+        reading.touches,
+        reading.recent,
+        model.evidence,
+        model.terms.n_plain,
+    )
+    g, half = np.float32(gradient), np.float32(curvature / 2.0)
+    for k in range(unsigned(n_plain)):
+        effect = touches.shares[k] * touches.means[k]
+        evidence[SLOPE, k] += g * effect * touches.priors[k] * touches.variances[k]
+        evidence[GAIN, k] += effect * (g + half * effect)
+    for k in range(n_plain, reading.n_touches[0]):
+        term, effect = reading.word_terms[k - n_plain], touches.shares[k] * touches.means[k]
+        evidence[SLOPE, term] += g * effect * touches.priors[k] * touches.variances[k]
+        evidence[GAIN, term] += effect * (g + half * effect)
+    first = unsigned(len(model.terms.ids))
+    for k in range(len(recent.means)):
+        effect = recent.shares[k] * recent.means[k]
+        evidence[SLOPE, first + unsigned(k)] += g * effect * (_ONE - recent.removed[k])
+        evidence[GAIN, first + unsigned(k)] += effect * (g + half * effect)
+
+
+@lean
+def step_lasting(
+    model: Effects, reading: Reading, gradient: float, curvature: float, fade: float
+) -> None:
+    step = np.float32(gradient), np.float32(curvature), np.float32(1.0 / fade)
+    write_cells(model.cells, reading.touches, reading.n_touches[0], *step)
+
+
+@lean
+def step_fading(
+    model: Effects, reading: Reading, gradient: float, curvature: float, time: float
+) -> None:
+    step_recent(
+        reading.recent, model.tracked.variances, np.float32(gradient), np.float32(curvature)
+    )
+    for r, view in enumerate(model.tracked.views):
+        if reading.recent.shares[N_SCALES * r] != _ZERO:
+            write_record(model.records, reading.views.keys[view], reading.recent, r, time)

@@ -1,0 +1,110 @@
+"""Trees on top of the effects model, so that ids and dates work for them too.
+
+The trees see what the effects model said of each row before it learned the row: its score, each
+column's own effects, and each column's number, hour or frequency. The score is the mean of both.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from olp._core.batch import Batch, count_rows
+from olp._core.rows import Rows
+from olp._core.state import stored
+from olp._core.types import Array
+from olp._models.effects.link import Link
+from olp._models.effects.solver import EffectsRanking, EffectsSolver
+from olp._models.trees.ranking import BoostedRanking
+from olp._models.trees.solver import BoostedSolver, BoostedTwoClassSolver
+from olp._solvers.base import Solver, Steps
+from olp._solvers.combining import Combiner
+from olp._solvers.settings import Setup
+from olp.losses._loss import LOGISTIC, MarginLoss
+
+
+class TreesOnEffects(EffectsSolver):
+    _fields = stored("trees")
+    trees: BoostedSolver
+
+    def tree_setup(self) -> Setup:
+        return replace(self.setup, width=self._width, sparse=False, columns=None)
+
+    @property
+    def _width(self) -> int:
+        return 1 + 2 * self.n_columns
+
+    @property
+    def n_learned(self) -> int:
+        return self.trees.n_learned
+
+    def learn(self, batch: Batch) -> None:
+        parts = np.empty((len(batch), self._width))
+        self.learn_events(batch, parts)
+        self.trees.observers = [_Blending(self)] if self.observers else []
+        self.trees.learn(replace(batch, X=parts))
+
+    def score(self, X: Rows) -> Array:
+        parts = np.empty((count_rows(X), self._width))
+        self.model.score(X, parts)
+        return _blend(parts, self.trees.score(parts))
+
+    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
+        scores, *rest = self.trees.calibration_sample()
+        return _blend(self.trees.buffered().X, scores), *rest  # type: ignore[return-value]
+
+    def served(self) -> Array:
+        return self.trees.served()
+
+    def set_negative(self, label: int) -> None:
+        super().set_negative(label)
+        self.trees.set_negative(label)
+
+    def max_batch_rows(self) -> int:
+        return min(super().max_batch_rows(), 2**21 // self._width)
+
+    def check_room(self, n_rows: int) -> None:
+        super().check_room(n_rows)
+        self.trees.check_room(n_rows)
+
+    def forget_rows(self) -> None:
+        super().forget_rows()
+        self.trees.forget_rows()
+
+    def combiner(self) -> Combiner:
+        return self.trees.combiner()
+
+
+class StackedClassifier(TreesOnEffects):
+    def __init__(self, setup: Setup, loss: MarginLoss, n_groups: int, max_fpr: float) -> None:
+        super().__init__(setup, Link(LOGISTIC, max_fpr), n_groups, two_classes=True)
+        self.trees = BoostedTwoClassSolver(self.tree_setup(), loss, n_groups, max_fpr)
+
+
+class StackedRanking(TreesOnEffects, EffectsRanking):
+    trees: BoostedRanking
+
+    def __init__(self, setup: Setup, loss: MarginLoss) -> None:
+        EffectsRanking.__init__(self, setup, Link(LOGISTIC, 1.0))
+        self.trees = BoostedRanking(self.tree_setup(), loss)
+
+    def set_source(self, source: str) -> None:
+        super().set_source(source)
+        self.trees.set_source(source)
+
+
+class _Blending:
+    """Passes the trees' steps on to the trackers, with the whole model's scores."""
+
+    _needs_iterates = False
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+
+    def _observe(self, steps: Steps) -> None:
+        assert steps.scores is not None
+        self._solver.publish(replace(steps, scores=_blend(steps.batch.X, steps.scores)))
+
+
+def _blend(parts: Array, of_trees: Array) -> Array:
+    """The effects have no score to give of a row in a sorted run."""
+    return np.where(np.isnan(parts[:, 0]), of_trees, (parts[:, 0] + of_trees) / 2)
