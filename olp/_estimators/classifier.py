@@ -8,7 +8,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import roc_auc_score
 
 from olp._core.batch import for_kernel
-from olp._core.checks import check_number
 from olp._core.labels import Labels
 from olp._core.state import State, stored
 from olp._core.types import Array
@@ -17,6 +16,7 @@ from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
 from olp._models import family_of
 from olp._solvers.base import Solver
 from olp._solvers.calibration import Calibration
+from olp._solvers.calibrator import Calibrator
 from olp._solvers.settings import Settings, Setup
 from olp._solvers.sigmoid import probabilities
 from olp.buffers._policy import BufferPolicy
@@ -89,7 +89,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         The fitted copies of ``trackers``.
     """
 
-    _fields = stored(labels="_labels", calibration="_calibration")
+    _fields = stored(labels="_labels", calibration="_calibrator")
     _labels: Labels
     _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
     _two_classes = True
@@ -143,7 +143,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         return tags
 
     def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        self._labels, self._calibration = Labels(), Calibration()
+        self._labels, self._calibrator = Labels(), Calibrator()
         return cast(Solver, family_of(self.features_).classifier(setup, settings))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -246,10 +246,10 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
 
     def _calibrated(self) -> Calibration:
         solver = self._fitted_solver()
-        return self._calibration.updated(solver)
+        return self._calibrator.updated(solver)
 
     def _freeze(self) -> None:
-        self._calibrated().frozen = True
+        self._calibrator.frozen = self._calibrator.for_alerts(self._fitted_solver())
 
     @property
     def classes_(self) -> Array:
@@ -275,7 +275,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
     def predict_proba(self, X: Any) -> Array:
         """The calibrated probability of each class, in the order of ``classes_``."""
         scores = self.decision_function(X)
-        return probabilities(scores, self._calibration.slope)
+        return probabilities(scores, self._calibrated().slope)
 
     def predict(self, X: Any) -> Array:
         """The more likely class. For rare events, see :meth:`threshold_for`."""
@@ -284,16 +284,32 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
             raise ValueError("No class has been seen yet, so there is none to predict.")
         return np.asarray(self.classes_[is_second.astype(np.intp)])
 
-    def threshold_for(self, alert_rate: float) -> float:
-        """The cut on :meth:`decision_function` that flags about this share of the stream.
+    def threshold_for(
+        self,
+        alert_rate: float | None = None,
+        *,
+        precision: float | None = None,
+        recall: float | None = None,
+    ) -> float:
+        """The cut on :meth:`decision_function` that meets one goal on the rows that come next.
 
-        Flag the rows that score above it, or below it if ``pos_label`` is ``classes_[0]``. It is
-        a quantile of the buffered rows, so a rate under 10/``buffer_size`` is rough.
+        Flag the rows that score above it, or below it if ``pos_label`` is ``classes_[0]``. Give
+        exactly one of the three goals. Rows count by their ``sample_weight``.
+
+        Parameters
+        ----------
+        alert_rate : float from 0 to 1, optional
+            The share of all rows to flag. Where many scores tie, fewer are flagged.
+        precision : float from 0 to 1, optional
+            The share of the flagged rows that are positive. The cut flags as many as that allows.
+            If none reaches it, there is a warning, and an infinite cut that flags nothing.
+        recall : float from 0 to 1, optional
+            The share of the positive rows to flag. The cut flags as few as that allows.
         """
-        share = check_number("alert_rate", alert_rate, high=1, closed=True)
-        calibration, classes = self._calibrated(), self.classes_
+        solver, classes = self._fitted_solver(), self.classes_
         tail = -1.0 if len(classes) == 2 and self._positive_class == classes[0] else 1.0
-        return tail * calibration.threshold(tail * self._sign, share)
+        calibration, positive = self._calibrator.for_alerts(solver), int(tail * self._sign > 0)
+        return tail * calibration.threshold(positive, alert_rate, precision, recall)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The AUC, or with ``max_fpr`` scikit-learn's standardised partial AUC."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from olp._core.state import State
 
 _CONSTANTS = {
@@ -52,9 +54,21 @@ def _fitted(fitted: State) -> State:
     is_similarity = "scales" in solver and not solver.keys() & {"landmarks", "sums"}
     if is_similarity or "rooted_at" in solver:
         solver |= {"scatter": None, "moved_start": None}
+    if "calibration" in fields:
+        fields["calibration"] = _calibrator(fields["calibration"])
     if "own_moves" in solver:
         solver["self_influence"] = solver.pop("own_moves")
     return fitted | {"fields": fields, "constants": constants, "features": None, "columns": None}
+
+
+def _calibrator(old: State) -> State:
+    if not old["frozen"]:
+        return {"frozen": None}
+    # The sample has no labels, so each of its rows is shared out by its probability.
+    tilts = np.tanh(old["slope"] * (old["scores"] + old["intercept"]) / 2)
+    masses = old["masses"] * np.array([1 - tilts, 1 + tilts]) / 2
+    kept = {name: old[name] for name in ("slope", "intercept", "scores")}
+    return {"frozen": kept | {"widths": np.zeros(len(tilts)), "masses": masses}}
 
 
 def _scales(scales: State) -> State:

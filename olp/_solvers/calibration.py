@@ -1,125 +1,71 @@
-"""Intercepts, probabilities and alert thresholds, from the scores of the buffered rows.
+"""A fitted calibration: what turns a solver's scores into probabilities and alert thresholds.
 
-A pair loss cannot see an intercept or the class shares. The buffers are a sample of each class
-and the class totals are exact, so together they stand in for the stream.
+It is plain data, and imports nothing but NumPy. ``calibrator.py`` fits it.
 """
 
 import math
-from typing import Self
+import warnings
+from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.state import State, Stateful, stored
+from olp._core.checks import check_number
 from olp._core.types import Array
-from olp._pairing.blocks import ROWS, WEIGHT
-from olp._solvers.base import Solver
-from olp._solvers.sigmoid import fit_sigmoid
 
-_LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
-_CORRUPT = 1e4  # interquartile ranges from the median, past which a score says nothing
+_STEPS_A_BIN = 16
+_ROUNDING = 1e-12
 
 
-class _FromBuffers(Stateful):
-    """Worked out when first read after a step, and saved only once ``frozen``."""
+class Calibration(NamedTuple):
+    """The log-odds of label 1 are ``slope·(score + intercept)``, in every family.
 
-    def __init__(self) -> None:
-        self.frozen = False
-        self._n_learned = 0
-        self._blank = super()._get_state()
+    The arrays say how new rows will score: ``masses[label, k]`` of the stream lies evenly over an
+    interval of ``widths[k]`` about ``scores[k]``.
+    """
 
-    def updated(self, solver: Solver) -> Self:
-        if not self.frozen and self._n_learned != solver.n_learned:
-            self._fit(*solver.calibration_sample())
-            self._n_learned = solver.n_learned
-        return self
+    slope: float
+    intercept: float
+    scores: Array
+    widths: Array
+    masses: Array
 
-    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        raise NotImplementedError
+    def threshold(
+        self,
+        positive: int,
+        alert_rate: float | None = None,
+        precision: float | None = None,
+        recall: float | None = None,
+    ) -> float:
+        """The cut to flag rows above, on ``score + intercept``, negated if ``positive`` is 0."""
+        goals = {"alert_rate": alert_rate, "precision": precision, "recall": recall}
+        given = [name for name, goal in goals.items() if goal is not None]
+        if len(given) != 1:
+            raise ValueError(
+                "Give exactly one of alert_rate, precision and recall"
+                + (f", not {' and '.join(given)}." if given else ".")
+            )
+        goal = check_number(given[0], goals[given[0]], high=1, closed=True)
+        cuts, flagged, hits = self._operating_points(positive)
+        if alert_rate is not None:
+            return float(cuts[flagged.searchsorted(goal + _ROUNDING, side="right") - 1])
+        if recall is not None and hits[-1]:
+            is_all = goal == 1  # new rows may score below all that came before
+            return -math.inf if is_all else float(cuts[hits.searchsorted(goal * hits[-1])])
+        met = np.flatnonzero((hits > 0) & (hits >= (goal - _ROUNDING) * flagged))
+        if not len(met):
+            warnings.warn(
+                f"No threshold has reached a {given[0]} of {goal:g}, so this one flags nothing.",
+                stacklevel=3,
+            )
+        return float(cuts[met[-1]]) if len(met) else math.inf
 
-    def _get_state(self) -> State:
-        return super()._get_state() if self.frozen else self._blank
-
-    def _set_state(self, state: State) -> None:
-        super()._set_state(state)
-        self._n_learned = 0
-
-
-class Intercept(_FromBuffers):
-    """The centre of a regressor's residuals."""
-
-    _fields = stored("frozen", "value")
-
-    def __init__(self, robust: bool) -> None:
-        self.robust, self.value = robust, 0.0
-        super().__init__()
-
-    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        residuals = y - scores
-        if not self.robust:
-            self.value = float(np.average(residuals, weights=weights))
-            return
-        self.value = _median(residuals, weights)
-        # Outliers on one side shift even the median, so climb from it to the mode.
-        bandwidth = 3 * _median(np.abs(residuals - self.value), weights)
-        for _ in range(5 if bandwidth else 0):
-            gaps = np.clip((residuals - self.value) / bandwidth, -30, 30)
-            self.value += bandwidth * np.average(gaps, weights=weights * np.exp(-gaps * gaps / 2))
-
-
-class Calibration(_FromBuffers):
-    """The log-odds of label 1 are ``slope·(score + intercept)``."""
-
-    _fields = stored("frozen", "slope", "intercept", "scores", "masses")
-    _growing = ("scores", "masses")
-
-    def __init__(self) -> None:
-        self.slope, self.intercept = 1.0, 0.0
-        self.scores, self.masses = np.zeros(1), np.ones(1)
-        super().__init__()
-
-    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        scores = np.fmin(np.fmax(scores, -1e150), 1e150)
-        labels = y.astype(np.intp)
-        in_buffer = np.bincount(labels, weights, minlength=2)
-        masses = weights * (totals[WEIGHT] / np.where(in_buffer > 0, in_buffer, 1.0))[labels]
-        masses /= masses.sum()
-        slope, intercept = 1.0, 0.0
-        if totals[WEIGHT].all():
-            z, centre, spread = _standardise(scores)
-            if in_buffer.all():
-                # Platt's targets: a class of n rows supports odds of only about n to 1.
-                targets = np.array([1.0, totals[ROWS, 1] + 1]) / (totals[ROWS] + 2)
-                slope, offset = fit_sigmoid(z, targets[labels], masses, _LEAST_SLOPE)
-            else:  # a shared buffer that holds one class: only the prior is known
-                slope, offset = _LEAST_SLOPE, math.log(totals[WEIGHT, 1] / totals[WEIGHT, 0])
-            slope /= spread
-            intercept = offset / slope - centre
-        self.slope, self.intercept, self.scores, self.masses = slope, intercept, scores, masses
-
-    def threshold(self, sign: float, share: float) -> float:
-        """The lowest t at which at most this share has ``sign·(score + intercept) > t``."""
-        values = sign * (self.scores + self.intercept)
-        order = np.argsort(-values, kind="stable")
-        n_above = int(np.searchsorted(self.masses[order].cumsum(), share + 1e-12, side="right"))
-        return float(values[order[n_above]]) if n_above < len(values) else -math.inf
-
-
-def _median(values: Array, weights: Array) -> float:
-    return float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
-
-
-def _standardise(scores: Array) -> tuple[Array, float, float]:
-    """Tame wild scores, which would flatten the slope, then centre and scale."""
-    ordered = np.sort(scores)
-    first, median, third = ordered[[len(scores) // 4, len(scores) // 2, 3 * len(scores) // 4]]
-    reach = _CORRUPT * max(third - first, 1.0)
-    if ordered[0] < median - reach or ordered[-1] > median + reach:
-        scores = np.where(np.abs(scores - median) > reach, median, scores)
-        ordered = np.sort(scores)
-    low, high = ordered[len(scores) // 20], ordered[-1 - len(scores) // 20]
-    if high > low:
-        scores = np.minimum(np.maximum(scores, low - 2 * (high - low)), high + 2 * (high - low))
-    centre = float(scores.sum()) / len(scores)
-    deviations = scores - centre
-    spread = math.sqrt(float(np.square(deviations).sum()) / len(scores)) or 1.0
-    return deviations / spread, centre, spread
+    def _operating_points(self, positive: int) -> tuple[Array, Array, Array]:
+        """Falling cuts, and the share of the stream above each: all rows, and the positive ones."""
+        places = (np.arange(_STEPS_A_BIN) + 0.5) / _STEPS_A_BIN - 0.5
+        scores = self.scores[:, None] + self.widths[:, None] * places + self.intercept
+        lows, groups = np.unique(-scores if positive else scores, return_inverse=True)
+        flagged, hits = (
+            np.append(0.0, np.bincount(groups.ravel(), masses.repeat(_STEPS_A_BIN)).cumsum())
+            for masses in (self.masses.sum(axis=0), self.masses[positive])
+        )
+        return np.append(-lows, -math.inf), flagged / flagged[-1], hits / flagged[-1]
