@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
+import scipy  # which loads scipy.sparse only if it is used
 
 from olp._core.rows import Rows, SparseRows, is_canonical, take_sparse
 from olp._core.types import Array, Matrix
@@ -65,7 +65,9 @@ def interleave(A: Matrix, B: Matrix) -> Matrix:
     n_pairs, width = A.shape
     if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
         return np.stack([A, B], axis=1).reshape(2 * n_pairs, width)
-    stacked = sp.vstack([sp.csr_matrix(A), sp.csr_matrix(B)], format="csr")
+    stacked = scipy.sparse.vstack(
+        [scipy.sparse.csr_matrix(A), scipy.sparse.csr_matrix(B)], format="csr"
+    )
     return stacked[np.arange(2 * n_pairs).reshape(2, -1).T.ravel()]
 
 
@@ -75,7 +77,7 @@ def to_matrix(X: Rows, width: int) -> Matrix:
         return X
     used = slice(X.indptr[0], X.indptr[-1])
     parts = (X.data[used], X.indices[used], X.indptr - X.indptr[0])
-    return sp.csr_matrix(parts, shape=(count_rows(X), width))
+    return scipy.sparse.csr_matrix(parts, shape=(count_rows(X), width))
 
 
 def chunks(
@@ -96,7 +98,12 @@ def chunks(
         part = slice(part.stop, min(part.stop + length, n_rows))
         if given_dense:
             rows: Rows = for_kernel(X[part], np.float64)
-            yield part, _sparse_rows(sp.csr_matrix(rows), slice(0, len(rows))) if sparse else rows
+            yield (
+                part,
+                _sparse_rows(scipy.sparse.csr_matrix(rows), slice(0, len(rows)))
+                if sparse
+                else rows,
+            )
         else:
             rows = _sparse_rows(X, part)
             yield part, rows if sparse else to_matrix(rows, width).toarray()

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,8 +17,10 @@ from olp._core.checks import check_choice, check_count, draw_seed, is_same
 from olp._core.interrupts import DeferredInterrupt
 from olp._core.labels import Labels
 from olp._core.rows import Rows
+from olp._core.turns import reads
 from olp._core.types import Array, Matrix
 from olp._estimators.inputs import check_rows, check_values, check_weights
+from olp._estimators.pace import Pace
 from olp._estimators.saving import SavedEstimator
 from olp._estimators.tables import first_columns, note_codes, plain_columns
 from olp._models import choose_features
@@ -56,11 +58,13 @@ class PairwiseEstimator(SavedEstimator):
         raise NotImplementedError
 
     @property
+    @reads
     def n_samples_seen_(self) -> int:
         """The number of rows taken so far, not counting those of weight zero."""
         return self._fitted_solver().n_seen
 
     @property
+    @reads
     def kinds_(self) -> dict[str, str]:
         """The kind of each column, in the form that ``columns=`` takes."""
         self._fitted_solver()
@@ -73,6 +77,7 @@ class PairwiseEstimator(SavedEstimator):
         return dict.fromkeys(map(str, names), "number")
 
     @property
+    @reads
     def buffer_(self) -> Bunch:
         """A copy of the buffered rows, slot by slot.
 
@@ -137,8 +142,9 @@ class PairwiseEstimator(SavedEstimator):
         self.trackers_ = [type(tracker)(**tracker._get_params()) for tracker in given]
         for tracker in self.trackers_:
             tracker._start(solver, self._two_classes)
+            tracker._own_turns = self._turns
         solver.observers = list(self.trackers_)
-        self._solver, self._settings = solver, settings
+        self._solver, self._settings, self._pace = solver, settings, Pace()
 
     def _begin(self, head: Any, options: Options) -> None:
         """Fix the columns and the family from a table's first rows, and learn nothing."""
@@ -166,14 +172,14 @@ class PairwiseEstimator(SavedEstimator):
         n_passes = check_count("n_passes", self.n_passes)
         if n_passes > 1 and getattr(self, "trackers", None):
             raise ValueError("Trackers need each row to be new, so n_passes must be 1 with them.")
-        with self._afresh():
-            X = self._check_training_rows(X, least=1)
+        with self._turns.learner, self._afresh() as model:
+            X = model._check_training_rows(X, least=1)
             weights = check_weights(sample_weight, X.shape[0])
             if weights is not None and not weights.any():
                 raise ValueError("Every sample weight is zero, so there is nothing to fit.")
             for _ in range(n_passes):
-                self._learn(X, y, weights, **extras)
-            self._check_learned()
+                model._learn(X, y, weights, **extras)
+            model._check_learned()
         return self
 
     def _check_learned(self) -> None:
@@ -184,35 +190,53 @@ class PairwiseEstimator(SavedEstimator):
             return self
         if self._starts_a_table(X) and not Source(X).n_rows and not np.size(y):
             return self  # no rows, so no kinds
-        with self._continuing():
-            X = self._check_training_rows(X, least=0)
-            self._learn(X, y, check_weights(sample_weight, X.shape[0]), **extras)
+        with self._continuing() as model:
+            X = model._check_training_rows(X, least=0)
+            model._learn(X, y, check_weights(sample_weight, X.shape[0]), **extras)
         return self
 
     @contextmanager
-    def _afresh(self) -> Iterator[None]:
-        """Forget what was learned, but bring it back if the block is refused."""
-        before = dict(vars(self))
-        self._forget()
+    def _afresh(self) -> Iterator[Self]:
+        """An unfitted twin to learn on. Reads see this model until the twin takes its place."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        twin._forget()
+        before = dict(vars(twin))
         try:
-            yield
+            yield twin
         except BaseException as error:
             # After Ctrl-C, what was learned so far is a model too.
-            if isinstance(error, Exception) or self._solver is None or not self._solver.n_seen:
-                self.__dict__.clear()
-                self.__dict__.update(before)
+            if not isinstance(error, Exception) and twin._solver and twin._solver.n_seen:
+                self._become(twin, before)
             raise
+        self._become(twin, before)
 
-    def _continuing(self) -> AbstractContextManager[None]:
-        if self._solver is None:
-            return self._afresh()
+    def _become(self, twin: Self, before: dict[str, Any]) -> None:
+        learned = {n: v for n, v in vars(twin).items() if n not in before or before[n] is not v}
+        for tracker in twin.trackers_:
+            tracker._own_turns = self._turns
+        with DeferredInterrupt(), self._turns:
+            self.__dict__.update(learned)
+            self._forget(keep=learned)
+
+    @contextmanager
+    def _continuing(self) -> Iterator[Self]:
+        """Wait for any other learning call, and give the model to learn on."""
+        with self._turns.learner:
+            if self._solver is None:
+                with self._afresh() as twin:
+                    yield twin
+            else:
+                self._check_may_continue()
+                yield self
+
+    def _check_may_continue(self) -> None:
         if self._serving_only:
             raise ValueError("This model was saved without its buffers, so it cannot learn more.")
         current = vars(self)
         for name, value in self._settings.items():
             if current.get(name) is not value and name not in ("n_passes", "random_state"):
                 self._check_unchanged(name, value)
-        return nullcontext()
 
     def _check_unchanged(self, name: str, value: Any) -> None:
         current = getattr(self, name)
@@ -272,50 +296,42 @@ class PairwiseEstimator(SavedEstimator):
             and (weights is None or weights.all())
         )
         if isinstance(X, TableRows):
-            pieces, may_fail = X.to_learn(weights), X.may_fail_late
+            pieces, may_fail = X.to_learn(weights, self._turns), X.may_fail_late
         else:
             pieces, may_fail = iter([(0, X)]), not checked
             if checked:
                 check_values(self, X, self._allows_nan)
         saved = self._get_fitted_state() if may_fail or solver.runs_user_code else None
-        try:
-            self._feed(pieces, targets, weights, extras, checked)
-        except Exception as error:
-            if saved is not None:
-                self._set_fitted_state(saved)
-            if not isinstance(error, InfiniteValueError):
-                raise
-        else:
-            return
+        turns, pace, unit = self._turns, self._pace, 2 if extras.get("are_pairs") else 1
+        with DeferredInterrupt() as interrupt, ExitStack() as change:
+            try:
+                for part, rows in _cut(pieces, solver, pace, unit):
+                    change.enter_context(turns)  # a piece that fails is undone before any read
+                    pace.start()
+                    batch = _as_batch(rows, targets(part), part, weights, extras.get("qid"))
+                    self._learn_piece(batch, checked)
+                    if not solver.runs_user_code:  # which may not be blind to the cuts
+                        pace.stop(part.stop - part.start)
+                    change.close()
+                    interrupt.deliver()
+                return
+            except Exception as error:
+                if saved is not None:
+                    if turns.changer is None:
+                        change.enter_context(turns)
+                    self._set_fitted_state(saved)
+                if not isinstance(error, InfiniteValueError):
+                    raise
         check_values(self, X, self._allows_nan)  # names the infinity
 
-    def _feed(
-        self,
-        pieces: Iterator[tuple[int, Matrix]],
-        targets: Targets,
-        weights: Array | None,
-        extras: Mapping[str, Any],
-        checked: bool,
-    ) -> None:
-        solver, qid = self._fitted_solver(), extras.get("qid")
-        unit = 2 if extras.get("are_pairs") else 1
-        with DeferredInterrupt() as interrupt:
-            for part, rows in _cut(pieces, solver, unit):
-                n_rows, start = part.stop - part.start, solver.n_seen
-                weight = np.ones(n_rows) if weights is None else weights[part]
-                batch = Batch(rows, targets(part), weight, np.arange(start, start + n_rows))
-                batch.query = query = None if qid is None else qid[part]
-                if weights is not None and not weight.all():
-                    kept = weight.nonzero()[0]
-                    batch = batch.take(kept)
-                    batch.position = np.arange(start, start + len(batch))
-                    batch.query = None if query is None else query[kept]
-                # The kernel does not see the rows that wait in an unfinished block.
-                if not checked and np.isinf(rows[-solver.max_block_rows :]).any():
-                    raise InfiniteValueError
-                if len(batch):
-                    solver.learn(batch)
-                interrupt.deliver()
+    def _learn_piece(self, batch: Batch, checked: bool) -> None:
+        solver = self._fitted_solver()
+        # The kernel does not see the rows that wait in an unfinished block.
+        if not checked and np.isinf(batch.X[-solver.max_block_rows :]).any():
+            raise InfiniteValueError
+        if len(batch):
+            batch.position += solver.n_seen
+            solver.learn(batch)
 
     @property
     def _allows_nan(self) -> bool:
@@ -372,9 +388,24 @@ def _encode_record(columns: Columns, record: dict[Any, Any]) -> Matrix:
 
 
 def _cut(
-    pieces: Iterator[tuple[int, Matrix]], solver: Solver, unit: int
+    pieces: Iterator[tuple[int, Matrix]], solver: Solver, pace: Pace, unit: int
 ) -> Iterator[tuple[slice, Rows]]:
     """The rows that kernels take, each lot with its place in the call."""
+
+    def max_rows() -> int:
+        return min(solver.max_batch_rows(), pace.n_rows)
+
     for first, X in pieces:
-        for part, rows in chunks(X, solver.setup.sparse, solver.max_batch_rows, unit):
+        for part, rows in chunks(X, solver.setup.sparse, max_rows, unit):
             yield slice(first + part.start, first + part.stop), rows
+
+
+def _as_batch(rows: Rows, y: Array, part: slice, weights: Array | None, qid: Any) -> Batch:
+    """Without the rows of weight zero. Positions count from 0."""
+    weight = np.ones(len(y)) if weights is None else weights[part]
+    batch = Batch(rows, y, weight, np.arange(len(y)), None if qid is None else qid[part])
+    if weights is None or weight.all():
+        return batch
+    kept = weight.nonzero()[0]
+    query = None if qid is None else qid[part][kept]
+    return dataclasses.replace(batch.take(kept), position=np.arange(len(kept)), query=query)

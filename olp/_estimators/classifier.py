@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from olp._core.batch import for_kernel
 from olp._core.labels import Labels
 from olp._core.state import State, stored
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
@@ -165,8 +166,9 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
             A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
         """
         X = as_array_if_numbers(X) if type(X) is list and len(X) == 1 else X
-        if sample_weight is None and self._hold_row(X, y, classes):
-            return self
+        with self._turns.learner:
+            if sample_weight is None and self._hold_row(X, y, classes):
+                return self
         return self._partial_fit(X, y, sample_weight, classes=classes)
 
     def _hold_row(self, X: Any, y: Any, classes: Any) -> bool:
@@ -180,9 +182,10 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
             return False
         if classes is not None and np.asarray(classes).tolist() != labels.declared:
             return False
-        self._continuing()
+        self._check_may_continue()
         self._solver.check_room(1)
-        return self._solver.hold_row(for_kernel(X, np.float64), float(labels.seen.index(y[0])))
+        with self._turns:
+            return self._solver.hold_row(for_kernel(X, np.float64), float(labels.seen.index(y[0])))
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         y, labels = check_column("y", y, n_rows), self._labels
@@ -252,31 +255,37 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         self._calibrator.frozen = self._calibrator.for_alerts(self._fitted_solver())
 
     @property
+    @reads
     def classes_(self) -> Array:
         self._fitted_solver()
         return self._labels.classes
 
     @property
+    @reads
     def coef_(self) -> Array:
         """The weight of each column, in its own units."""
         return self._fitted_solver().served()[None, :] * self._sign + 0.0
 
     @property
+    @reads
     def intercept_(self) -> Array:
         """What makes the score 0 where the two classes are equally likely."""
         return np.array([self._calibrated().intercept * self._sign + 0.0])
 
+    @reads
     def decision_function(self, X: Any) -> Array:
         """Each row's score. Above 0, ``classes_[1]`` is the more likely."""
         scores = self._scores(X)
         scores += self._calibrated().intercept
         return scores if self._sign > 0 else 0.0 - scores
 
+    @reads
     def predict_proba(self, X: Any) -> Array:
         """The calibrated probability of each class, in the order of ``classes_``."""
         scores = self.decision_function(X)
         return probabilities(scores, self._calibrated().slope)
 
+    @reads
     def predict(self, X: Any) -> Array:
         """The more likely class. For rare events, see :meth:`threshold_for`."""
         is_second = self.decision_function(X) > 0
@@ -284,6 +293,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
             raise ValueError("No class has been seen yet, so there is none to predict.")
         return np.asarray(self.classes_[is_second.astype(np.intp)])
 
+    @reads
     def threshold_for(
         self,
         alert_rate: float | None = None,
@@ -311,6 +321,7 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         calibration, positive = self._calibrator.for_alerts(solver), int(tail * self._sign > 0)
         return tail * calibration.threshold(positive, alert_rate, precision, recall)
 
+    @reads
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The AUC, or with ``max_fpr`` scikit-learn's standardised partial AUC."""
         scores = self.decision_function(X)

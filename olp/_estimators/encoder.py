@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from olp._core.limits import check_size
 from olp._core.state import State
+from olp._core.turns import TakesTurns, reads
 from olp._core.types import Array, Matrix
 from olp._estimators.categories import Categories, assemble
 from olp._persist.migrations import FORMAT, migrated
@@ -29,7 +30,7 @@ DEFAULT_SLOTS = 1024
 _KINDS = ("number", "boolean", "date", "category")
 
 
-class TableEncoder(TransformerMixin, BaseEstimator):
+class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
     """Turn a table of numbers, text, dates and gaps into numbers, one chunk at a time.
 
     Numbers pass through, booleans become 0 and 1, dates become days since 1970, and a missing
@@ -104,21 +105,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn new categories. The first call with rows fixes the kinds and the width."""
-        if self.__sklearn_is_fitted__():
-            self._encode(X, learn=True)
-        elif _as_source(X).n_rows:
-            self.fit(X)
+        with self._turns.learner:
+            if self.__sklearn_is_fitted__():
+                self._encode(X, learn=True)
+            elif _as_source(X).n_rows:
+                self.fit(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Matrix:
         """``fit`` and ``transform`` in one pass."""
         return self._encode(X, learn=True, reset=True)
 
+    @reads
     def transform(self, X: Any) -> Matrix:
         """The rows as float64: first the numbers, then the slots of each text column."""
         check_is_fitted(self)
         return self._encode(X, learn=False)
 
+    @reads
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """A name for each output column: ``column``, or ``column=value`` for a category."""
         check_is_fitted(self)
@@ -132,6 +136,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return np.array(names, dtype=object)
 
     @property
+    @reads
     def categories_(self) -> dict[str, list[str]]:
         return {name: list(categories.names) for name, categories in self._categories.items()}
 
@@ -150,7 +155,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             fresh = TableEncoder(**self.get_params())
             fresh._lay_out(source, is_table(X) and source.is_named)
             rows = fresh._encode(X, learn=True)
-            self._set_layout(fresh._get_state()["layout"])
+            with self._turns.learner, self._turns:
+                self._set_layout(fresh._get_state()["layout"])
             return rows
         at = self._select(source, is_table(X))
         plain = [name for name in self.kinds_ if name not in self._categories]
@@ -163,12 +169,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         values = [its.read(table[name], name, notation) for name, its in self._categories.items()]
 
         # Every cell has been read by now, so a refused call has changed nothing.
+        if learn:
+            with self._turns:
+                for categories, (_, names) in zip(self._categories.values(), values, strict=True):
+                    categories.learn(names)
         hot = np.empty((source.n_rows, len(values)), dtype=np.int64)
         start, sparse = len(plain), False
         for index, categories in enumerate(self._categories.values()):
             codes, names = values[index]
-            if learn:
-                categories.learn(names)
             hot[:, index] = start + categories.locate(names)[codes]
             start += categories.n_slots
             sparse |= categories.n_slots > MAX_DENSE_SLOTS
@@ -249,6 +257,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if self._named:
             self.feature_names_in_ = np.array(self._names, dtype=object)
 
+    @reads
     def _get_state(self) -> State:
         parameters = {name: _plain(value) for name, value in self.get_params().items()}
         layout = None

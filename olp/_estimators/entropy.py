@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from olp._core.state import stored
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import check_real_target
@@ -89,15 +90,18 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         self._intercept.updated(self._fitted_solver()).frozen = True
 
     @property
+    @reads
     def coef_(self) -> Array:
         """The weight of each column, in its own units."""
         return self._fitted_solver().served()
 
     @property
+    @reads
     def intercept_(self) -> float:
         """The mode of the buffered rows' residuals; under ``"olp"``, their mean as published."""
         solver = self._fitted_solver()
         return self._intercept.updated(solver).value
 
+    @reads
     def predict(self, X: Any) -> Array:
         return np.asarray(self._scores(X) + self.intercept_)

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from olp._core.batch import for_kernel
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.same_class import SameClassEstimator, check_table_size, query_pieces
 from olp._models.kernel import learner
@@ -107,13 +108,16 @@ class KernelLearner(SameClassEstimator):
         return cast(KernelSolver, self._fitted_solver())
 
     @property
+    @reads
     def weights_(self) -> Array:
         return self._kernel_solver().weights()
 
     @property
+    @reads
     def kernels_(self) -> list[dict[str, Any]]:
         return self._kernel_solver().bank.describe()
 
+    @reads
     def kernel(self, X_a: Any, X_b: Any = None, *, weights: Any = None) -> Array:
         """The learned kernel between every row of ``X_a`` and every row of ``X_b``, or of ``X_a``.
 
@@ -132,6 +136,7 @@ class KernelLearner(SameClassEstimator):
         combine(self._kernel_solver().bank.arrays, weights, A, B, values)
         return values
 
+    @reads
     def score(self, X: Any, y: Any) -> float:
         """The correlation, over pairs of rows, of the kernel with being of one class."""
         Z, weights = self._embedded(X), self.weights_

@@ -51,17 +51,18 @@ def merge(models: Iterable[Model], *, random_state: Any = None) -> Model:
     if isinstance(models, PairwiseEstimator):
         raise TypeError("merge takes a list of models, as in olp.merge([first, second]).")
     models = list(models)
+    _check_listed(models)
+    models = [copy.copy(model) for model in models]  # another thread may be teaching them
     _check_alike(models)
     solvers = [model._fitted_solver() for model in models]
     seed = merge_seed(draw_seed(random_state), [solver.reservoir for solver in solvers])
     base = _blank_like(models[0], seed)
     longest = max(solvers, key=lambda solver: solver.n_seen)
     base._fitted_solver().combiner().face(longest.combiner())
-    copies = [copy.copy(model) for model in models]
-    for model in copies:
+    for model in models:
         model._fitted_solver().observers = []
-    merged = apply_update(base, pool([_update(model, base) for model in copies], base, seed), seed)
-    for model in copies:
+    merged = apply_update(base, pool([_update(model, base) for model in models], base, seed), seed)
+    for model in models:
         merged._fitted_solver().inherit(model._fitted_solver())
     return merged
 
@@ -142,18 +143,22 @@ def _blank_like(model: Model, seed: int) -> Model:
     return blank
 
 
-def _check_alike(models: Sequence[Any]) -> None:
+def _check_listed(models: Sequence[Any]) -> None:
     if not models:
         raise ValueError("merge needs at least one model.")
     for k, model in enumerate(models):
         if not isinstance(model, PairwiseEstimator):
             raise TypeError(f"Model {k} is a {type(model).__name__}, not one of olp's learners.")
+    if len(set(map(id, models))) < len(models):
+        raise ValueError("The same model is listed twice, so its rows would count twice.")
+
+
+def _check_alike(models: Sequence[PairwiseEstimator]) -> None:
+    for k, model in enumerate(models):
         solver = model._fitted_solver()
         if model._serving_only:
             raise ValueError(f"Model {k} was saved without its buffers, so it cannot be merged.")
         merging.check_mergeable(solver)
-    if len(set(map(id, models))) < len(models):
-        raise ValueError("The same model is listed twice, so its rows would count twice.")
     first = _identity(models[0])
     for k, model in enumerate(models[1:], 1):
         for what, value in _identity(model).items():

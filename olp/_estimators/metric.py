@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from olp._core.limits import check_size
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.same_class import (
     MatrixEstimator,
@@ -130,11 +131,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         return cast(MetricSolver, self._fitted_solver())
 
     @property
+    @reads
     def components_(self) -> Array:
         solver = self._metric_solver()
         return np.asarray(solver.factor() * solver.units())
 
     @property
+    @reads
     def landmarks_(self) -> Array:
         landmarks = self._metric_solver().landmarks
         if landmarks is None:
@@ -145,6 +148,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
     def _n_features_out(self) -> int:
         return self._metric_solver().rank
 
+    @reads
     def get_mahalanobis_matrix(self) -> Array:
         """M, which is ``components_.T @ components_``."""
         width = self._metric_solver().task.width
@@ -160,6 +164,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         mixture = landmarks.basis[: len(rows)] @ solver.factor().T
         return math.sqrt(landmarks.gamma) * landmarks.inverse_scale, rows, mixture
 
+    @reads
     def transform(self, X: Any) -> Array:
         """Rows whose Euclidean distances are the learned ones."""
         return self._transform(X)
@@ -170,6 +175,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         factor = solver.factor()
         return self._map_rows(X, lambda rows: solver.embed_new(rows) @ factor.T, len(factor))
 
+    @reads
     def paired_distances(self, X_a: Any, X_b: Any) -> Array:
         """The distance from each row of ``X_a`` to the same row of ``X_b``."""
         A, B = self._transform(X_a), self._transform(X_b)
@@ -179,6 +185,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
             )
         return np.asarray(np.linalg.norm(A - B, axis=1))
 
+    @reads
     def score(self, X: Any, y: Any) -> float:
         """The share of each row's 3 nearest other rows of ``X`` that are of its class."""
         Z = self._transform(X)

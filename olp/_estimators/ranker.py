@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from olp._core.concordance import ordered_share
 from olp._core.state import stored
+from olp._core.turns import reads
 from olp._core.types import Array, Matrix
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import (
@@ -142,19 +143,19 @@ class PairwiseRanker(PairwiseEstimator):
         is_first = self._starts_a_table(X_preferred) or self._starts_a_table(X_other)
         if is_first and not Source(X_preferred).n_rows and not Source(X_other).n_rows:
             return self  # no rows, so no kinds
-        with self._continuing():
-            if is_first:
-                self._begin_noting(Pairs(Source(X_preferred), Source(X_other)))
-            columns = self._columns_for(X_preferred) or self._columns_for(X_other)
+        with self._continuing() as model:
+            if is_first and model is not self:
+                model._begin_noting(Pairs(Source(X_preferred), Source(X_other)))
+            columns = model._columns_for(X_preferred) or model._columns_for(X_other)
             if columns is None:
-                X = self._rows_in_turns(X_preferred, X_other)
+                X = model._rows_in_turns(X_preferred, X_other)
             else:
-                pairs = Pairs(self._source(X_preferred, columns), self._source(X_other, columns))
-                X = TableRows(columns, pairs, self._allows_nan)
+                pairs = Pairs(model._source(X_preferred, columns), model._source(X_other, columns))
+                X = TableRows(columns, pairs, model._allows_nan)
             n_pairs = X.shape[0] // 2
             weights = check_weights(sample_weight, n_pairs)
             weights = None if weights is None else np.sqrt(weights).repeat(2)
-            self._learn(X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
+            model._learn(X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
         return self
 
     def _rows_in_turns(self, X_preferred: Any, X_other: Any) -> Matrix:
@@ -207,19 +208,23 @@ class PairwiseRanker(PairwiseEstimator):
         return targets
 
     @property
+    @reads
     def coef_(self) -> Array:
         """The weight of each column, in its own units."""
         return self._fitted_solver().served()
 
     @property
+    @reads
     def n_queries_evicted_(self) -> int:
         """Queries dropped to make room. Later rows of such a query miss its earlier ones."""
         return self._ranking_solver().queries.n_evicted
 
+    @reads
     def predict(self, X: Any) -> Array:
         """Each row's score. Only the order of scores has a meaning."""
         return self._scores(X)
 
+    @reads
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
         """The share of pairs with different labels, within a query, that are in the right order.
 

@@ -11,6 +11,7 @@ from olp._core.batch import chunks, interleave
 from olp._core.labels import Labels
 from olp._core.limits import check_size
 from olp._core.state import stored
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import check_column, check_values, check_weights
@@ -74,11 +75,13 @@ class SameClassEstimator(PairwiseEstimator):
             )
 
     @property
+    @reads
     def classes_(self) -> Array:
         self._fitted_solver()
         return self._labels.classes
 
     @property
+    @reads
     def mean_(self) -> Array:
         """What is subtracted from each column, and what a missing value reads as."""
         solver = self._fitted_solver()
@@ -87,6 +90,7 @@ class SameClassEstimator(PairwiseEstimator):
         return np.zeros(solver.setup.width)
 
     @property
+    @reads
     def scale_(self) -> Array:
         """What each column is divided by: infinite for one that has not varied."""
         solver = self._fitted_solver()
@@ -133,10 +137,10 @@ class MatrixEstimator(SameClassEstimator):
             similar. That is enough, since a similar pair is also set against the buffered rows.
         sample_weight : array of shape (n_pairs,), optional
         """
-        with self._continuing():
-            A = self._check_training_rows(X_a, least=0)
-            B = self._check_rows(X_b, least=0)
-            if self.solver != "adaptive" or self.trackers_:
+        with self._continuing() as model:
+            A = model._check_training_rows(X_a, least=0)
+            B = model._check_rows(X_b, least=0)
+            if model.solver != "adaptive" or model.trackers_:
                 raise ValueError(
                     'Stated pairs need solver="adaptive" and no trackers: the published solver '
                     "and its regret are defined on labelled rows."
@@ -144,12 +148,12 @@ class MatrixEstimator(SameClassEstimator):
             n_pairs = A.shape[0]
             if B.shape[0] != n_pairs:
                 raise ValueError(f"X_a has {n_pairs} rows, but X_b {B.shape[0]}.")
-            check_values(self, A, self._allows_nan, "X_a")
-            check_values(self, B, self._allows_nan, "X_b")
+            check_values(model, A, model._allows_nan, "X_a")
+            check_values(model, B, model._allows_nan, "X_b")
             labels = pair_labels(_check_similar(similar, n_pairs))
             weights = check_weights(sample_weight, n_pairs)
             weights = None if weights is None else weights.repeat(2)
-            self._learn(interleave(A, B), labels, weights, are_pairs=True)
+            model._learn(interleave(A, B), labels, weights, are_pairs=True)
         return self
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 import olp
 from olp._core.state import State, Stateful, stored
+from olp._core.turns import TakesTurns, reads
 from olp._estimators.stored_settings import describe_setting, public_class
 from olp._persist.migrations import FORMAT, migrated
 from olp._persist.model_file import can_be_stored, write_model_file
@@ -20,12 +21,12 @@ from olp._tables.columns import Columns
 from olp.trackers._base import Tracker
 
 _REBUILT = (
-    *("_solver", "_settings", "_columns", "_plain_columns"),
+    *("_solver", "_settings", "_columns", "_plain_columns", "_pace"),
     *("trackers_", "features_", "n_features_in_", "feature_names_in_"),
 )
 
 
-class SavedEstimator(Stateful, BaseEstimator):
+class SavedEstimator(Stateful, TakesTurns, BaseEstimator):
     """Loading runs ``_start`` on the saved settings, then refills ``_fields``."""
 
     _fields = stored(solver="_solver", trackers="trackers_", serving_only="_serving_only")
@@ -57,8 +58,8 @@ class SavedEstimator(Stateful, BaseEstimator):
     def _fitted_solver(self) -> Solver:
         raise NotImplementedError
 
-    def _forget(self) -> None:
-        for name in (*_REBUILT, *self._fields.values()):
+    def _forget(self, keep: Iterable[str] = ()) -> None:
+        for name in {*_REBUILT, *self._fields.values()}.difference(keep):
             self.__dict__.pop(name, None)
 
     def _get_fitted_state(self) -> State:
@@ -96,9 +97,10 @@ class SavedEstimator(Stateful, BaseEstimator):
         self._start(state["width"], state["sparse"], state["seed"], state["constants"])
         self._set_fitted_state(state)
 
+    @reads
     def __getstate__(self) -> State:
         fitted = (*_REBUILT, *self._fields.values())
-        attributes = {name: value for name, value in vars(self).items() if name not in fitted}
+        attributes = {n: value for n, value in vars(self).copy().items() if n not in fitted}
         state: State = {"format": FORMAT, "attributes": attributes}
         if self._solver is not None:
             state |= {"settings": self._settings, "fitted": self._get_fitted_state()}
@@ -122,21 +124,24 @@ class SavedEstimator(Stateful, BaseEstimator):
             the loaded model predicts the same, but cannot learn more.
         """
         self._fitted_solver()
-        model = self if buffers else self._for_serving()
+        write_model_file(path, (self if buffers else self._for_serving())._file_contents())
+
+    @reads
+    def _file_contents(self) -> State:
+        """A copy, so that learning need not wait for the disk."""
         kind = public_class(self)
-        settings = {name: describe_setting(name, value) for name, value in model._settings.items()}
+        settings = {name: describe_setting(name, value) for name, value in self._settings.items()}
         own = _parameter_names(kind)  # a subclass's parameters are kept if they are plain data
-        contents = {
+        return {
             "format": FORMAT,
             "estimator": kind.__name__,
             "settings": {
                 n: value for n, value in settings.items() if n in own or can_be_stored(value)
             },
-            "fitted": model._get_fitted_state(),
+            "fitted": self._get_fitted_state(),
             "encoder": None if self._encoder is None else self._encoder._get_state(),
-            "notes": model._notes,
+            "notes": copy.deepcopy(self._notes),
         }
-        write_model_file(path, contents)
 
     def _for_serving(self) -> Self:
         model = copy.deepcopy(self)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.same_class import MatrixEstimator, check_table_size, neighbor_precision
 from olp._models.similarity import learner
@@ -94,9 +95,11 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator)
         return learner(setup, settings)
 
     @property
+    @reads
     def matrix_(self) -> Array:
         return self._fitted_solver().served().reshape(self.n_features_in_, -1)
 
+    @reads
     def transform(self, X: Any) -> Array:
         """The rows that ``matrix_`` acts on.
 
@@ -104,6 +107,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator)
         """
         return self._embedded(X)
 
+    @reads
     def pairwise_similarities(self, X_a: Any, X_b: Any = None) -> Array:
         """The similarity of every row of ``X_a`` to every row of ``X_b``, or of ``X_a``."""
         A = self._embedded(X_a)
@@ -111,6 +115,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator)
         check_table_size(len(A), len(B))
         return np.asarray(A @ self.matrix_ @ B.T)
 
+    @reads
     def score(self, X: Any, y: Any) -> float:
         """The share of each row's 10 most similar other rows of ``X`` that are of its class."""
         Z, matrix = self._embedded(X), self.matrix_

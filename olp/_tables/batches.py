@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from olp._tables.sources import Pairs, Source, Table
 from olp._tables.values import NESTED, CellError
 
 _PIECE_CELLS = 2**20
+_ALONE = nullcontext()
 _NamesAt = Callable[[int, Array], list[str]]
 
 
@@ -38,8 +40,10 @@ class TableRows:
             self._columns.note_unseen(cells.values, n_learned)
             yield self._columns.rows(cells)
 
-    def to_learn(self, weights: Array | None) -> Iterator[tuple[int, Matrix]]:
-        """Each piece with its first row. The columns learn from it first."""
+    def to_learn(
+        self, weights: Array | None, changing: AbstractContextManager[None] = _ALONE
+    ) -> Iterator[tuple[int, Matrix]]:
+        """Each piece with its first row. The columns learn from it first, within ``changing``."""
         columns = self._columns
         for start in range(0, self.shape[0], self._step):
             n_rows = min(self._step, self.shape[0] - start)
@@ -50,11 +54,12 @@ class TableRows:
             # Kinds change at the same row however the stream is cut.
             cuts = sorted({0, *(row for row, _ in late)})
             for first, stop in zip(cuts, [*cuts[1:], n_rows], strict=True):
-                for field in (field for row, field in late if row == first):
-                    columns.settle(field)
                 part, kept = cells.cut(first, stop), np.flatnonzero(counted[first:stop])
                 values = part.values if len(kept) == stop - first else part.values[:, kept]
-                columns.learn(values, functools.partial(_among, names_at, first + kept))
+                with changing:
+                    for field in (field for row, field in late if row == first):
+                        columns.settle(field)
+                    columns.learn(values, functools.partial(_among, names_at, first + kept))
                 yield start + first, columns.rows(part)
 
     def _read(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy  # which loads scipy.sparse only if it is used
 
 from olp._core.state import State
 from olp._core.types import Array, Matrix
@@ -149,4 +149,4 @@ class Slots:
 def ragged(values: Array, columns: Array, counts: Array, width: int) -> Matrix:
     """A CSR matrix whose rows have these numbers of entries."""
     starts = np.concatenate([[0], np.cumsum(counts)])
-    return sp.csr_matrix((values, columns, starts), shape=(len(counts), width))
+    return scipy.sparse.csr_matrix((values, columns, starts), shape=(len(counts), width))

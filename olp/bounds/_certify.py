@@ -91,7 +91,7 @@ def certify(
 
     is_ranker = pair_loss.model.kind == "ranker"
     if labels is None:
-        labels = list(getattr(model, "classes_", ()))
+        labels = list(pair_loss.classes)
         if not (is_ranker and labels):  # only a binary classifier admits no further label
             labels += as_codes(y, "y", len(rows))[1]
             labels += [] if y_test is None else as_codes(y_test, "y_test", np.size(y_test))[1]

@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 
 from olp._core.checks import as_csr
 from olp._core.limits import check_size
+from olp._core.turns import reading
 from olp._core.types import Array, Matrix
 from olp.bounds._cells import CellCounts, check_names, column_names, label_positions
 from olp.bounds._models import PairModel, Ranker, read_model
@@ -89,8 +90,11 @@ class PairLoss:
     """A model with a loss. Labels are positions in the list of labels, lowest first."""
 
     def __init__(self, model: Any, loss: str | Loss | None) -> None:
-        self.model: PairModel = read_model(model)
-        self.trained_on = _training_loss(model)
+        with reading(model):
+            self.model: PairModel = read_model(model)
+            self.trained_on = _training_loss(model)
+            self.classes = list(getattr(model, "classes_", ()))
+            self._column_names = list(getattr(model, "feature_names_in_", ()))
         if loss is None and self.trained_on == "entropy":
             raise ValueError(
                 f"{type(model).__name__} minimises the entropy of its errors, and these bounds are "
@@ -103,7 +107,6 @@ class PairLoss:
         self.is_own = loss == self.trained_on
         self.loss = as_loss(loss)
         self.name, self._of_margin = self.loss.name, self.loss.values
-        self._column_names = list(getattr(model, "feature_names_in_", ()))
 
     def in_order(self, labels: Any) -> list[Any]:
         """The labels as plain values; lowest first, if the loss reads their order."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy  # which loads scipy.sparse only if it is used
 
 from olp._core.batch import Batch, chunks, is_sparse, to_matrix
 from olp._core.checks import as_csr, check_count, draw_seed
@@ -74,11 +74,11 @@ class Buffer:
 
     def extend(self, X: Any) -> "Buffer":
         """Offer the rows of a 2-D array or sparse matrix, in order."""
-        X = as_csr(X) if sp.issparse(X) else np.asarray(X)
+        X = as_csr(X) if scipy.sparse.issparse(X) else np.asarray(X)
         if X.ndim != 2 or X.dtype.kind not in "biuf":
             raise ValueError(f"X must be a 2-D table of numbers, not {X.ndim}-D of {X.dtype}.")
         if not self.n_seen:
-            self._start(X.shape[1], sp.issparse(X))
+            self._start(X.shape[1], scipy.sparse.issparse(X))
         width, sparse = self._layout
         if X.shape[1] != width:
             raise ValueError(f"X has {X.shape[1]} columns, but the buffer holds rows of {width}.")

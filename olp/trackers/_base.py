@@ -8,11 +8,12 @@ from sklearn.exceptions import NotFittedError
 
 from olp._core.checks import check_number
 from olp._core.state import State, Stateful
+from olp._core.turns import TakesTurns, reads
 from olp._persist.migrations import FORMAT, migrated
 from olp._solvers.base import Solver, Steps
 
 
-class Tracker(Stateful):
+class Tracker(Stateful, TakesTurns):
     """Watches a run and never changes it. The constructor only stores its arguments."""
 
     # Whether the records must hold the iterates and the partners, not just the served model.
@@ -56,6 +57,7 @@ class Tracker(Stateful):
     def _set_lone_state(self, state: State) -> None:
         raise NotImplementedError
 
+    @reads
     def __getstate__(self) -> State:
         fitted = self._get_lone_state() if self._is_started else None
         # Not `_get_params`: a subclass may set some of its base's without offering them.

@@ -10,6 +10,7 @@ from olp._core.batch import Batch
 from olp._core.checks import check_count
 from olp._core.limits import check_size
 from olp._core.state import State, stored
+from olp._core.turns import reads
 from olp._core.types import Array
 from olp._solvers.base import Solver, Steps
 from olp.bounds._bernstein import bernstein_interval
@@ -100,12 +101,14 @@ class LiveAUC(Tracker):
         self.confidence = confidence
         self.window = window
 
+    @reads
     def report(self) -> AUCReport:
         """The figures for every row so far."""
         self._check_started()
         return self._as_report(self._entry())
 
     @property
+    @reads
     def history(self) -> list[AUCReport]:
         """The reports as they stood after 16, 19, 23, 27, 32, … rows: four for each doubling."""
         self._check_started()

@@ -10,6 +10,7 @@ import numpy as np
 from olp._core.checks import check_choice, check_count, check_number
 from olp._core.limits import check_size
 from olp._core.state import State, stored
+from olp._core.turns import reads
 from olp._solvers.base import Solver, Steps
 from olp._solvers.tasks import scores_rows
 from olp.bounds._result import Bound
@@ -89,12 +90,14 @@ class RegretTracker(Tracker):
         self.confidence = confidence
         self.max_norm = max_norm
 
+    @reads
     def report(self) -> RegretReport:
         """The figures for every row learned so far. It searches for the best model now."""
         self._check_started()
         return self._lone_reports[-1] if self._lone_reports else self._report(-1)
 
     @property
+    @reads
     def history(self) -> list[RegretReport]:
         """The reports after 16, 32, 64, … rows, each worked out when it is first read."""
         self._check_started()

@@ -7,7 +7,6 @@ its mean, which leaves the scores' level to the labels.
 """
 
 import numpy as np
-from scipy.special import expit
 
 from olp._core.state import Stateful, stored
 from olp._core.types import Array
@@ -25,7 +24,7 @@ class Link(Stateful):
     def __init__(self, loss: MarginLoss, top_share: float) -> None:
         margins = np.subtract.outer(_KNOTS, _KNOTS)
         own = -loss.derivatives(margins)
-        self._slopes = own + _SMOOTHING * abs(own[0, 0] or 1.0) * expit(-margins)
+        self._slopes = own + _SMOOTHING * abs(own[0, 0] or 1.0) / (1 + np.exp(margins))
         self.top_share, self.negative = top_share, 0
         self.tables = np.array([np.zeros(N_LINK), np.ones(N_LINK), np.zeros(N_LINK)])
         middle = N_LINK // 2

@@ -1,0 +1,23 @@
+"""How many rows to learn in one piece, so that no read waits long for it."""
+
+import time
+
+_SECONDS = 0.02
+_FEWEST, _FIRST, _MOST = 64, 1024, 2**16
+
+
+class Pace:
+    """Follows the time that pieces take. How a stream is cut makes no difference to the model."""
+
+    def __init__(self) -> None:
+        self.n_rows = _FIRST
+
+    def start(self) -> None:
+        self._began = time.perf_counter()
+
+    def stop(self, n_rows: int) -> None:
+        seconds = time.perf_counter() - self._began
+        if seconds > _SECONDS:
+            self.n_rows = max(self.n_rows // 2, _FEWEST)
+        elif n_rows >= self.n_rows and seconds < _SECONDS / 2:
+            self.n_rows = min(self.n_rows * (4 if seconds < _SECONDS / 4 else 2), _MOST)
