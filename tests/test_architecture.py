@@ -19,7 +19,7 @@ LAYERS = [
     {"_pairing"},
     {"_solvers"},
     {"_published"},
-    {"_models", "bounds"},
+    {"_explaining", "_models", "bounds"},
     {"trackers"},
     {"_estimators"},
     {"distributed", "plot"},

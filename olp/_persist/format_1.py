@@ -42,7 +42,7 @@ def _estimator(state: State) -> State:
 
 def _fitted(fitted: State) -> State:
     fields = _without_underscores(fitted["fields"])
-    solver = fields["solver"] = dict(fields["solver"])
+    solver = fields["solver"] = fields["solver"] | {"kept_reference": None}
     fields["trackers"] = list(map(_tracker_fields, fields["trackers"]))
     constants = _CONSTANTS | {"max_block_rows": 512 if "scales" in solver else 256}
     if "scales" in solver:

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from olp._core.batch import Batch
+from olp._core.batch import Batch, count_rows, to_matrix
 from olp._core.checks import check_number
 from olp._core.rows import Rows
-from olp._core.state import Stateful, stored
-from olp._core.types import Array
+from olp._core.state import State, Stateful, stored
+from olp._core.types import Array, Matrix
 from olp._scaling.scales import Scales
 from olp._solvers.combining import Combiner
 from olp._solvers.settings import Setup
+from olp._solvers.shares import Shares, pack_means, unpack_means, weighted_cells
 from olp.losses._loss import MarginLoss
 
 
@@ -82,7 +83,7 @@ class InfiniteValueError(Exception):
 class Solver(Stateful):
     """Learns from batches. Any cutting of a stream into batches gives the same bits."""
 
-    _fields = stored("n_seen", "reservoir")
+    _fields = stored("n_seen", "reservoir", "kept_reference")
 
     # The pair task (see olp._solvers.tasks) and the loss, where the solver minimises one.
     task: Any = None
@@ -94,6 +95,8 @@ class Solver(Stateful):
     max_rows_unsynced = 2**21  # that a branch of a distributed run may learn alone
     # True if `learn` raises InfiniteValueError, so that a large call needs no separate check.
     finds_infinities = False
+    kept_reference: State | None = None  # in place of the buffered rows, once those are gone
+    _measured: tuple[tuple[int, int], State] = ((-1, -1), {})
 
     def __init__(self, setup: Setup, n_parameters: int, n_groups: int = 1) -> None:
         self.setup = setup
@@ -122,6 +125,49 @@ class Solver(Stateful):
     def score(self, X: Rows) -> Array:
         """For models that give each row one score. Not finite if the row holds an infinity."""
         raise NotImplementedError
+
+    def explain(self, X: Rows, as_of_now: bool = False) -> Shares:
+        """The scores as sums of terms; here, those of a linear model.
+
+        With ``as_of_now``, old rows are explained as if they came at the present time.
+        """
+        values = self._weighted_cells(X)
+        means = unpack_means(self.reference(), self.setup.width)
+        return Shares(values, np.zeros(count_rows(X)), means=means)
+
+    def measure(self, X: Rows, weights: Array) -> State:
+        """The ``reference``, from a sample of the stream whose weights add up to 1."""
+        return pack_means(self._weighted_cells(X), weights)
+
+    def _weighted_cells(self, X: Rows) -> Matrix:
+        fills = None if self.scales is None else self.scales.mean
+        return weighted_cells(to_matrix(X, self.setup.width), self.served(), fills)
+
+    def reference(self) -> State:
+        """What ``explain`` must know of a typical row. It is empty if no rows are held."""
+        if self.kept_reference is not None:
+            return self.kept_reference
+        if self._measured[0] != (moment := (self.n_seen, self.n_learned)):
+            rows, weights = self.stream_sample()
+            self._measured = moment, self.measure(rows.X, weights) if len(rows) else {}
+        return self._measured[1]
+
+    def keep_reference(self) -> None:
+        """Call this before ``forget_rows``, if the model is to explain as it does now."""
+        self.kept_reference = self.reference()
+
+    def sampled_rows(self) -> Batch:
+        """A copy of whichever rows held are most like the stream."""
+        return self.reservoir.contents() if self.reservoir.filled.any() else self.buffered()
+
+    def stream_sample(self) -> tuple[Batch, Array]:
+        """The sampled rows, and the share of the stream that each stands for."""
+        rows = self.sampled_rows()
+        weights = np.ones(len(rows))
+        if len(self.reservoir.samplers) == 2:  # one buffer a class holds too many of the rare one
+            labels = rows.y.astype(np.intp)
+            weights = (self.class_totals()[0][labels] + 1e-9) / np.bincount(labels)[labels]
+        return rows, weights / weights.sum()
 
     def class_totals(self) -> Array:
         """For two classes: [ROWS or WEIGHT, label] of the rows learned."""

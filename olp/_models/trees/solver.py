@@ -7,8 +7,9 @@ import numpy as np
 from olp._core.batch import Batch
 from olp._core.limits import check_size
 from olp._core.rows import Rows
-from olp._core.state import stored
+from olp._core.state import State, stored
 from olp._core.types import Array
+from olp._models.trees.explain import leaf_covers, tree_shares
 from olp._models.trees.growing import MAX_COLUMNS
 from olp._models.trees.kernels import sum_leaves
 from olp._models.trees.model import ROUND_SHRINK, LeafModel
@@ -21,6 +22,7 @@ from olp._solvers.base import Steps
 from olp._solvers.blocks import BlockSolver
 from olp._solvers.combining import Combiner
 from olp._solvers.settings import Setup
+from olp._solvers.shares import Shares
 from olp.losses._loss import MarginLoss
 
 LEAST_TOP = 32  # of the window's negatives, kept however small max_fpr is
@@ -51,6 +53,12 @@ class BoostedSolver(BlockSolver):
 
     def score(self, X: Rows) -> Array:
         return self.model.score(X)
+
+    def explain(self, X: Rows, as_of_now: bool = False) -> Shares:
+        return tree_shares(self.model, X, self.reference())
+
+    def measure(self, X: Rows, weights: Array) -> State:
+        return leaf_covers(self.model, X, weights)
 
     def served(self) -> Array:
         # Estimators' `coef_` reads this, and `hasattr` must find none.

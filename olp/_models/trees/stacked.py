@@ -14,11 +14,13 @@ from olp._core.state import stored
 from olp._core.types import Array
 from olp._models.effects.link import Link
 from olp._models.effects.solver import EffectsRanking, EffectsSolver
+from olp._models.trees.explain import stacked_shares
 from olp._models.trees.ranking import BoostedRanking
 from olp._models.trees.solver import BoostedSolver, BoostedTwoClassSolver
 from olp._solvers.base import Solver, Steps
 from olp._solvers.combining import Combiner
 from olp._solvers.settings import Setup
+from olp._solvers.shares import Shares
 from olp.losses._loss import LOGISTIC, MarginLoss
 
 
@@ -51,6 +53,16 @@ class TreesOnEffects(EffectsSolver):
     def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
         scores, *rest = self.trees.calibration_sample()
         return _blend(self.trees.buffered().X, scores), *rest  # type: ignore[return-value]
+
+    def explain(self, X: Rows, as_of_now: bool = False) -> Shares:
+        parts = np.empty((count_rows(X), self._width))
+        self.model.score(X, parts)
+        effects = super().explain(X, as_of_now).centred()
+        return stacked_shares(effects, self.trees.explain(parts), self.model.kinds)
+
+    def keep_reference(self) -> None:
+        super().keep_reference()
+        self.trees.keep_reference()
 
     def served(self) -> Array:
         return self.trees.served()

@@ -1,0 +1,1 @@
+"""Reasons, importances, drift and suspect columns. Nothing here needs pandas or scikit-learn."""

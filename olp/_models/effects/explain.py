@@ -1,0 +1,94 @@
+"""The effects that make up a score, gathered by the columns that they read."""
+
+import numpy as np
+
+from olp._core.batch import count_rows, is_sparse
+from olp._core.jit import kernel
+from olp._core.rows import Rows
+from olp._core.types import Array
+from olp._models.effects import views
+from olp._models.effects.model import EffectsModel
+from olp._models.effects.recent import N_SCALES, Moment
+from olp._models.effects.step import Effects, certainty, look_up, new_reading, total, unpack
+from olp._models.effects.stream import FADE, Stream, base_rate, moment_of, present, served_score
+from olp._solvers import shares
+from olp._solvers.shares import NO_COLUMN, Shares, Term, WordShares, numbered
+
+_OF_DATES = {views.WEEKDAY: shares.WEEKDAY} | dict.fromkeys(
+    (views.HOUR, views.HOUR_EVEN, views.HOUR_ODD, views.QUARTER_HOUR), shares.HOUR
+)
+_UNCERTAINTY: Term = ((NO_COLUMN, shares.UNCERTAINTY),)
+
+
+@kernel
+def _gather(
+    model: Effects, stream: Stream, X: Rows, groups: Array, as_of_now: bool, out: Array
+) -> tuple[Array, Array]:
+    """Add each effect to its group's column of ``out``. Returns the scores, and words' effects."""
+    reading, n_plain, n_lasting = new_reading(model), model.terms.n_plain, len(model.terms.ids)
+    touches, recent, scores = reading.touches, reading.recent, np.empty(len(out))
+    words, n_words = np.empty(len(out) * len(reading.word_terms)), 0
+    for i in range(len(out)):
+        unpack(X, i, model, reading)
+        moment = moment_of(model, stream.totals, reading)
+        if as_of_now and model.clock >= 0:
+            moment = Moment(present(stream.totals), moment.latest)
+        look_up(model, reading, moment, stream.totals[FADE], True)
+        mean, variance = total(model, reading)
+        scores[i] = served_score(stream, mean, variance, base_rate(stream))
+        shrink = certainty(variance) if stream.two_classes else 1.0
+        out[i, groups[0]] = touches.means[0]  # the constant, which is to be the same in every row
+        for k in range(1, n_plain):
+            out[i, groups[k]] += shrink * touches.shares[k] * touches.means[k]
+        for k in range(n_plain, reading.n_touches[0]):
+            words[n_words] = shrink * touches.shares[k] * touches.means[k]
+            out[i, groups[reading.word_terms[k - n_plain]]] += words[n_words]
+            n_words += 1
+        for k in range(len(recent.means)):
+            out[i, groups[n_lasting + k]] += shrink * recent.shares[k] * recent.means[k]
+    return scores, words[:n_words].copy()
+
+
+def effect_shares(model: EffectsModel, X: Rows, as_of_now: bool = False) -> Shares:
+    """With ``as_of_now``, rows meet the fading effects of the present, whatever their times."""
+    read = [_lasting_term(model, t) for t in range(len(model.terms.ids))]
+    for view in model.terms.tracked.tolist():
+        read += [((views.column_of(view) if view else NO_COLUMN, shares.LATELY),)] * N_SCALES
+    terms, numbers = numbered([term for term in read if term] + [_UNCERTAINTY] * model.two_classes)
+    groups = np.full(len(read), len(terms))  # the constant goes last
+    groups[[bool(term) for term in read]] = numbers[: sum(map(bool, read))]
+    values = np.zeros((count_rows(X), len(terms) + 1))
+    scores, words = _gather(model.effects, model.stream, X, groups, as_of_now, values)
+    # A classifier also draws the base rate towards even odds, as far as a row's effects are in
+    # doubt. In a ranker only rounding is left, as the score is summed in float32.
+    rest = terms.index(_UNCERTAINTY) if model.two_classes else -1
+    values[:, rest] += scores - values.sum(axis=1)
+    return Shares(values[:, :-1], values[:, -1], terms, words=_by_column(model, X, words))
+
+
+def _lasting_term(model: EffectsModel, t: int) -> Term:
+    read = [view for view in model.terms.views[t].tolist() if view]
+    parts = set()
+    for view in read:
+        j, kind = views.column_of(view), views.kind_of(view)
+        aspect = _OF_DATES.get(kind, shares.VALUE)
+        if model.kinds[j] == views.TEXT:
+            aspect = shares.LENGTH if t < model.terms.n_plain else shares.WORDS
+        elif kind == views.COUNT and len(read) == 1:
+            aspect = shares.FREQUENCY
+        parts.add((j, aspect))
+    return tuple(sorted(parts))
+
+
+def _by_column(model: EffectsModel, X: Rows, effects: Array) -> dict[int, WordShares]:
+    texts = np.flatnonzero(model.kinds == views.TEXT).tolist()
+    if not texts or not is_sparse(X):
+        return {}
+    used, n_columns = slice(X.indptr[0], X.indptr[-1]), len(model.kinds)
+    is_word = X.indices[used] >= n_columns
+    rows = np.repeat(np.arange(count_rows(X)), np.diff(X.indptr))[is_word]
+    keys, places = X.data[used][is_word], (X.indices[used][is_word] - n_columns) // model.max_words
+    return {
+        j: WordShares(*(part[places == place] for part in (rows, keys, effects)))
+        for place, j in enumerate(texts)
+    }
