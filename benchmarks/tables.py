@@ -14,6 +14,7 @@ from olp import AUCClassifier, TableEncoder
 from olp._tables.batches import TableRows
 from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
+from olp._tables.one_row import encode_record
 from olp._tables.sources import Source, to_arrow
 
 N_DICTS = 20_000
@@ -33,7 +34,7 @@ def reading_costs(frame):
 
     def one_by_one():
         for event in events:
-            columns.encode_record(event)
+            encode_record(columns, event)
 
     jobs = {"keys": whole, "encoder": lambda: encoder.transform(frame), "dicts": one_by_one}
     keys, encoded, dicts = time_in_turns(jobs).values()

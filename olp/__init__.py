@@ -12,6 +12,7 @@ _HOMES = {
     "KernelLearner": "olp._estimators.kernel",
     "MetricLearner": "olp._estimators.metric",
     "PairwiseRanker": "olp._estimators.ranker",
+    "Scorer": "olp._estimators.scorer",
     "SimilarityLearner": "olp._estimators.similarity",
     "TableEncoder": "olp._estimators.encoder",
     "load": "olp._estimators.loading",
@@ -26,6 +27,7 @@ __all__ = [
     "KernelLearner",
     "MetricLearner",
     "PairwiseRanker",
+    "Scorer",
     "SimilarityLearner",
     "TableEncoder",
     "__version__",
@@ -43,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from olp._estimators.merging import merge
     from olp._estimators.metric import MetricLearner
     from olp._estimators.ranker import PairwiseRanker
+    from olp._estimators.scorer import Scorer
     from olp._estimators.similarity import SimilarityLearner
     from olp._tables.readers.frames import read_table
 else:

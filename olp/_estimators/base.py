@@ -2,34 +2,32 @@
 
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
-from olp._core.batch import Batch, chunks, for_kernel, to_matrix
+from olp._core.batch import Batch, chunks, to_matrix
 from olp._core.checks import check_choice, check_count, draw_seed, is_same
 from olp._core.interrupts import DeferredInterrupt
 from olp._core.labels import Labels
 from olp._core.rows import Rows
 from olp._core.turns import reads
 from olp._core.types import Array, Matrix
-from olp._estimators.inputs import check_rows, check_values, check_weights
+from olp._estimators.finite import check_values
+from olp._estimators.inputs import check_rows, check_weights
 from olp._estimators.pace import Pace
 from olp._estimators.saving import SavedEstimator
-from olp._estimators.tables import first_columns, note_codes, plain_columns
+from olp._estimators.tables import first_columns, note_codes
 from olp._models import choose_features
 from olp._solvers.base import InfiniteValueError, Solver
-from olp._solvers.settings import Settings, Setup, make_setup
-from olp._tables.batches import TableRows, spell_columns
-from olp._tables.columns import Columns, Encoded, Options
-from olp._tables.sources import Source, is_all_times, is_raw, is_table
-from olp._tables.values import CellError
+from olp._solvers.settings import make_setup
+from olp._tables.batches import TableRows, with_rows
+from olp._tables.columns import Options
+from olp._tables.sources import Source, is_raw
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
@@ -49,32 +47,9 @@ class PairwiseEstimator(SavedEstimator):
     _labels: Any = None  # a Labels, if y holds classes
     _has_queries: bool | None = None  # a ranker's, once it knows
 
-    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        """Ask a family for the solver."""
-        raise NotImplementedError
-
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         """Check y and the call's other arguments, changing nothing."""
         raise NotImplementedError
-
-    @property
-    @reads
-    def n_samples_seen_(self) -> int:
-        """The number of rows taken so far, not counting those of weight zero."""
-        return self._fitted_solver().n_seen
-
-    @property
-    @reads
-    def kinds_(self) -> dict[str, str]:
-        """The kind of each column, in the form that ``columns=`` takes."""
-        self._fitted_solver()
-        if self._encoder is not None:
-            kinds = self._encoder.kinds_
-            return {name: kind.replace("boolean", "number") for name, kind in kinds.items()}
-        if self._columns is not None:
-            return {field.name: field.kind for field in self._columns.fields}
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        return dict.fromkeys(map(str, names), "number")
 
     @property
     @reads
@@ -249,36 +224,16 @@ class PairwiseEstimator(SavedEstimator):
 
     def _check_training_rows(self, X: Any, least: int) -> Any:
         if self._starts_a_table(X):
-            self._begin_noting(_with_rows(Source(X), least))
+            self._begin_noting(with_rows(Source(X), least))
         is_first = self._solver is None
         X = self._check_rows(X, least)
         if is_first:
             self._start(X.shape[1], not isinstance(X, np.ndarray), draw_seed(self.random_state), {})
         return X
 
-    def _check_rows(self, X: Any, least: int) -> Any:
-        """A matrix or ``TableRows`` of the model's columns. Its values are not looked at."""
-        if isinstance(X, Encoded):
-            return X.rows
-        if (columns := self._columns_for(X)) is not None:
-            return TableRows(columns, _with_rows(self._source(X, columns), least), self._allows_nan)
-        if self._encoder is not None and is_table(X):
-            X = self._encoder._encode(X, learn=False)  # an array, whatever set_output says
+    def _check_matrix(self, X: Any, least: int) -> Matrix:
         is_first = self._solver is None
         return check_rows(self, X, reset=is_first, sparse=self._takes_sparse, least=least)
-
-    def _columns_for(self, X: Any) -> Columns | None:
-        if self._columns is not None or "feature_names_in_" not in vars(self):
-            return self._columns
-        return self._plain_columns if is_raw(X) and not is_all_times(X) else None
-
-    @functools.cached_property
-    def _plain_columns(self) -> Columns:
-        return plain_columns(self.feature_names_in_.tolist())
-
-    @staticmethod
-    def _source(X: Any, columns: Columns) -> Source:
-        return Source(X, None if is_table(X) else [field.name for field in columns.fields])
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
         solver, n_rows = self._fitted_solver(), X.shape[0]
@@ -333,58 +288,10 @@ class PairwiseEstimator(SavedEstimator):
             batch.position += solver.n_seen
             solver.learn(batch)
 
-    @property
-    def _allows_nan(self) -> bool:
-        return bool(self._settings["solver"] == "adaptive")
-
-    def _check_new_rows(self, X: Any) -> Matrix:
-        """Rows to predict on, encoded and checked."""
-        n_seen = self._fitted_solver().n_seen
-        X = self._check_rows(X, least=1)
-        if not isinstance(X, TableRows):
-            check_values(self, X, self._allows_nan)
-            return X
-        pieces = list(X.to_score(n_seen))
-        return sp.vstack(pieces, format="csr") if sp.issparse(pieces[0]) else np.vstack(pieces)
-
-    def _scores(self, X: Any, score: Callable[[Rows], Array] | None = None) -> Array:
-        """The solver's score of each row: always finite."""
-        solver = self._fitted_solver()
-        score, sparse = score or solver.score, solver.setup.sparse
-        if type(X) is dict and self._allows_nan and (columns := self._columns_for(X)) is not None:
-            X, is_checked = _encode_record(columns, X), True
-        else:
-            X = self._check_rows(X, least=1)
-            is_checked = isinstance(X, TableRows)
-        if type(X) is np.ndarray and len(X) <= 16 and not sparse:
-            scores = score(for_kernel(X, np.float64))
-        else:
-            pieces = X.to_score(solver.n_seen) if isinstance(X, TableRows) else [X]
-            scores = np.concatenate([score(rows) for p in pieces for _, rows in chunks(p, sparse)])
-        # A linear score shows any value that should be refused, so clean rows are read once.
-        is_finite = np.count_nonzero(np.isfinite(scores)) == len(scores)
-        if not is_checked and not (solver.finds_infinities and is_finite):
-            check_values(self, X, self._allows_nan)
-        return scores if is_finite else np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
-
 
 def _compared(name: str, value: Any) -> Any:
     """Trackers are fitted afresh, so only their parameters count, which their repr shows."""
     return repr(value) if name == "trackers" else value
-
-
-def _with_rows(source: Source, least: int) -> Source:
-    if source.n_rows < least:
-        raise ValueError(f"Found a table with 0 sample(s), while a minimum of {least} is required.")
-    return source
-
-
-def _encode_record(columns: Columns, record: dict[Any, Any]) -> Matrix:
-    try:
-        return columns.encode_record(record)
-    except CellError as error:
-        error.spell = spell_columns
-        raise
 
 
 def _cut(

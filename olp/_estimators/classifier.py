@@ -1,7 +1,7 @@
 """The binary classifier that maximises AUC."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -9,22 +9,18 @@ from sklearn.metrics import roc_auc_score
 
 from olp._core.batch import for_kernel
 from olp._core.labels import Labels
-from olp._core.state import State, stored
+from olp._core.state import State
 from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
-from olp._models import family_of
-from olp._solvers.base import Solver
-from olp._solvers.calibration import Calibration
-from olp._solvers.calibrator import Calibrator
-from olp._solvers.settings import Settings, Setup
-from olp._solvers.sigmoid import probabilities
+from olp._estimators.scorer import Scorer
+from olp._estimators.scoring import ClassScoring
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 
-class AUCClassifier(ClassifierMixin, PairwiseEstimator):
+class AUCClassifier(ClassifierMixin, ClassScoring, PairwiseEstimator):
     """Learn to rank one class above the other, from a stream, in one pass.
 
     The defaults take raw columns, missing values and rows in any order.
@@ -90,8 +86,6 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         The fitted copies of ``trackers``.
     """
 
-    _fields = stored(labels="_labels", calibration="_calibrator")
-    _labels: Labels
     _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
     _two_classes = True
     _takes_tables = True
@@ -142,10 +136,6 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        self._labels, self._calibrator = Labels(), Calibrator()
-        return cast(Solver, family_of(self.features_).classifier(setup, settings))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""
@@ -235,30 +225,8 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         super()._set_fitted_state(state)
         self._adopt(self._labels)
 
-    @property
-    def _positive_class(self) -> Any:
-        """None while it is not known."""
-        classes, chosen = self._labels.declared or self._labels.seen, self._settings["pos_label"]
-        return max(classes) if chosen is None and len(classes) == 2 else chosen
-
-    @property
-    def _sign(self) -> float:
-        """The solver scores the class that came second; users see the one that sorts second."""
-        seen = self._labels.seen
-        return -1.0 if len(seen) == 2 and seen[0] > seen[1] else 1.0
-
-    def _calibrated(self) -> Calibration:
-        solver = self._fitted_solver()
-        return self._calibrator.updated(solver)
-
     def _freeze(self) -> None:
         self._calibrator.frozen = self._calibrator.for_alerts(self._fitted_solver())
-
-    @property
-    @reads
-    def classes_(self) -> Array:
-        self._fitted_solver()
-        return self._labels.classes
 
     @property
     @reads
@@ -273,53 +241,10 @@ class AUCClassifier(ClassifierMixin, PairwiseEstimator):
         return np.array([self._calibrated().intercept * self._sign + 0.0])
 
     @reads
-    def decision_function(self, X: Any) -> Array:
-        """Each row's score. Above 0, ``classes_[1]`` is the more likely."""
-        scores = self._scores(X)
-        scores += self._calibrated().intercept
-        return scores if self._sign > 0 else 0.0 - scores
-
-    @reads
-    def predict_proba(self, X: Any) -> Array:
-        """The calibrated probability of each class, in the order of ``classes_``."""
-        scores = self.decision_function(X)
-        return probabilities(scores, self._calibrated().slope)
-
-    @reads
-    def predict(self, X: Any) -> Array:
-        """The more likely class. For rare events, see :meth:`threshold_for`."""
-        is_second = self.decision_function(X) > 0
-        if not len(self.classes_):
-            raise ValueError("No class has been seen yet, so there is none to predict.")
-        return np.asarray(self.classes_[is_second.astype(np.intp)])
-
-    @reads
-    def threshold_for(
-        self,
-        alert_rate: float | None = None,
-        *,
-        precision: float | None = None,
-        recall: float | None = None,
-    ) -> float:
-        """The cut on :meth:`decision_function` that meets one goal on the rows that come next.
-
-        Flag the rows that score above it, or below it if ``pos_label`` is ``classes_[0]``. Give
-        exactly one of the three goals. Rows count by their ``sample_weight``.
-
-        Parameters
-        ----------
-        alert_rate : float from 0 to 1, optional
-            The share of all rows to flag. Where many scores tie, fewer are flagged.
-        precision : float from 0 to 1, optional
-            The share of the flagged rows that are positive. The cut flags as many as that allows.
-            If none reaches it, there is a warning, and an infinite cut that flags nothing.
-        recall : float from 0 to 1, optional
-            The share of the positive rows to flag. The cut flags as few as that allows.
-        """
-        solver, classes = self._fitted_solver(), self.classes_
-        tail = -1.0 if len(classes) == 2 and self._positive_class == classes[0] else 1.0
-        calibration, positive = self._calibrator.for_alerts(solver), int(tail * self._sign > 0)
-        return tail * calibration.threshold(positive, alert_rate, precision, recall)
+    def scorer(self) -> Scorer:
+        """A copy that scores as the model does now, and never changes. See :class:`Scorer`."""
+        self._fitted_solver()
+        return Scorer._from_contents(self._for_serving()._file_contents())
 
     @reads
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

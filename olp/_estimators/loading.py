@@ -9,8 +9,7 @@ import olp
 from olp._core.state import State
 from olp._estimators.saving import SavedEstimator
 from olp._estimators.stored_settings import own_class, restore_settings
-from olp._persist.migrations import migrated
-from olp._persist.model_file import read_model_file
+from olp._persist.model_file import open_model
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
@@ -43,18 +42,8 @@ def load(
     ValueError
         If the file is not a model file, is damaged or too large, or comes from a newer olp.
     """
-    contents = read_model_file(path)
-    try:
-        return _build(
-            migrated("file", contents),
-            {"policy": policy, "loss": loss, "eta0": eta0, "kernels": kernels},
-        )
-    except (AttributeError, IndexError, KeyError, TypeError) as error:
-        raise ValueError(
-            f"Cannot load {path}: its contents are not a model's ({error!r})."
-        ) from error
-    except ValueError as error:
-        raise ValueError(f"Cannot load {path}: {error}") from error
+    handed_in = {"policy": policy, "loss": loss, "eta0": eta0, "kernels": kernels}
+    return open_model(path, lambda contents: _build(contents, handed_in))
 
 
 def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
@@ -66,7 +55,8 @@ def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
     model = kind(**{name: value for name, value in settings.items() if name in names})
     # A subclass's own parameters come back as attributes.
     settings = {n: value for n, value in settings.items() if n in names or not hasattr(kind, n)}
-    model._rebuild(settings, contents["fitted"])
+    vars(model).update(settings)
+    model._rebuild(contents["fitted"])
     if contents["encoder"] is not None:
         model._encoder = olp.TableEncoder()
         model._encoder._set_state(contents["encoder"])

@@ -13,28 +13,27 @@ from olp._core.state import stored
 from olp._core.turns import reads
 from olp._core.types import Array, Matrix
 from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.finite import check_values
 from olp._estimators.inputs import (
     check_column,
     check_real_target,
-    check_values,
     check_weights,
 )
-from olp._models import family_of
-from olp._solvers.base import Solver
+from olp._estimators.scorer import Scorer
+from olp._estimators.scoring import RankScoring
 from olp._solvers.ranking import (
     PAIRS,
     QUERIES,
     STREAM,
     RankingSolver,
 )
-from olp._solvers.settings import Settings, Setup
-from olp._tables.batches import TableRows
+from olp._tables.batches import TableRows, source_for
 from olp._tables.sources import Pairs, Source
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 
-class PairwiseRanker(PairwiseEstimator):
+class PairwiseRanker(RankScoring, PairwiseEstimator):
     """Learn a score that orders rows as their labels do, from a stream, in one pass.
 
     Only the order of the labels matters. With ``qid``, only rows of one query are compared.
@@ -109,9 +108,6 @@ class PairwiseRanker(PairwiseEstimator):
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        return cast(Solver, family_of(self.features_).ranker(setup, settings))
-
     def _ranking_solver(self) -> RankingSolver:
         return cast(RankingSolver, self._fitted_solver())
 
@@ -150,7 +146,7 @@ class PairwiseRanker(PairwiseEstimator):
             if columns is None:
                 X = model._rows_in_turns(X_preferred, X_other)
             else:
-                pairs = Pairs(model._source(X_preferred, columns), model._source(X_other, columns))
+                pairs = Pairs(source_for(X_preferred, columns), source_for(X_other, columns))
                 X = TableRows(columns, pairs, model._allows_nan)
             n_pairs = X.shape[0] // 2
             weights = check_weights(sample_weight, n_pairs)
@@ -220,9 +216,10 @@ class PairwiseRanker(PairwiseEstimator):
         return self._ranking_solver().queries.n_evicted
 
     @reads
-    def predict(self, X: Any) -> Array:
-        """Each row's score. Only the order of scores has a meaning."""
-        return self._scores(X)
+    def scorer(self) -> Scorer:
+        """A copy that scores as the model does now, and never changes. See :class:`Scorer`."""
+        self._fitted_solver()
+        return Scorer._from_contents(self._for_serving()._file_contents())
 
     @reads
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:

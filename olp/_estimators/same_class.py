@@ -14,7 +14,8 @@ from olp._core.state import stored
 from olp._core.turns import reads
 from olp._core.types import Array
 from olp._estimators.base import PairwiseEstimator, Targets
-from olp._estimators.inputs import check_column, check_values, check_weights
+from olp._estimators.finite import check_values
+from olp._estimators.inputs import check_column, check_weights
 from olp._pairing.stated import pair_labels
 from olp._solvers.base import Solver
 from olp._solvers.settings import Settings, Setup

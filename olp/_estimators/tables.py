@@ -14,7 +14,6 @@ from olp._tables.columns import KINDS, Columns, Field, Options
 from olp._tables.kinds import Survey
 from olp._tables.slots import DATE_SLOTS, MAX_DENSE_SLOTS, MAX_SLOTS, Block, Slots
 from olp._tables.sources import Source
-from olp._tables.values import Notation
 
 _ALL_SLOTS, _FEWEST_SLOTS, _MOST_SLOTS = 2**18, 2**10, 2**16
 _SPARE_SLOTS = 32  # for an empty column, which should not make a table of numbers sparse
@@ -87,8 +86,3 @@ def note_codes(columns: Columns) -> None:
             f"The column {name!r} writes one number in two ways, as in 0420 and 420. They are "
             "kept apart, as categories."
         )
-
-
-def plain_columns(names: Sequence[str]) -> Columns:
-    """For dicts and Arrow tables that are given to a model of plain numbers."""
-    return Columns([Field(name, "number", Notation()) for name in names], None, None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
+import scipy  # which loads scipy.sparse only if it is used
 
 from olp._core.batch import chunks
 from olp._core.limits import check_size
@@ -60,7 +60,7 @@ class Explainer:
         found = self.shares(X)
         assert found.terms is not None
         values = found.values
-        if sp.issparse(values):
+        if scipy.sparse.issparse(values):
             what = f"The shares of {len(found.terms):,} columns in {X.shape[0]:,} rows"
             check_size(8 * values.shape[0] * values.shape[1], what, "Pass fewer rows, or top=.")
             values = values.toarray()
@@ -79,10 +79,18 @@ class Explainer:
             for part, rows in pieces
         ]
         first, blocks = parts[0][1], [part.values for _, part in parts]
-        values = sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.vstack(blocks)
+        values = (
+            scipy.sparse.vstack(blocks, format="csr")
+            if scipy.sparse.issparse(blocks[0])
+            else np.vstack(blocks)
+        )
         terms = first.terms
         if terms is None:
-            used = np.unique(values.indices) if sp.issparse(values) else np.arange(values.shape[1])
+            used = (
+                np.unique(values.indices)
+                if scipy.sparse.issparse(values)
+                else np.arange(values.shape[1])
+            )
             values, terms = values[:, used], [((j, shares.VALUE),) for j in used.tolist()]
         words = {
             j: WordShares(
@@ -111,7 +119,7 @@ class Explainer:
             read.append(((j, shares.WORDS if kind == "text" else shares.VALUE),))
             sizes.append(block.size)
             if kind == "text":
-                own = sp.coo_matrix(cells.values[:, start : start + block.size])
+                own = scipy.sparse.coo_matrix(cells.values[:, start : start + block.size])
                 words[j] = WordShares(own.row, own.col, own.data)
         terms, numbers = numbered(read)
         groups = np.repeat(numbers, sizes)

@@ -5,7 +5,8 @@ import json
 import math
 import os
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from olp._core.files import replacing
 from olp._core.limits import check_size
 from olp._core.state import State
 from olp._core.types import Array
-from olp._persist.migrations import check_format
+from olp._persist.migrations import check_format, migrated
+
+Built = TypeVar("Built")
 
 _MAGIC = b"\x89OLP\r\n\x1a\n"  # the line ends show a transfer that changed them
 _HEAD = struct.Struct("<8sQQQ")  # magic, format, bytes of JSON, bytes of arrays
@@ -72,6 +75,19 @@ def read_model_file(path: str | os.PathLike[str]) -> State:
         return {**contents, "format": version}
     except (IndexError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is corrupt: {error!r}.") from error
+
+
+def open_model(path: str | os.PathLike[str], build: Callable[[State], Built]) -> Built:
+    """What ``build`` makes of the file's contents, in the present format."""
+    contents = read_model_file(path)
+    try:
+        return build(migrated("file", contents))
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"Cannot load {path}: its contents are not a model's ({error!r})."
+        ) from error
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}: {error}") from error
 
 
 def _read_arrays(layouts: list[State], body: bytes) -> list[Array]:

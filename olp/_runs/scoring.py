@@ -11,12 +11,11 @@ import numpy as np
 import olp
 from olp._core.types import Array
 from olp._core.wording import note
-from olp._estimators.tables import plain_columns
 from olp._runs.feed import Feed, Rows, Schema, column_named, layout_of, located, read_options
 from olp._runs.flags import TASKS, Flags
 from olp._runs.progress import Progress
 from olp._runs.record import Record
-from olp._tables.columns import Encoded
+from olp._tables.columns import Encoded, plain_columns
 from olp._tables.readers.base import Chunk, Expected, Reader
 from olp._tables.readers.libsvm import LABEL, QUERY, LibsvmReader
 from olp._tables.readers.opening import fingerprint, name_of, open_reader

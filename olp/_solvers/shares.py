@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
+import scipy  # which loads scipy.sparse only if it is used
 
 from olp._core.state import State
 from olp._core.types import Array, Matrix
@@ -35,7 +35,7 @@ class Shares:
 
     def centred(self) -> "Shares":
         """With each term's mean moved to the baseline, unless that would fill sparse rows."""
-        if self.means is None or sp.issparse(self.values):
+        if self.means is None or scipy.sparse.issparse(self.values):
             return self
         baseline = self.baseline + self.means.sum()
         return Shares(self.values - self.means, baseline, self.terms, None, self.words)
@@ -44,8 +44,8 @@ class Shares:
 def summed(values: Matrix, groups: Array, n_groups: int) -> Array:
     """The sum of the columns in each group."""
     members = (np.ones(len(groups)), groups, np.arange(len(groups) + 1))
-    sums = values @ sp.csr_matrix(members, shape=(len(groups), n_groups))
-    return np.asarray(sums.toarray() if sp.issparse(sums) else sums)
+    sums = values @ scipy.sparse.csr_matrix(members, shape=(len(groups), n_groups))
+    return np.asarray(sums.toarray() if scipy.sparse.issparse(sums) else sums)
 
 
 def numbered(terms: list[Term]) -> tuple[list[Term], Array]:
@@ -57,10 +57,10 @@ def numbered(terms: list[Term]) -> tuple[list[Term], Array]:
 
 def weighted_cells(X: Matrix, weights: Array, fills: Array | None) -> Matrix:
     """Each cell times its weight. A missing one reads as its fill."""
-    if not sp.issparse(X):
+    if not scipy.sparse.issparse(X):
         return (X if fills is None else np.where(np.isnan(X), fills, X)) * weights
     cells = X.data if fills is None else np.where(np.isnan(X.data), fills[X.indices], X.data)
-    return sp.csr_matrix((cells * weights[X.indices], X.indices, X.indptr), shape=X.shape)
+    return scipy.sparse.csr_matrix((cells * weights[X.indices], X.indices, X.indptr), shape=X.shape)
 
 
 def pack_means(values: Matrix, weights: Array) -> State:

@@ -4,15 +4,16 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from olp._core.types import Array, Matrix
 from olp._tables import arrays
 from olp._tables.arrays import Column
-from olp._tables.columns import KINDS, Cells, Columns, Field, gathered
+from olp._tables.columns import Cells, Columns, Field, gathered, spell_columns
 from olp._tables.kinds import field_of
-from olp._tables.sources import Pairs, Source, Table
+from olp._tables.sources import Pairs, Source, Table, is_table
 from olp._tables.values import NESTED, CellError
 
 _PIECE_CELLS = 2**20
@@ -172,12 +173,11 @@ def _record_names(
     return list(map(columns.used[j].notation.category, cells))
 
 
-def spell_columns(option: str, value: str) -> str:
-    """A mend in the terms of an estimator, whose only option is ``columns``."""
-    if (kind := option.replace("categorical", "category")) in KINDS:
-        return f"columns={ {value: kind} } at the first call"
-    return {
-        "missing": "None in its place",
-        "decimal": f"the column as numbers, read with decimal={value!r}",
-        "date_format": f"the column as dates, read with the format {value!r}",
-    }[option]
+def source_for(X: Any, columns: Columns) -> Source:
+    return Source(X, None if is_table(X) else [field.name for field in columns.fields])
+
+
+def with_rows(source: Source, least: int) -> Source:
+    if source.n_rows < least:
+        raise ValueError(f"Found a table with 0 sample(s), while a minimum of {least} is required.")
+    return source

@@ -104,13 +104,14 @@ class Columns:
         for bits, j in zip(self._seen, categories, strict=True):
             bits[:] = self.seen.get(self.names[j], False)
             self.seen[self.names[j]] = bits
-        vars(self).pop("_reader", None)
+        for cached in ("_reader", "sparse"):
+            vars(self).pop(cached, None)
 
     @property
     def width(self) -> int:
         return self.slots.width if self.slots else len(self.used) + MAX_WORDS * len(self.texts)
 
-    @property
+    @functools.cached_property
     def sparse(self) -> bool:
         return self.slots.sparse if self.slots else bool(self.texts)
 
@@ -238,13 +239,6 @@ class Columns:
         if self.empties and not learn:
             values[self.empties] = np.nan
         return Cells(values, words)
-
-    def encode_record(self, record: Any) -> Matrix:
-        """One row to score, by the shortest way."""
-        if self.texts or self.empties or (self.slots is not None and self.slots.blocks):
-            return self.rows(self.read_records([record]))
-        reader = self._reader
-        return np.array([reader.read(reader.select(record, 0, False), 0)], np.float64)
 
     def get_state(self) -> State:
         def of(field: Field) -> State:
@@ -378,3 +372,19 @@ class RecordReader:
                 memo.clear()
             memo[cell] = value
         return value
+
+
+def plain_columns(names: Sequence[str]) -> Columns:
+    """For dicts and Arrow tables that are given to a model of plain numbers."""
+    return Columns([Field(name, "number", Notation()) for name in names], None, None)
+
+
+def spell_columns(option: str, value: str) -> str:
+    """A mend in the terms of an estimator, whose only option is ``columns``."""
+    if (kind := option.replace("categorical", "category")) in KINDS:
+        return f"columns={ {value: kind} } at the first call"
+    return {
+        "missing": "None in its place",
+        "decimal": f"the column as numbers, read with decimal={value!r}",
+        "date_format": f"the column as dates, read with the format {value!r}",
+    }[option]

@@ -36,6 +36,14 @@ class Block:
     def _sort(self) -> None:
         self._order = np.append(self.keys.argsort(), -1)
         self._sorted = np.append(np.sort(self.keys), np.inf)
+        self._places: dict[float, int] = {}  # as far as `places` has been asked for
+
+    @property
+    def places(self) -> dict[float, int]:
+        """Each named key's slot."""
+        if len(self._places) < len(self.keys):
+            self._places = {key: slot for slot, key in enumerate(self.keys.tolist())}
+        return self._places
 
     def named(self, keys: Array) -> Array:
         """Each key's own slot, or -1."""

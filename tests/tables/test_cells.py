@@ -235,10 +235,11 @@ def test_hints():
 def test_a_dict_is_read_without_arrow_pandas_or_scikit_learn():
     code = """import sys
 from olp._tables.columns import Columns, Field, Notation
+from olp._tables.one_row import encode_record
 fields = [Field(kind, kind, Notation()) for kind in ("number", "category", "date", "text")]
 columns = Columns.from_state(Columns(fields, "date", None).get_state())
-row = columns.encode_record({"number": 2, "category": "a", "date": "1970-01-02", "text": "a b"})
-print(row[0, 2], sorted({"pandas", "pyarrow", "sklearn"} & set(sys.modules)))"""
+row = encode_record(columns, {"number": 2, "category": "a", "date": "1970-01-02", "text": "a b"})
+print(row.data[2], sorted({"pandas", "pyarrow", "sklearn"} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "86400.0 []"
 
 

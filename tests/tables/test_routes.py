@@ -16,6 +16,7 @@ from olp._tables import arrays
 from olp._tables.batches import TableRows
 from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
+from olp._tables.one_row import encode_record
 from olp._tables.sources import Source
 from olp._tables.values import MAX_WORDS, Notation
 from tests.cli.helpers import predictions, run
@@ -166,7 +167,7 @@ def test_the_shortest_way_for_a_dict(seed):
     rows = next(TableRows(columns, Source(table)).to_score(0))
     for route in ("dicts", "json", "dicts"):  # the last time, from memory
         given = IN_MEMORY[route](table)
-        assert_array_equal(np.vstack([columns.encode_record(row) for row in given]), rows)
+        assert_array_equal(np.vstack([encode_record(columns, row) for row in given]), rows)
 
 
 PARTS = [

@@ -1,7 +1,7 @@
 """Each split on a row's path credits its column with the change in the expected leaf weight."""
 
 import numpy as np
-import scipy.sparse as sp
+import scipy  # which loads scipy.sparse only if it is used
 
 from olp._core.batch import count_rows, is_sparse
 from olp._core.jit import kernel
@@ -77,7 +77,9 @@ def tree_shares(model: LeafModel, X: Rows, reference: State) -> Shares:
         credits,
     )
     starts = len(used) * np.arange(n_rows + 1)
-    cells = sp.csr_matrix((credits.ravel(), np.tile(used, n_rows), starts), (n_rows, forest.width))
+    cells = scipy.sparse.csr_matrix(
+        (credits.ravel(), np.tile(used, n_rows), starts), (n_rows, forest.width)
+    )
     return Shares(cells if is_sparse(X) else cells.toarray(), np.full(n_rows, expected))
 
 

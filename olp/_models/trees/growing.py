@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn import config_context
-from sklearn.tree import DecisionTreeRegressor
 
 from olp._core.batch import is_sparse
 from olp._core.rows import Rows
@@ -48,6 +46,9 @@ class Grower:
         Exact trees search every threshold of some columns, and find sharp steps. The others try
         one random threshold in every column, and add up to a smoother score.
         """
+        from sklearn import config_context  # here, so that scoring does without it
+        from sklearn.tree import DecisionTreeRegressor
+
         sizes = np.abs(gradients)
         chances = np.minimum(KEEP_AT_MOST, sizes * (TREE_ROWS / (sizes.sum() or 1.0)))
         rows = np.flatnonzero(self.rng.random(len(sizes)) < chances)

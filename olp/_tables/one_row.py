@@ -1,0 +1,87 @@
+"""One dict as the row that kernels take, in plain Python, which for one row beats NumPy.
+
+The row is the very one that ``Columns.rows`` gives; a test holds them equal.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from olp._core.rows import Rows, SparseRows
+from olp._tables.columns import Columns, spell_columns
+from olp._tables.slots import Slots
+from olp._tables.values import MAX_WORDS, CellError
+
+
+def read_record(columns: Columns, record: dict[Any, Any], learn: bool = False) -> list[Any]:
+    """A cell a column: a number, or a text's keys or None."""
+    reader = columns._reader
+    try:
+        return reader.read(reader.select(record, 0, learn), 0)
+    except CellError as error:
+        error.spell = spell_columns
+        raise
+
+
+def encode_record(columns: Columns, record: dict[Any, Any]) -> Rows:
+    """A row to score."""
+    cells = read_record(columns, record)
+    for j in columns.empties:
+        cells[j] = math.nan
+    return row_of(columns, cells)
+
+
+def row_of(columns: Columns, cells: list[Any]) -> Rows:
+    if columns.slots is not None and columns.slots.blocks:
+        entries = _in_slots(columns.slots, columns.kinds, cells)
+    elif columns.texts:
+        entries = _with_words(columns.texts, cells)
+    else:
+        return np.array([cells], np.float64)
+    if columns.sparse:
+        data, indices = np.array([*entries.values()], np.float64), np.array([*entries], np.int32)
+        return SparseRows(data, indices, np.array([0, len(data)], np.int64))
+    row = np.zeros((1, columns.width))
+    row.put([*entries], [*entries.values()])
+    return row
+
+
+def _with_words(texts: list[int], cells: list[Any]) -> dict[int, float]:
+    own = list(cells)
+    for j in texts:
+        own[j] = math.nan if cells[j] is None else len(cells[j])
+    entries = {j: cell for j, cell in enumerate(own) if cell}
+    for place, j in enumerate(texts):
+        entries.update(enumerate(cells[j] or (), len(cells) + place * MAX_WORDS))
+    return entries
+
+
+def _in_slots(slots: Slots, kinds: list[str], cells: list[Any]) -> dict[int, float]:
+    """The entries that are not 0, in the order of their places."""
+    entries, start = {}, len(slots.numbers)
+    for place, j in enumerate(slots.numbers):
+        number = cells[j]
+        if kinds[j] == "date":
+            block = slots.blocks[j]
+            is_known = number == number and block.low <= block.high
+            number = min(max(number, block.low), block.high) / 86_400 if is_known else math.nan
+        elif kinds[j] == "category":  # it was empty at first
+            number = math.nan
+        if number:
+            entries[place] = number
+    for j, block in slots.blocks.items():
+        kind, cell = kinds[j], cells[j]
+        if kind == "category":
+            key = cell if cell > 0 else 0.0
+            if (slot := block.places.get(key)) is None:
+                slot = block.n_named + int(key) % (block.size - block.n_named)
+            entries[start + slot] = 1.0
+        elif kind == "date" and cell == cell:
+            hours = int(cell // 3600)
+            entries[start + hours % 24] = entries[start + 24 + (hours // 24 + 3) % 7] = 1.0
+        elif kind == "text" and cell:
+            for slot in sorted([start + int(key) % block.size for key in cell]):
+                entries[slot] = entries.get(slot, 0.0) + 1.0
+        start += block.size
+    return entries
