@@ -18,6 +18,10 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def note(text: str) -> None:
+class ColumnWarning(UserWarning):
+    """Of a suspect column, in Python's terms. The command says the same with its flags."""
+
+
+def note(text: str, category: type[Warning] = UserWarning) -> None:
     """A warning about the input. The command prints it as a note."""
-    warnings.warn(text, stacklevel=2)
+    warnings.warn(text, category, stacklevel=2)

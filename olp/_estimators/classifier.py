@@ -12,7 +12,8 @@ from olp._core.labels import Labels
 from olp._core.state import State
 from olp._core.turns import reads
 from olp._core.types import Array
-from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.base import Targets
+from olp._estimators.explained import ExplainedEstimator
 from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
 from olp._estimators.scorer import Scorer
 from olp._estimators.scoring import ClassScoring
@@ -20,7 +21,7 @@ from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 
-class AUCClassifier(ClassifierMixin, ClassScoring, PairwiseEstimator):
+class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     """Learn to rank one class above the other, from a stream, in one pass.
 
     The defaults take raw columns, missing values and rows in any order.
@@ -226,6 +227,7 @@ class AUCClassifier(ClassifierMixin, ClassScoring, PairwiseEstimator):
         self._adopt(self._labels)
 
     def _freeze(self) -> None:
+        super()._freeze()
         self._calibrator.frozen = self._calibrator.for_alerts(self._fitted_solver())
 
     @property

@@ -18,10 +18,12 @@ from olp._estimators.categories import Categories, assemble
 from olp._persist.migrations import FORMAT, migrated
 from olp._tables import arrays
 from olp._tables.arrays import Column
-from olp._tables.columns import Options
+from olp._tables.columns import Columns, Field, Options
+from olp._tables.hashing import key_of
+from olp._tables.kernels import N_SEEN
 from olp._tables.kinds import as_text, kind_of_text
 from olp._tables.records import as_records
-from olp._tables.slots import MAX_DENSE_SLOTS, MAX_SLOTS
+from olp._tables.slots import MAX_DENSE_SLOTS, MAX_SLOTS, Block, Slots
 from olp._tables.sources import Source, check_distinct, is_table, to_arrow
 from olp._tables.times import DAY, read_duration
 from olp._tables.values import Notation, find_columns, fold
@@ -139,6 +141,24 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
     @reads
     def categories_(self) -> dict[str, list[str]]:
         return {name: list(categories.names) for name, categories in self._categories.items()}
+
+    def _as_columns(self) -> Columns:
+        """The same layout as a model's own, for reading encoded rows back."""
+        kinds = {name: "category" if name in self._categories else "number" for name in self.kinds_}
+        names, blocks = list(kinds), {}
+        for name, categories in self._categories.items():
+            keys = [key_of(value.casefold()) if value else 0.0 for value in categories.names]
+            sizes = {"size": categories.n_slots, "n_named": categories.n_named, "low": 0, "high": 0}
+            state = sizes | {"names": categories.names, "keys": keys}
+            blocks[names.index(name)] = Block.from_state(state)
+        slots = Slots([j for j in range(len(names)) if j not in blocks], blocks)
+        columns = Columns([Field(*item, Notation()) for item in kinds.items()], None, slots)
+        for j, block in blocks.items():  # once the named slots are taken, any value may have come
+            is_full = len(block.keys) == block.n_named
+            columns.seen[names[j]][slice(None) if is_full else block.keys.astype(int) % N_SEEN] = (
+                True
+            )
+        return columns
 
     @property
     def _notation(self) -> Notation:

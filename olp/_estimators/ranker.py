@@ -12,7 +12,8 @@ from olp._core.concordance import ordered_share
 from olp._core.state import stored
 from olp._core.turns import reads
 from olp._core.types import Array, Matrix
-from olp._estimators.base import PairwiseEstimator, Targets
+from olp._estimators.base import Targets
+from olp._estimators.explained import ExplainedEstimator
 from olp._estimators.finite import check_values
 from olp._estimators.inputs import (
     check_column,
@@ -33,7 +34,7 @@ from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 
-class PairwiseRanker(RankScoring, PairwiseEstimator):
+class PairwiseRanker(RankScoring, ExplainedEstimator):
     """Learn a score that orders rows as their labels do, from a stream, in one pass.
 
     Only the order of the labels matters. With ``qid``, only rows of one query are compared.

@@ -10,8 +10,9 @@ import numpy as np
 import olp
 from olp._core.checks import as_csr
 from olp._core.state import State
-from olp._core.types import Matrix
-from olp._estimators.scoring import ClassScoring, RankScoring, Scoring
+from olp._core.types import Array, Matrix
+from olp._estimators.explaining import Explaining
+from olp._estimators.scoring import ClassScoring, RankScoring
 from olp._models import choose_features
 from olp._persist.migrations import FORMAT, migrated
 from olp._persist.model_file import open_model
@@ -20,7 +21,7 @@ from olp._solvers.settings import make_setup
 from olp._tables.records import as_records
 
 
-class Scorer(Scoring):
+class Scorer(Explaining):
     """An unchanging copy of a classifier or a ranker, for a process that only scores.
 
     Get one from ``model.scorer()`` or :meth:`load`. It gives the model's very answers, starts in
@@ -86,6 +87,10 @@ class Scorer(Scoring):
             "encoder": self._encoder and self._encoder._get_state(),
         }
         return Scorer._unpickle, (contents,)
+
+    def explain(self, X: Any, top: int | None = None) -> dict[str, Array]:
+        """The columns of the model's ``explain``, as a dict from each name to its array."""
+        return self._explanation(X, top)
 
     def __repr__(self) -> str:
         return f"<Scorer of {self._estimator}: {self.features_}, {self.n_samples_seen_:,} rows>"

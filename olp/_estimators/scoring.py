@@ -156,6 +156,9 @@ class ClassScoring(Scoring):
         solver = self._fitted_solver()
         return self._calibrator.updated(solver)
 
+    def _offsets(self) -> tuple[float, float]:
+        return self._calibrated().intercept, self._sign
+
     @property
     @reads
     def classes_(self) -> Array:

@@ -55,6 +55,13 @@ class Explainer:
             parts.append(_FORMS[aspect].format(self.column_name(j) + value))
         return " × ".join(parts)
 
+    def scores(self, X: Matrix, as_of_now: bool = False) -> Array:
+        if as_of_now:
+            found = self.shares(X, as_of_now)
+            return np.asarray(found.baseline + np.ravel(found.values.sum(axis=1)))
+        scores = [self.solver.score(rows) for _, rows in chunks(X, self.solver.setup.sparse)]
+        return self.sign * (np.concatenate(scores) + self.intercept)
+
     def by_name(self, X: Matrix) -> dict[str, Array]:
         """The baseline and each term's share of the scores of these encoded rows."""
         found = self.shares(X)

@@ -43,6 +43,8 @@ def _estimator(state: State) -> State:
 def _fitted(fitted: State) -> State:
     fields = _without_underscores(fitted["fields"])
     solver = fields["solver"] = fields["solver"] | {"kept_reference": None}
+    if fields.keys() & {"calibration", "has_queries"}:  # the classifier and the ranker
+        fields["summary"] = None
     fields["trackers"] = list(map(_tracker_fields, fields["trackers"]))
     constants = _CONSTANTS | {"max_block_rows": 512 if "scales" in solver else 256}
     if "scales" in solver:

@@ -70,6 +70,6 @@ def pack_means(values: Matrix, weights: Array) -> State:
 
 
 def unpack_means(reference: State, n_terms: int) -> Array | None:
-    if not reference:
+    if "means" not in reference:
         return None
     return np.bincount(reference["terms"], reference["means"], n_terms)

@@ -41,6 +41,12 @@ class TableRows:
             self._columns.note_unseen(cells.values, n_learned)
             yield self._columns.rows(cells)
 
+    def to_explain(self) -> Iterator[tuple[Matrix, Cells, _NamesAt]]:
+        """Each piece with its cells, and a way to spell them."""
+        for start in range(0, self.shape[0], self._step):
+            cells, names_at, _ = self._read(start, None)
+            yield self._columns.rows(cells), cells, names_at
+
     def to_learn(
         self, weights: Array | None, changing: AbstractContextManager[None] = _ALONE
     ) -> Iterator[tuple[int, Matrix]]:

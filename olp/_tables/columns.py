@@ -14,6 +14,7 @@ import numpy as np
 from olp._core.state import State
 from olp._core.types import Array, Matrix
 from olp._core.wording import note, some
+from olp._tables.frequent import Frequent
 from olp._tables.kernels import N_SEEN, mark_seen
 from olp._tables.records import flattened
 from olp._tables.slots import Slots, Words, ragged
@@ -87,6 +88,7 @@ class Columns:
         self.fields, self.slots = list(fields), slots
         self.is_closed = False
         self.seen: dict[str, Array] = {}  # for each category, the low bits of the keys learned
+        self.frequent = Frequent()
         self.hints = {field.name: field.hint for field in fields if field.hint}
         self._index()
         self.clock = None if clock is None else self.names.index(clock)
@@ -165,6 +167,9 @@ class Columns:
     def learn(self, values: Array, names_at: Callable[[int, Array], list[str]]) -> None:
         if len(self._categories):
             mark_seen(np.ascontiguousarray(values), self._categories, self._seen)
+        categories = [] if self.slots else self._categories.tolist()  # slots have their own names
+        texts = {j: self.used[j].notation for j in self.texts}
+        self.frequent.learn(values, categories, texts, names_at)
         if self.slots is not None:
             is_open = not self.is_closed
             kinds = [kind if is_open or kind == "date" else "" for kind in self.kinds]
@@ -173,6 +178,7 @@ class Columns:
     def include(self, other: "Columns") -> None:
         """Take in what a copy has learned."""
         self._seen |= other._seen
+        self.frequent.include(other.frequent)
         self.is_closed |= other.is_closed
         if self.slots is not None and other.slots is not None:
             for j, block in self.slots.blocks.items():
@@ -259,6 +265,7 @@ class Columns:
             "clock": self.clock,
             "slots": self.slots and self.slots.get_state(),
             "is_closed": self.is_closed,
+            "frequent": self.frequent.get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -274,6 +281,7 @@ class Columns:
             if saved["seen"] is not None:
                 self.seen[saved["name"]] = np.unpackbits(saved["seen"])
         self.slots = state["slots"] and Slots.from_state(state["slots"])
+        self.frequent = Frequent.from_state(state["frequent"])
         self.clock, self.is_closed = state["clock"], state["is_closed"]
         self._index()
         if self.clock is not None and self.kinds[self.clock] != "date":

@@ -137,7 +137,7 @@ def _described(field: Field, cells: Column, was_asked: bool) -> Field:
     field.n_values = len(unique)
     if field.kind == "number":
         answers = NO_AND_YES[-1] if np.isin(unique, (0, 1)).all() else None
-        field.hint = "" if was_asked else _number_hint(values, unique)
+        field.hint = "" if was_asked else number_hint(values, unique)
     else:
         names = {canonical(value) for value in arrays.values_of(cells.take(firsts[:3]))}
         answers = next((pair for pair in NO_AND_YES if names == set(pair)), None)
@@ -147,7 +147,7 @@ def _described(field: Field, cells: Column, was_asked: bool) -> Field:
     return field
 
 
-def _number_hint(values: Array, unique: Array) -> str:
+def number_hint(values: Array, unique: Array) -> str:
     if len(unique) <= _FEW_VALUES or not np.isfinite(unique).all() or (unique % 1).any():
         return ""
     if (np.diff(values[:100]) == 1).all():

@@ -13,7 +13,7 @@ MAX_NAMED = 8192
 MAX_DENSE_SLOTS = 64
 MAX_SLOTS = 2**24
 DATE_SLOTS = 24 + 7
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _MAX_NAME_LENGTH = 80
 
 Words = Mapping[int, tuple[Array, Array]]  # for each text column: words a row, and all their keys
@@ -64,7 +64,7 @@ class Block:
 
     def slot_names(self, kind: str) -> list[str]:
         if kind == "date":
-            names = [f"hour {hour}" for hour in range(24)] + list(_WEEKDAYS)
+            names = [f"hour {hour}" for hour in range(24)] + list(WEEKDAYS)
         elif kind == "text":
             return [f"(words {slot})" for slot in range(self.size)]
         else:

@@ -233,7 +233,14 @@ class Notation:
         return key_of(name.casefold()) if name else math.nan
 
     def words(self, value: Any) -> list[float] | None:
-        """The keys of a text's first distinct words and signs, or None if it is missing."""
+        """The keys of a text's words, or None if it is missing."""
+        found = self.word_list(value)
+        return (
+            None if found is None else [_word_key(w) if len(w) < 40 else key_of(w) for w in found]
+        )
+
+    def word_list(self, value: Any) -> list[str] | None:
+        """A text's first distinct words and signs."""
         text = fold(value) if isinstance(value, str) else canonical(value)
         if text in self.missing:
             return None
@@ -244,7 +251,7 @@ class Notation:
             found[f"{len(word)} digits" if len(word) > 4 and word.isdigit() else word] = None
             if len(found) == MAX_WORDS:
                 break
-        return [_word_key(word) if len(word) < 40 else key_of(word) for word in found]
+        return list(found)
 
     def refusal(self, kind: str, name: str, row: int, value: Any) -> CellError:
         """For a cell that read as inf. Each option that it offers does read the cell."""

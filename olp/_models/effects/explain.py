@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from olp._core.batch import count_rows, is_sparse
+from olp._core.batch import count_rows, is_sparse, to_matrix
 from olp._core.jit import kernel
 from olp._core.rows import Rows
+from olp._core.state import State
 from olp._core.types import Array
 from olp._models.effects import views
 from olp._models.effects.model import EffectsModel
@@ -12,7 +13,15 @@ from olp._models.effects.recent import N_SCALES, Moment
 from olp._models.effects.step import Effects, certainty, look_up, new_reading, total, unpack
 from olp._models.effects.stream import FADE, Stream, base_rate, moment_of, present, served_score
 from olp._solvers import shares
-from olp._solvers.shares import NO_COLUMN, Shares, Term, WordShares, numbered
+from olp._solvers.shares import (
+    NO_COLUMN,
+    Shares,
+    Term,
+    WordShares,
+    numbered,
+    pack_means,
+    unpack_means,
+)
 
 _OF_DATES = {views.WEEKDAY: shares.WEEKDAY} | dict.fromkeys(
     (views.HOUR, views.HOUR_EVEN, views.HOUR_ODD, views.QUARTER_HOUR), shares.HOUR
@@ -49,9 +58,19 @@ def _gather(
     return scores, words[:n_words].copy()
 
 
-def effect_shares(model: EffectsModel, X: Rows, as_of_now: bool = False) -> Shares:
+def measure_effects(model: EffectsModel, X: Rows, width: int, weights: Array) -> State:
+    """The terms' means, and the date columns that hold whole days."""
+    dates = np.flatnonzero(model.kinds >= views.DATE)
+    seconds = to_matrix(X, width)[:, dates]
+    has_hours = ((seconds.toarray() if is_sparse(X) else seconds) % 86_400 > 0).any(axis=0)
+    reference = {"whole_days": dates[~has_hours]}
+    return reference | pack_means(effect_shares(model, X, reference, True).values, weights)
+
+
+def effect_shares(model: EffectsModel, X: Rows, reference: State, as_of_now: bool) -> Shares:
     """With ``as_of_now``, rows meet the fading effects of the present, whatever their times."""
-    read = [_lasting_term(model, t) for t in range(len(model.terms.ids))]
+    idle = {(int(j), shares.HOUR) for j in reference.get("whole_days", ())}
+    read = [_lasting_term(model, t, idle) for t in range(len(model.terms.ids))]
     for view in model.terms.tracked.tolist():
         read += [((views.column_of(view) if view else NO_COLUMN, shares.LATELY),)] * N_SCALES
     terms, numbers = numbered([term for term in read if term] + [_UNCERTAINTY] * model.two_classes)
@@ -63,10 +82,12 @@ def effect_shares(model: EffectsModel, X: Rows, as_of_now: bool = False) -> Shar
     # doubt. In a ranker only rounding is left, as the score is summed in float32.
     rest = terms.index(_UNCERTAINTY) if model.two_classes else -1
     values[:, rest] += scores - values.sum(axis=1)
-    return Shares(values[:, :-1], values[:, -1], terms, words=_by_column(model, X, words))
+    means = unpack_means(reference, len(terms))
+    return Shares(values[:, :-1], values[:, -1], terms, means, _by_column(model, X, words))
 
 
-def _lasting_term(model: EffectsModel, t: int) -> Term:
+def _lasting_term(model: EffectsModel, t: int, idle: set[tuple[int, int]]) -> Term:
+    """A joint term is named without its ``idle`` parts, which never vary."""
     read = [view for view in model.terms.views[t].tolist() if view]
     parts = set()
     for view in read:
@@ -77,7 +98,7 @@ def _lasting_term(model: EffectsModel, t: int) -> Term:
         elif kind == views.COUNT and len(read) == 1:
             aspect = shares.FREQUENCY
         parts.add((j, aspect))
-    return tuple(sorted(parts))
+    return tuple(sorted(parts - idle or parts))
 
 
 def _by_column(model: EffectsModel, X: Rows, effects: Array) -> dict[int, WordShares]:

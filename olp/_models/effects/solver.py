@@ -12,7 +12,7 @@ from olp._core.rows import Rows
 from olp._core.state import State, stored
 from olp._core.types import Array
 from olp._models.effects.combiner import EffectsCombiner
-from olp._models.effects.explain import effect_shares
+from olp._models.effects.explain import effect_shares, measure_effects
 from olp._models.effects.link import Link
 from olp._models.effects.model import EffectsModel
 from olp._models.effects.pairs import learn_pairs
@@ -23,7 +23,7 @@ from olp._solvers.base import Solver, Steps
 from olp._solvers.combining import Combiner
 from olp._solvers.ranking import PAIRS, STREAM, RankingSolver
 from olp._solvers.settings import Setup
-from olp._solvers.shares import Shares, pack_means, unpack_means
+from olp._solvers.shares import Shares
 from olp.buffers._sampler import UNBOUNDED
 
 _SAMPLE_ROWS = 4096  # that the knots are placed by
@@ -120,12 +120,10 @@ class EffectsSolver(Solver):
         return self.model.score(X)
 
     def explain(self, X: Rows, as_of_now: bool = False) -> Shares:
-        shares = effect_shares(self.model, X, as_of_now)
-        shares.means = unpack_means(self.reference(), shares.values.shape[1])
-        return shares
+        return effect_shares(self.model, X, self.reference(), as_of_now)
 
     def measure(self, X: Rows, weights: Array) -> State:
-        return pack_means(effect_shares(self.model, X, as_of_now=True).values, weights)
+        return measure_effects(self.model, X, self.setup.width, weights)
 
     def served(self) -> Array:
         return self.model.cells.means(self.model.terms, self.model.totals[FADE])
