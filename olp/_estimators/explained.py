@@ -1,13 +1,11 @@
 """What the classifier and the ranker tell of themselves: reasons, importances, drift, warnings."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from olp._core.checks import check_count
 from olp._core.state import State, stored
 from olp._core.turns import reads
 from olp._core.types import Array, Matrix
@@ -16,12 +14,8 @@ from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explaining import Explaining
 from olp._explaining.drift import SCORE, Comparison, profiles
 from olp._explaining.overview import overview
-from olp._explaining.readout import Readout, Sample
-from olp._explaining.reasons import top_reasons
+from olp._explaining.readout import Sample
 from olp._explaining.suspects import integer_ids, leaks
-from olp._explaining.terms import Explainer
-from olp._tables.batches import TableRows
-from olp._tables.columns import Columns
 from olp._tables.frequent import Frequent
 from olp._tables.values import find_columns
 
