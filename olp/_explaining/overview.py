@@ -86,7 +86,8 @@ def _bins(values: Array) -> Array:
     """Half by rows and half by distinct values, so a column of mostly zeros keeps its detail."""
     unique, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     levels = ((counts.cumsum() - counts) / len(values) + np.arange(len(unique)) / len(unique)) / 2
-    return np.floor(levels * min(_MAX_POINTS, len(values) // (3 * _LEAST_ROWS) + 2))[codes]
+    n_bins = min(_MAX_POINTS, len(values) // (3 * _LEAST_ROWS) + 2)
+    return np.asarray(np.floor(levels * n_bins)[codes])
 
 
 def _means_by(keys: Array, values: Array, weights: Array) -> tuple[Array, Array, Array]:

@@ -80,7 +80,7 @@ def _values(explainer: Explainer, rows: Readout, j: int, aspect: int, at: Array)
 def as_read(values: Array, aspect: int) -> Array:
     """A date's seconds as its hour or weekday, if that is what a term reads."""
     if aspect == shares.HOUR:
-        return values // 3600 % 24
+        return np.asarray(values // 3600 % 24)
     return (values // 86_400 + 3) % 7 if aspect == shares.WEEKDAY else values
 
 

@@ -60,7 +60,7 @@ class Explainer:
             found = self.shares(X, as_of_now)
             return np.asarray(found.baseline + np.ravel(found.values.sum(axis=1)))
         scores = [self.solver.score(rows) for _, rows in chunks(X, self.solver.setup.sparse)]
-        return self.sign * (np.concatenate(scores) + self.intercept)
+        return np.asarray(self.sign * (np.concatenate(scores) + self.intercept))
 
     def by_name(self, X: Matrix) -> dict[str, Array]:
         """The baseline and each term's share of the scores of these encoded rows."""
@@ -86,18 +86,10 @@ class Explainer:
             for part, rows in pieces
         ]
         first, blocks = parts[0][1], [part.values for _, part in parts]
-        values = (
-            scipy.sparse.vstack(blocks, format="csr")
-            if scipy.sparse.issparse(blocks[0])
-            else np.vstack(blocks)
-        )
-        terms = first.terms
+        is_sparse, terms = scipy.sparse.issparse(first.values), first.terms
+        values: Matrix = scipy.sparse.vstack(blocks, "csr") if is_sparse else np.vstack(blocks)
         if terms is None:
-            used = (
-                np.unique(values.indices)
-                if scipy.sparse.issparse(values)
-                else np.arange(values.shape[1])
-            )
+            used = np.unique(values.indices) if is_sparse else np.arange(values.shape[1])
             values, terms = values[:, used], [((j, shares.VALUE),) for j in used.tolist()]
         words = {
             j: WordShares(

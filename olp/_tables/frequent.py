@@ -68,7 +68,7 @@ class Frequent:
             for row, key, gap in zip(rows, keys, gaps, strict=True):
                 if key > 0:
                     tally.add(key, gap, row)  # only those that stay are worth spelling out
-            if new := {key: row for key in keys if type(row := tally.names.get(key)) is int}:
+            if new := {key: at for key in keys if type(at := tally.names.get(key)) is int}:
                 names = names_at(j, np.array(list(new.values())))
                 tally.names.update(zip(new, (n[:_MAX_NAME_LENGTH] for n in names), strict=True))
         for j, notation in texts.items():

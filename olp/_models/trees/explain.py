@@ -56,7 +56,7 @@ def leaf_covers(model: LeafModel, X: Rows, weights: Array) -> State:
     """The share of the rows that reaches each leaf."""
     covers = np.zeros(model.served.shape)
     for tree, leaves in enumerate(model.forest.leaves(X)):
-        covers[tree] = np.bincount(leaves, weights, covers.shape[1])
+        covers[tree] = np.bincount(leaves, weights, model.forest.max_leaves)
     return {"covers": covers}
 
 
