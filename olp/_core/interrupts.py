@@ -1,12 +1,15 @@
 """Ctrl-C between two pieces of a call, never in the middle of one."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
-import signal
+import threading
 from types import FrameType
 from typing import Any
 
-_sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *arguments: 0
+_sigaction = ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *arguments: 0
+# `signal` wraps these functions in enums, which take longer than learning a row.
+_SIGINT = _signal.SIGINT
 _Action = ctypes.c_char * 256  # more than a struct sigaction takes anywhere
 
 
@@ -20,13 +23,14 @@ class DeferredInterrupt:
     __slots__ = ("_action", "_arrived", "_handler")
 
     def __enter__(self) -> "DeferredInterrupt":
-        self._arrived, self._action = False, _Action()
-        self._handler: Any = signal.getsignal(signal.SIGINT)
+        self._arrived, is_main = False, threading.get_ident() == threading.main_thread().ident
+        self._handler: Any = _signal.getsignal(_SIGINT) if is_main else None  # others get none
         if callable(self._handler):
-            _sigaction(signal.SIGINT, None, self._action)
+            self._action = _Action()
+            _sigaction(_SIGINT, None, self._action)
             try:
                 self._install(self)
-            except ValueError:  # not the main thread, which alone gets signals
+            except ValueError:  # not the main interpreter
                 self._handler = None
         return self
 
@@ -36,7 +40,7 @@ class DeferredInterrupt:
     def deliver(self) -> None:
         if self._arrived:
             self._arrived = False
-            self._handler(signal.SIGINT, None)
+            self._handler(_SIGINT, None)
 
     def __exit__(self, *exception: object) -> None:
         if callable(self._handler):
@@ -44,5 +48,5 @@ class DeferredInterrupt:
             self.deliver()
 
     def _install(self, handler: Any) -> None:
-        signal.signal(signal.SIGINT, handler)
-        _sigaction(signal.SIGINT, self._action, None)
+        _signal.signal(_SIGINT, handler)
+        _sigaction(_SIGINT, self._action, None)

@@ -27,6 +27,7 @@ from olp._solvers.base import InfiniteValueError, Solver
 from olp._solvers.settings import make_setup
 from olp._tables.batches import TableRows, with_rows
 from olp._tables.columns import Options
+from olp._tables.one_row import Event, learn_cells, read_event
 from olp._tables.sources import Source, is_raw
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
@@ -34,6 +35,8 @@ from olp.trackers._base import Tracker
 # Gives a piece of the call its float64 labels. It may also note what the call has taught the
 # estimator, such as new classes: it runs only once nothing more can refuse the call.
 Targets = Callable[[slice], Array]
+_SINGLE = (int, float, str, np.generic)  # as the label of a dict
+_ONE = np.ones(1)
 _CHANGEABLE = (list, tuple, dict, np.ndarray, BufferPolicy)
 
 
@@ -161,6 +164,12 @@ class PairwiseEstimator(SavedEstimator):
         """Refuse a ``fit`` whose rows cannot have taught anything."""
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
+        if type(X) is dict:
+            y = [y] if isinstance(y, _SINGLE) else y
+            with self._turns.learner:
+                if (event := self._as_event(X)) is not None:
+                    self._learn(event, y, check_weights(sample_weight, 1), **extras)
+                    return self
         if isinstance(X, list | tuple) and not X and not np.size(y):
             return self
         if self._starts_a_table(X) and not Source(X).n_rows and not np.size(y):
@@ -215,6 +224,8 @@ class PairwiseEstimator(SavedEstimator):
 
     def _check_unchanged(self, name: str, value: Any) -> None:
         current = getattr(self, name)
+        if name == "columns" and type(current) is dict and current == value:
+            return
         if not is_same(_compared(name, current), _compared(name, value)):
             now = repr(current) if repr(current) != repr(value) else "one with other parameters"
             raise ValueError(
@@ -236,11 +247,12 @@ class PairwiseEstimator(SavedEstimator):
         return check_rows(self, X, reset=is_first, sparse=self._takes_sparse, least=least)
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
+        if type(X) is Event:
+            self._learn_event(X, y, weights, extras)
+            return
         solver, n_rows = self._fitted_solver(), X.shape[0]
         targets = self._check_targets(y, n_rows, weights, **extras)
-        solver.check_room(n_rows)
-        for tracker in self.trackers_:
-            tracker._check_room(n_rows)
+        self._check_room(solver, n_rows)
         # A separate pass over a large array costs half as much as learning it. So it is left to
         # the kernel to find infinities, once the array is far larger than a copy of the model.
         checked = not (
@@ -278,6 +290,40 @@ class PairwiseEstimator(SavedEstimator):
                 if not isinstance(error, InfiniteValueError):
                     raise
         check_values(self, X, self._allows_nan)  # names the infinity
+
+    def _check_room(self, solver: Solver, n_rows: int) -> None:
+        solver.check_room(n_rows)
+        for tracker in self.trackers_:
+            tracker._check_room(n_rows)
+
+    def _as_event(self, record: dict[Any, Any]) -> Event | None:
+        """The dict, read, unless it needs more than the short way can do."""
+        solver = self._solver
+        if solver is None or solver.runs_user_code:
+            return None
+        self._check_may_continue()
+        columns = self._columns_for_event(record, solver)
+        return None if columns is None else read_event(columns, record)
+
+    def _learn_event(
+        self, event: Event, y: Any, weights: Array | None, extras: dict[str, Any]
+    ) -> None:
+        """What ``_learn`` would do with the one row, which nothing can refuse halfway."""
+        solver = self._fitted_solver()
+        label = self._usual_label(y[0], extras) if type(y) is list and len(y) == 1 else None
+        if label is None:
+            targets = self._check_targets(y, 1, weights, **extras)
+        self._check_room(solver, 1)
+        with DeferredInterrupt(), self._turns:
+            y = targets(slice(1)) if label is None else np.array([label])
+            if weights is None or weights[0]:
+                rows, position = learn_cells(event), np.array([solver.n_seen])
+                weight = _ONE if weights is None else weights
+                solver.learn(Batch(rows, y, weight, position, extras.get("qid")))
+
+    def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
+        """As the solver takes it, if ``_check_targets`` would find nothing to refuse or note."""
+        return None
 
     def _learn_piece(self, batch: Batch, checked: bool) -> None:
         solver = self._fitted_solver()

@@ -20,6 +20,8 @@ from olp._estimators.scoring import ClassScoring
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
+_LABELS = (int, float, str, np.integer, np.bool_)
+
 
 class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     """Learn to rank one class above the other, from a stream, in one pass.
@@ -152,31 +154,39 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
         X : table, array or sparse matrix of shape (n_rows, n_features)
             A table is a pandas, polars or Arrow one, a list of dicts, or a dict for one row.
         y : array of shape (n_rows,)
+            For a dict, its label alone will do.
         classes : array of two labels, optional
         sample_weight : array of shape (n_rows,), optional
             A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
         """
         X = as_array_if_numbers(X) if type(X) is list and len(X) == 1 else X
-        with self._turns.learner:
-            if sample_weight is None and self._hold_row(X, y, classes):
-                return self
+        if sample_weight is None and type(X) is np.ndarray:
+            with self._turns.learner:
+                if self._hold_row(X, y, classes):
+                    return self
         return self._partial_fit(X, y, sample_weight, classes=classes)
 
     def _hold_row(self, X: Any, y: Any, classes: Any) -> bool:
         """One row a call is common, and most such calls need only put the row aside."""
         if self._solver is None or self._columns or not is_clean(self, X) or X.shape[0] != 1:
             return False
-        y, labels = y.tolist() if type(y) is np.ndarray else y, self._labels
-        if type(X) is not np.ndarray or type(y) is not list or len(y) != 1:
+        y = y.tolist() if type(y) is np.ndarray else y
+        if type(y) is not list or len(y) != 1:
             return False
-        if not isinstance(y[0], int | float | str) or y[0] not in labels.seen:
-            return False
-        if classes is not None and np.asarray(classes).tolist() != labels.declared:
+        if (label := self._usual_label(y[0], {"classes": classes})) is None:
             return False
         self._check_may_continue()
         self._solver.check_room(1)
         with self._turns:
-            return self._solver.hold_row(for_kernel(X, np.float64), float(labels.seen.index(y[0])))
+            return self._solver.hold_row(for_kernel(X, np.float64), label)
+
+    def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
+        labels, classes = self._labels, extras["classes"]
+        if not isinstance(label, _LABELS) or label not in labels.seen:
+            return None
+        if classes is not None and np.asarray(classes).tolist() != labels.declared:
+            return None
+        return float(labels.seen.index(label))
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         y, labels = check_column("y", y, n_rows), self._labels

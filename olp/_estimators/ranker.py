@@ -124,7 +124,7 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
         X : table, array or sparse matrix of shape (n_rows, n_features)
             A table is a pandas, polars or Arrow one, a list of dicts, or a dict for one row.
         y : array of shape (n_rows,)
-            Any real relevance. Higher is better.
+            Any real relevance. Higher is better. For a dict, its one number will do.
         sample_weight : array of shape (n_rows,), optional
             A pair weighs the product of its rows' weights.
         qid : array of shape (n_rows,), optional
@@ -203,6 +203,11 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
             return np.asarray(y[part])
 
         return targets
+
+    def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
+        is_stream = self._has_queries is False and self._ranking_solver().source == STREAM
+        is_finite = isinstance(label, int | float) and -1e300 < label < 1e300
+        return float(label) if is_stream and is_finite and extras["qid"] is None else None
 
     @property
     @reads

@@ -168,15 +168,17 @@ class ClassScoring(Scoring):
     @reads
     def decision_function(self, X: Any) -> Array:
         """Each row's score. Above 0, ``classes_[1]`` is the more likely."""
-        scores = self._scores(X)
-        scores += self._calibrated().intercept
+        scores, calibration = self._scores(X), self._calibrated()
+        if len(scores) == 1:  # NumPy's arithmetic takes a microsecond to start
+            scores[0] = (scores.item() + calibration.intercept) * self._sign + 0.0
+            return scores
+        scores += calibration.intercept
         return scores if self._sign > 0 else 0.0 - scores
 
     @reads
     def predict_proba(self, X: Any) -> Array:
         """The calibrated probability of each class, in the order of ``classes_``."""
-        scores = self.decision_function(X)
-        return probabilities(scores, self._calibrated().slope)
+        return probabilities(self.decision_function(X), self._calibrated().slope)
 
     @reads
     def predict(self, X: Any) -> Array:

@@ -43,6 +43,8 @@ class BlockSolver(Solver):
         return self.n_seen - self.pending.n_rows
 
     def learn(self, batch: Batch) -> None:
+        if len(batch.y) == 1 and batch.weight[0] == 1 and self.hold_row(batch.X, batch.y.item()):
+            return
         n_held, rest = self.pending.n_rows, batch
         if n_held:
             n_room = self.max_block_rows - n_held

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +18,12 @@ from olp._tables.frequent import Frequent
 from olp._tables.kernels import N_SEEN, mark_seen
 from olp._tables.records import flattened
 from olp._tables.slots import Slots, Words, ragged
-from olp._tables.times import check_format
+from olp._tables.times import check_format, microseconds
 from olp._tables.values import MAX_WORDS, MISSING, NESTED, Notation, find_columns, fold
 
 KINDS = ("number", "category", "text", "date", "ignore", "empty")
 _MEMO_ENTRIES, _MEMO_LENGTH = 2**17, 64  # for all the columns together
 _ROWS_FOR_A_NOTE = 20
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -167,9 +166,10 @@ class Columns:
     def learn(self, values: Array, names_at: Callable[[int, Array], list[str]]) -> None:
         if len(self._categories):
             mark_seen(np.ascontiguousarray(values), self._categories, self._seen)
-        categories = [] if self.slots else self._categories.tolist()  # slots have their own names
-        texts = {j: self.used[j].notation for j in self.texts}
-        self.frequent.learn(values, categories, texts, names_at)
+        if self.frequent.looks_at(values.shape[1]):
+            categories = [] if self.slots else self._categories.tolist()  # slots have names
+            texts = {j: self.used[j].notation for j in self.texts}
+            self.frequent.learn(values, categories, texts, names_at)
         if self.slots is not None:
             is_open = not self.is_closed
             kinds = [kind if is_open or kind == "date" else "" for kind in self.kinds]
@@ -312,8 +312,11 @@ class RecordReader:
         self._names = [field.name for field in self._used]
         self._get = operator.itemgetter(*self._names, *self._names[:1]) if self._used else None
         self._room = _MEMO_ENTRIES // max(1, sum(field.kind == "category" for field in fields))
-        self._plan: list[tuple[bool, dict[Any, float], Field]] = [
-            (field.kind == "number" and not field.notation.codes, {}, field) for field in self._used
+        # Text has a memo of its own, which can be asked before a cell's type is known: 1 == True.
+        self._memos: list[dict[Any, float]] = [{} for _ in self._used]
+        self._plan: list[tuple[int, bool, dict[Any, float], Field]] = [
+            (j, field.kind == "number" and not field.notation.codes, {}, field)
+            for j, field in enumerate(self._used)
         ]
         self._match = functools.lru_cache(256)(self._matched)
 
@@ -346,19 +349,26 @@ class RecordReader:
             )
 
     def read(self, cells: Sequence[Any], row: int) -> list[Any]:
-        read = []
-        for cell, (is_number, memo, field) in zip(cells, self._plan, strict=False):
+        try:
+            read: list[Any] = list(map(dict.get, self._memos, cells))
+        except (TypeError, ValueError):  # a cell that cannot be hashed, such as a list
+            read = [None] * len(self._memos)
+        for j, is_number, whole_memo, field in self._plan:
+            if read[j] is not None:
+                continue
+            cell = cells[j]
             kind = type(cell)
             if is_number and (kind is float or kind is int) and -1e300 < cell < 1e300:
-                read.append(cell)
-            elif (kind is str or kind is int) and (known := memo.get(cell)) is not None:
-                read.append(known)
-            elif kind is datetime and field.kind == "date" and cell.tzinfo is None:
-                read.append((cell - _EPOCH) // _MICROSECOND / 1e6)
+                read[j] = cell
+            elif field.kind == "date" and isinstance(cell, datetime) and kind.__name__ != "NaTType":
+                read[j] = microseconds(cell) / 1e6
+            elif kind is int and cell in whole_memo:
+                read[j] = whole_memo[cell]
             elif cell is None and field.kind != "text":
-                read.append(math.nan)
+                read[j] = math.nan
             else:
-                read.append(self._read_cell(cell, memo, field, row))
+                memo = whole_memo if kind is int else self._memos[j]
+                read[j] = self._read_cell(cell, memo, field, row)
         return read
 
     def _read_cell(self, cell: Any, memo: dict[Any, float], field: Field, row: int) -> Any:

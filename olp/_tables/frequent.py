@@ -46,6 +46,13 @@ class Frequent:
     def names(self, j: int) -> dict[float, str]:
         return self.tallies[j].names if j in self.tallies else {}
 
+    def looks_at(self, n_rows: int) -> bool:
+        """Whether ``learn`` must see the next rows. If not, they have been counted."""
+        if self.n_rows + n_rows > self.next_row:
+            return True
+        self.n_rows += n_rows
+        return False
+
     def learn(
         self,
         values: Array,
@@ -60,8 +67,6 @@ class Frequent:
             rows.append(self.next_row - first)
             gaps.append(1 + self.next_row // _THINNING)
             self.next_row += gaps[-1]
-        if not rows:
-            return
         chosen = values[:, rows]
         for j in categories:
             tally, keys = self._tally(j, _N_VALUES), chosen[j].tolist()

@@ -4,11 +4,12 @@ The row is the very one that ``Columns.rows`` gives; a test holds them equal.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from olp._core.rows import Rows, SparseRows
+from olp._core.types import Array
 from olp._tables.columns import Columns, spell_columns
 from olp._tables.slots import Slots
 from olp._tables.values import MAX_WORDS, CellError
@@ -32,6 +33,35 @@ def encode_record(columns: Columns, record: dict[Any, Any]) -> Rows:
     return row_of(columns, cells)
 
 
+class Event(NamedTuple):
+    """A dict to learn, whose cells have been read."""
+
+    columns: Columns
+    record: dict[Any, Any]
+    cells: list[Any]
+
+
+def read_event(columns: Columns, record: dict[Any, Any]) -> Event | None:
+    """None if it has the first value of an empty column, which must then be given a kind."""
+    cells = read_record(columns, record, learn=True)
+    if columns.empties and any(cells[j] == cells[j] for j in columns.empties):
+        return None
+    return Event(columns, record, cells)
+
+
+def learn_cells(event: Event) -> Rows:
+    """Show the event to its columns, and give the row for the solver."""
+    columns, record, cells = event
+
+    def names_at(j: int, rows: Array) -> list[str]:
+        cell = columns._reader.select(record, 0, False)[j]
+        return [columns.used[j].notation.category(cell)] * len(rows)
+
+    values = np.array([_counted(columns.texts, cells) if columns.texts else cells], np.float64)
+    columns.learn(values.T, names_at)
+    return row_of(columns, cells) if columns.slots or columns.texts else values
+
+
 def row_of(columns: Columns, cells: list[Any]) -> Rows:
     if columns.slots is not None and columns.slots.blocks:
         entries = _in_slots(columns.slots, columns.kinds, cells)
@@ -47,11 +77,16 @@ def row_of(columns: Columns, cells: list[Any]) -> Rows:
     return row
 
 
-def _with_words(texts: list[int], cells: list[Any]) -> dict[int, float]:
-    own = list(cells)
+def _counted(texts: list[int], cells: list[Any]) -> list[float]:
+    """With each text as its number of words."""
+    cells = list(cells)
     for j in texts:
-        own[j] = math.nan if cells[j] is None else len(cells[j])
-    entries = {j: cell for j, cell in enumerate(own) if cell}
+        cells[j] = math.nan if cells[j] is None else len(cells[j])
+    return cells
+
+
+def _with_words(texts: list[int], cells: list[Any]) -> dict[int, float]:
+    entries = {j: cell for j, cell in enumerate(_counted(texts, cells)) if cell}
     for place, j in enumerate(texts):
         entries.update(enumerate(cells[j] or (), len(cells) + place * MAX_WORDS))
     return entries

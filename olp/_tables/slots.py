@@ -1,5 +1,6 @@
 """The layout of linear models: numbers first, then a block of 0 and 1 for each other column."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,19 +32,14 @@ class Block:
         self.names: list[str] = []
         self.keys = np.empty(0)  # 0 stands for missing
         self.low, self.high = np.inf, -np.inf  # of the dates learned
+        self.places: dict[float, int] = {}  # each named key's slot, for one row at a time
         self._sort()
 
     def _sort(self) -> None:
         self._order = np.append(self.keys.argsort(), -1)
-        self._sorted = np.append(np.sort(self.keys), np.inf)
-        self._places: dict[float, int] = {}  # as far as `places` has been asked for
-
-    @property
-    def places(self) -> dict[float, int]:
-        """Each named key's slot."""
-        if len(self._places) < len(self.keys):
-            self._places = {key: slot for slot, key in enumerate(self.keys.tolist())}
-        return self._places
+        self._sorted = np.append(self.keys[self._order[:-1]], np.inf)
+        first = len(self.places)
+        self.places.update(zip(self.keys[first:].tolist(), itertools.count(first)))
 
     def named(self, keys: Array) -> Array:
         """Each key's own slot, or -1."""
@@ -98,8 +94,13 @@ class Slots:
         self.sparse = max(sizes, default=0) > MAX_DENSE_SLOTS
 
     def learn(self, cells: Array, kinds: Sequence[str], names_at: Callable[..., Any]) -> None:
+        row = cells[:, 0].tolist() if cells.shape[1] == 1 else None
         for j, block in self.blocks.items():
-            if kinds[j] == "category":
+            if row and kinds[j] == "date":
+                block.low, block.high = min(block.low, row[j]), max(block.high, row[j])  # not NaN
+            elif row and (row[j] in block.places or len(block.keys) == block.n_named):
+                continue
+            elif kinds[j] == "category":
                 block.learn(np.fmax(cells[j], 0), lambda rows, j=j: names_at(j, rows))  # type: ignore[misc]
             elif kinds[j] == "date":
                 block.low = float(np.fmin.reduce(cells[j], initial=block.low))

@@ -55,6 +55,8 @@ _TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M
 
 def microseconds(value: Any) -> float:
     """Since 1970: as written, or in UTC if the time has a zone."""
+    if type(value) is datetime and value.tzinfo is None:
+        return float((value - _EPOCH) // _MICROSECOND)
     if hasattr(value, "to_datetime64"):  # pandas' own arithmetic is slow, and may overflow
         try:
             return float(value.value // 1000)

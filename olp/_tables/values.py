@@ -226,7 +226,7 @@ class Notation:
         """A category as a number from 1 to 2**52."""
         if type(value) in NESTED:
             return math.inf
-        if type(value) is str and value.isascii() and value.isidentifier() and not self.answers:
+        if type(value) is str and not self.answers and _is_plain_name(value):
             name = value.lower()  # all that `category` would do
             return math.nan if name in self.missing else key_of(name)
         name = self.category(value)
@@ -277,6 +277,10 @@ class Notation:
             if len(text) <= 40 and not any(map(str.isdigit, text)):
                 mends.insert(0, ("missing", text, "to read it as missing"))
         return CellError(name, row, f"{shown(value)} is not {expected}", mends)
+
+
+def _is_plain_name(text: str) -> bool:
+    return text.isascii() and (text.isidentifier() or (text.isdigit() and text[0] != "0"))
 
 
 _word_key = functools.lru_cache(2**16)(key_of)

@@ -58,6 +58,10 @@ class Reservoir(Stateful):
 
     def admit(self, batch: Batch) -> Array:
         """Plan the batch's writes and store their rows. The caller must make all the writes."""
+        if len(batch.y) == 1:
+            group = len(self.samplers) > 1 and batch.y.item() != 0
+            if self.samplers[group].passes_over():
+                return _NO_WRITES
         plans = self._plan(batch)
         if not plans:
             return _NO_WRITES

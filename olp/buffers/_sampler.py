@@ -7,7 +7,7 @@ import numpy as np
 
 from olp._core.state import State, Stateful, stored
 from olp._core.types import Array
-from olp.buffers._builtin import Unbounded, policy_name
+from olp.buffers._builtin import RSx, Unbounded, policy_name
 from olp.buffers._policy import BufferPolicy, Plan
 from olp.buffers._sampling import fading_writes
 
@@ -47,6 +47,14 @@ class Sampler(Stateful):
                 )
         self.n_seen += n_rows
         return plan
+
+    def passes_over(self) -> bool:
+        """A short cut for one row. True if it has been counted, and is not to be kept."""
+        if type(self.policy) is not RSx or self.n_seen <= self.capacity:
+            return False
+        is_passed: bool = self.policy.state["clock"].item() > self.n_seen + 1
+        self.n_seen += is_passed
+        return is_passed
 
     def slots_after(self, n_rows: int) -> int:
         """At most how many slots are filled once that many more rows have come."""
@@ -113,6 +121,9 @@ class FadingSampler(Sampler):
         self.n_seen += len(positions)
         settings = (self.half_life, self.capacity, self.in_turn)
         return Plan(*fading_writes(self.memory, positions, *settings, self.rng).T)
+
+    def passes_over(self) -> bool:
+        return False
 
     def slots_after(self, n_rows: int) -> int:
         return self.capacity

@@ -1,5 +1,6 @@
 """What an estimator needs of a tracker."""
 
+import functools
 import inspect
 import math
 from typing import Any, Self
@@ -28,7 +29,8 @@ class Tracker(Stateful, TakesTurns):
         raise NotImplementedError
 
     def _get_params(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        kind: type = type(self)
+        return {name: getattr(self, name) for name in _parameter_names(kind)}
 
     def _start(self, solver: Solver, two_classes: bool) -> None:
         """Make ready to watch a new solver, or refuse it with the reason."""
@@ -76,6 +78,11 @@ class Tracker(Stateful, TakesTurns):
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
         return f"{type(self).__name__}({arguments})"
+
+
+@functools.cache
+def _parameter_names(kind: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters)
 
 
 def check_confidence(confidence: Any) -> None:

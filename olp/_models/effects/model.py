@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from olp._core.batch import count_rows
+from olp._core.direct import Direct
 from olp._core.rows import Rows
 from olp._core.state import State, Stateful, stored
 from olp._core.types import Array
@@ -37,6 +38,7 @@ N_KNOTS = (7, 40)  # about, at the coarse and the fine level
 # The fading effects' time scales: in seconds by the table's clock, or without one in rows.
 BY_CLOCK, BY_ROWS = (1800, 6 * 3600, 14 * 86400, 700 * 86400), (2**7, 2**10, 2**13, 2**17)
 N_PEERS = 128
+NO_PARTS = np.empty((0, 0))
 
 
 class EffectsModel(Stateful):
@@ -55,6 +57,7 @@ class EffectsModel(Stateful):
         "scores",
         "calibration_totals",
     )
+    _kinds_seen: list[str]
 
     def __init__(self, setup: Setup, link: Link, two_classes: bool) -> None:
         self.columns, self.link, self.two_classes = setup.columns, link, two_classes
@@ -101,9 +104,8 @@ class EffectsModel(Stateful):
 
     def score(self, X: Rows, parts: Array | None = None) -> Array:
         scores = np.empty(count_rows(X))
-        score_rows(
-            self.effects, self.stream, X, scores, np.empty((0, 0)) if parts is None else parts
-        )
+        kernel = self.direct[score_rows] if len(scores) == 1 else score_rows
+        kernel(self.effects, self.stream, X, scores, NO_PARTS if parts is None else parts)
         return scores
 
     def follow_kinds(self) -> bool:
@@ -161,7 +163,8 @@ class EffectsModel(Stateful):
         self.stream = Stream(
             self.totals, self.new_scores, self.link.tables, self.peers, self.decay, self.two_classes
         )
-        self._kinds_seen: list[str] = []
+        self.direct = Direct()  # for one row a call
+        self._kinds_seen = []
 
     def _current_kinds(self) -> Array:
         assert self.columns is not None

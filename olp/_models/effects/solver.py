@@ -14,7 +14,7 @@ from olp._core.types import Array
 from olp._models.effects.combiner import EffectsCombiner
 from olp._models.effects.explain import effect_shares, measure_effects
 from olp._models.effects.link import Link
-from olp._models.effects.model import EffectsModel
+from olp._models.effects.model import NO_PARTS, EffectsModel
 from olp._models.effects.pairs import learn_pairs
 from olp._models.effects.review import FIRST_ROWS
 from olp._models.effects.stream import BINS_A_UNIT, FADE, N_STEPS, REACH, NewEvents, learn_stream
@@ -33,6 +33,7 @@ class EffectsSolver(Solver):
     """For two classes, or with ``two_classes`` False for graded labels."""
 
     _fields = stored("model", "refreshed_at", "reviewed_at")
+    _upkeep: tuple[object, int] = (None, 0)  # the last that was done, and the row of the next
 
     def __init__(self, setup: Setup, link: Link, n_groups: int, two_classes: bool) -> None:
         super().__init__(setup, 1, n_groups)
@@ -49,7 +50,7 @@ class EffectsSolver(Solver):
         return self.refreshed_at  # the scores that calibration reads change only then
 
     def learn(self, batch: Batch) -> None:
-        scores = self.learn_events(batch, np.empty((0, 0)))
+        scores = self.learn_events(batch, NO_PARTS)
         if self.observers:
             self.publish(Steps(batch, scores=scores))
 
@@ -57,7 +58,16 @@ class EffectsSolver(Solver):
         """Each row's score before it was learned. ``parts`` is as for ``score_rows``."""
         if self.model.follow_kinds():
             self.review()
-        scores, start = np.empty(len(batch)), 0
+        scores, start = np.empty(len(batch.y)), 0
+        if len(scores) == 1 and self._is_quiet():
+            model, writes = self.model, self.reservoir.admit(batch)
+            new, buffers = (
+                NewEvents(batch.X, batch.y, batch.weight, scores, parts),
+                self.reservoir.view(),
+            )
+            model.direct[learn_stream](model.effects, model.stream, new, (0, 1), buffers, writes, 0)
+            self.n_seen += 1
+            return scores
         while start < len(batch):
             stop = min(len(batch), start + self._review_row() - self.n_seen)
             piece = batch if stop - start == len(batch) else batch.cut(start, stop)
@@ -83,15 +93,22 @@ class EffectsSolver(Solver):
         """Cut rows where a refresh is due. The caller learns each span before it asks for more."""
         start = 0
         while start < n_rows:
-            due = self.refreshed_at + min(
-                max(2, min(self.refreshed_at // 4, 16), self.refreshed_at // 32),
-                self._longest(8192, 4),
-            )
+            due = self._refresh_row()
             stop = min(n_rows, start + due - self.n_seen)
             yield start, stop
             self.n_seen, start = self.n_seen + stop - start, stop
             if self.n_seen == due:
                 self.refresh()
+
+    def _is_quiet(self) -> bool:
+        """Whether one more row of the stream brings no upkeep, and so may take a short cut."""
+        if self._upkeep[0] != (last := (self.refreshed_at, self.reviewed_at, self.is_branch)):
+            self._upkeep = last, min(self._refresh_row(), self._review_row())
+        return self.n_seen + 1 < self._upkeep[1]
+
+    def _refresh_row(self) -> int:
+        last = self.refreshed_at
+        return last + min(max(2, min(last // 4, 16), last // 32), self._longest(8192, 4))
 
     def _review_row(self) -> int:
         """After twice as many rows at first, and then a quarter more."""
@@ -185,6 +202,9 @@ class EffectsRanking(RankingSolver, EffectsSolver):
             learn_pairs(
                 self.model.effects, self.model.stream, new, span, segments, np.empty(len(batch))
             )
+
+    def _is_quiet(self) -> bool:
+        return self.source == STREAM and super()._is_quiet()
 
     def _review_row(self) -> int:
         """Never inside a stated pair."""

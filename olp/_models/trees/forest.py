@@ -9,6 +9,7 @@ from olp._core.rows import Rows
 from olp._core.state import State, Stateful, stored
 from olp._core.types import Array
 from olp._models.trees.kernels import route
+from olp._models.trees.walk import link_splits, walk
 
 MAX_TREES = 256
 MAX_LEAVES = 32
@@ -32,6 +33,7 @@ class Forest(Stateful):
     """Once it is full, each new tree takes the place of the oldest."""
 
     _fields = stored("n_grown", *Splits._fields)
+    _links: Array | None
 
     def __init__(self, width: int, max_trees: int, max_leaves: int) -> None:
         if not (1 < max_leaves < 128 and max_trees < 2**16):  # a leaf's number is one byte
@@ -58,13 +60,21 @@ class Forest(Stateful):
 
     def leaves(self, X: Rows) -> Array:
         """[tree, row]. Quickest on a few hundred rows, which stay in the cache."""
+        if not is_sparse(X) and len(X) == 1:
+            return walk(X, self.links(), self.columns, self.thresholds, self.missing_moves)
         return route(gather_columns(X, self._used), *self._splits)
+
+    def links(self) -> Array:
+        if self._links is None:
+            self._links = link_splits(self._splits.parents)
+        return self._links
 
     def _index_columns(self) -> None:
         """Number the columns that the trees use, so that routing reads no others."""
         splits = Splits(*(getattr(self, name)[: len(self)] for name in Splits._fields))
         self._used, places = np.unique(splits.columns, return_inverse=True)
         self._splits = splits._replace(columns=places.astype(np.int32))
+        self._links = None
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)

@@ -46,6 +46,8 @@ class LeafModel(Stateful):
         return self.averages if self.average else self.weights
 
     def score(self, X: Rows) -> Array:
+        if count_rows(X) == 1:
+            return sum_leaves(self.forest.leaves(X), self.served)
         ids = np.arange(count_rows(X))
         scores = np.empty(len(ids))
         for start in range(0, len(ids), _PIECE_ROWS):
