@@ -238,7 +238,7 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
 
     def _freeze(self) -> None:
         super()._freeze()
-        self._calibrator.frozen = self._calibrator.for_alerts(self._fitted_solver())
+        self._calibrator.freeze(self._fitted_solver())
 
     @property
     @reads

@@ -13,7 +13,7 @@ from olp._estimators.base import PairwiseEstimator, Targets
 from olp._estimators.inputs import check_real_target
 from olp._models.linear import regressor
 from olp._solvers.base import Solver
-from olp._solvers.calibrator import Intercept
+from olp._solvers.intercept import Intercept
 from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
 

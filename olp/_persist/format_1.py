@@ -57,20 +57,28 @@ def _fitted(fitted: State) -> State:
     if is_similarity or "rooted_at" in solver:
         solver |= {"scatter": None, "moved_start": None}
     if "calibration" in fields:
-        fields["calibration"] = _calibrator(fields["calibration"])
-    if "own_moves" in solver:
-        solver["self_influence"] = solver.pop("own_moves")
+        fields["calibration"] = _calibrator(fields["calibration"], solver)
+        if "model" in solver:
+            empty = {"places": np.empty(0, np.uint16), "masses": np.empty(0), "unit": 1.0}
+            solver["histogram"] = empty | {"n_pairs": 1.0}
+        if "own_moves" in solver:
+            del solver["own_moves"]
+            solver |= {"centre": 0.0, "spread": 0.0}
     return fitted | {"fields": fields, "constants": constants, "features": None, "columns": None}
 
 
-def _calibrator(old: State) -> State:
+def _calibrator(old: State, solver: State) -> State:
     if not old["frozen"]:
-        return {"frozen": None}
+        # Enough new rows are as many again, or those that bring 500 of the rarer class.
+        n_rows, counts = solver["n_seen"], solver["totals"][0]
+        until = n_rows + int(min(n_rows, 500 * counts.sum() / max(counts.min(), 1.0)))
+        moves = solver.get("own_moves", {"positions": np.empty(0, np.int64), "moves": np.empty(0)})
+        return {"frozen": None, "inherited": {"until": until + 1, **moves}}
     # The sample has no labels, so each of its rows is shared out by its probability.
     tilts = np.tanh(old["slope"] * (old["scores"] + old["intercept"]) / 2)
     masses = old["masses"] * np.array([1 - tilts, 1 + tilts]) / 2
     kept = {name: old[name] for name in ("slope", "intercept", "scores")}
-    return {"frozen": kept | {"widths": np.zeros(len(tilts)), "masses": masses}}
+    return {"frozen": kept | {"widths": np.zeros(len(tilts)), "masses": masses}, "inherited": None}
 
 
 def _scales(scales: State) -> State:

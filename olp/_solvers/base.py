@@ -76,6 +76,27 @@ class StepRule(NamedTuple):
         return check_number(f"eta0({t})", self.schedule(t), closed=True)
 
 
+class ScoredBuffer(NamedTuple):
+    """The row in each filled slot, as the served model scores it."""
+
+    scores: Array
+    y: Array
+    weight: Array
+    position: Array
+
+
+class ScoreEvidence(NamedTuple):
+    """What a solver of two classes knows of the scores that new rows will have."""
+
+    totals: Array  # see Solver.class_totals
+    buffer: ScoredBuffer | None
+    histogram: Array | None = None  # [label, bin], in rows; see histogram.py
+    centre: float = 0.0  # the present model's score for the histogram's 0
+    unit: float = 1.0  # and what it scores more for the histogram's 1
+    # Roughly how much better buffered rows score than new ones, in standard deviations, up to 1.
+    optimism: float = 0.0
+
+
 class InfiniteValueError(Exception):
     """A kernel met an infinity in unchecked rows, and the solver must be rolled back."""
 
@@ -173,10 +194,14 @@ class Solver(Stateful):
         """For two classes: [ROWS or WEIGHT, label] of the rows learned."""
         raise NotImplementedError
 
-    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
-        """The scores, labels and weights of a sample of the rows, and the ``class_totals``."""
-        held, stored = self.reservoir.held(), self.reservoir.store.rows()
-        return self.score(stored.X)[held], stored.y[held], stored.weight[held], self.class_totals()
+    def scored_buffer(self) -> ScoredBuffer:
+        held, rows = self.reservoir.held(), self.reservoir.store.rows()
+        scores = self.score(rows.X)
+        return ScoredBuffer(scores[held], rows.y[held], rows.weight[held], rows.position[held])
+
+    def score_evidence(self) -> ScoreEvidence:
+        """For the calibrator. It may change only when ``n_learned`` does."""
+        return ScoreEvidence(self.class_totals(), self.scored_buffer())
 
     def embed_new(self, X: Array) -> Array:
         """For models of a pair: rows to predict on, in the model's coordinates."""

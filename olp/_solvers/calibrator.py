@@ -1,108 +1,97 @@
-"""Intercepts, probabilities and alert thresholds, from the scores of the buffered rows.
+"""Fits a classifier's intercept, probabilities and thresholds, which a pair loss cannot see.
 
-A pair loss cannot see an intercept or the class shares. The buffers are a sample of each class
-and the class totals are exact, so together they stand in for the stream.
+It needs to know how new rows of each class will score, and has two witnesses. The histogram holds
+the scores that rows had before they were learned: honest, but from earlier models. The buffered
+rows are scored by the present model, but it has fitted them. Each counts for what it is worth.
 """
 
 import math
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.state import State, Stateful, stored
+from olp._core.state import State, Stateful
 from olp._core.types import Array
 from olp._pairing.blocks import ROWS, WEIGHT
-from olp._solvers.base import Solver
+from olp._solvers.base import ScoreEvidence, Solver
 from olp._solvers.calibration import Calibration
+from olp._solvers.histogram import MIDDLES, WIDTHS
 from olp._solvers.sigmoid import fit_sigmoid
 
 _LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
 _CORRUPT = 1e4  # interquartile ranges from the median, past which a score says nothing
+_TIE_ROWS, _TIE_SHARE = 4, 1 / 256  # the least distinct rows, and share of a class, in a tie
 _BLANK = Calibration(1.0, 0.0, np.zeros(1), np.zeros(1), np.array([[1.0], [0.0]]))
 
 
-class _FromBuffers(Stateful):
-    """Worked out when first read after a step, and saved only once ``frozen``."""
-
-    def __init__(self) -> None:
-        self.frozen = False
-        self._n_learned = 0
-        self._blank = super()._get_state()
-
-    def updated(self, solver: Solver) -> Self:
-        if not self.frozen and self._n_learned != solver.n_learned:
-            self._fit(*solver.calibration_sample())
-            self._n_learned = solver.n_learned
-        return self
-
-    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        raise NotImplementedError
-
-    def _get_state(self) -> State:
-        return super()._get_state() if self.frozen else self._blank
-
-    def _set_state(self, state: State) -> None:
-        super()._set_state(state)
-        self._n_learned = 0
-
-
-class Intercept(_FromBuffers):
-    """The centre of a regressor's residuals."""
-
-    _fields = stored("frozen", "value")
-
-    def __init__(self, robust: bool) -> None:
-        self.robust, self.value = robust, 0.0
-        super().__init__()
-
-    def _fit(self, scores: Array, y: Array, weights: Array, totals: Array) -> None:
-        residuals = y - scores
-        if not self.robust:
-            self.value = float(np.average(residuals, weights=weights))
-            return
-        self.value = _median(residuals, weights)
-        # Outliers on one side shift even the median, so climb from it to the mode.
-        bandwidth = 3 * _median(np.abs(residuals - self.value), weights)
-        for _ in range(5 if bandwidth else 0):
-            gaps = np.clip((residuals - self.value) / bandwidth, -30, 30)
-            self.value += bandwidth * np.average(gaps, weights=weights * np.exp(-gaps * gaps / 2))
-
-
 class Calibrator(Stateful):
-    """Fits a classifier's calibration when it is first read after a step."""
+    """Works the calibration out when it is first read after a step."""
 
     def __init__(self) -> None:
         self.frozen: Calibration | None = None  # of a model that is saved for serving
+        self.inherited: State | None = None  # from format 1; see schema.toml
         self._fitted, self._n_learned = _BLANK, 0
 
     def updated(self, solver: Solver) -> Calibration:
         """Quick enough for every prediction. For thresholds, see ``for_alerts``."""
         if self.frozen is None and self._n_learned != solver.n_learned:
-            self._fitted, self._n_learned = _fit(*solver.calibration_sample()), solver.n_learned
+            self._fitted, self._n_learned = _fit(self._evidence(solver)), solver.n_learned
         return self.frozen or self._fitted
 
     def for_alerts(self, solver: Solver) -> Calibration:
-        """The same slope and intercept, with all that thresholds need."""
-        return self.updated(solver)
+        """The same slope and intercept, and the scores at which many rows tie."""
+        fitted = self.updated(solver)
+        return fitted if self.frozen or not fitted.widths.any() else _tied(fitted, solver)
+
+    def _evidence(self, solver: Solver) -> ScoreEvidence:
+        evidence, old = solver.score_evidence(), self.inherited
+        if old is None or solver.n_learned >= old["until"] or evidence.buffer is None:
+            return evidence
+        rows = evidence.buffer
+        if len(old["positions"]):
+            places = old["positions"].searchsorted(rows.position).clip(max=len(old["moves"]) - 1)
+            moves = np.where(old["positions"][places] == rows.position, old["moves"][places], 0.0)
+            rows = rows._replace(scores=rows.scores - moves)
+        return ScoreEvidence(evidence.totals, rows)
+
+    def freeze(self, solver: Solver) -> None:
+        self.frozen, self.inherited = self.for_alerts(solver), None
 
     def _get_state(self) -> State:
-        return {"frozen": self.frozen and self.frozen._asdict()}
+        return {"frozen": self.frozen and self.frozen._asdict(), "inherited": self.inherited}
 
     def _set_state(self, state: State) -> None:
         self.frozen = state["frozen"] and Calibration(**state["frozen"])
+        self.inherited = state["inherited"]
         self._fitted, self._n_learned = _BLANK, 0
 
 
-def _fit(scores: Array, y: Array, weights: Array, totals: Array) -> Calibration:
-    scores = np.fmin(np.fmax(scores, -1e150), 1e150)
-    labels = y.astype(np.intp)
-    in_buffer = np.bincount(labels, weights, minlength=2)
-    masses = weights * (totals[WEIGHT] / np.where(in_buffer > 0, in_buffer, 1.0))[labels]
+class _Sample(NamedTuple):
+    """Of one class. Its masses add up to the number of rows that it is worth."""
+
+    scores: Array
+    widths: Array
+    masses: Array
+
+
+_NO_SAMPLE = _Sample(*np.empty((3, 0)))
+
+
+def _fit(evidence: ScoreEvidence) -> Calibration:
+    totals, samples = evidence.totals, _class_samples(evidence)
+    sizes = [len(sample.scores) for sample in samples]
+    if not any(sizes) or (evidence.buffer is None and not all(sizes)):
+        if not totals[WEIGHT].all():
+            return _BLANK
+        samples, sizes = [_Sample(np.zeros(1), np.zeros(1), np.ones(1))] * 2, [1, 1]
+    scores, widths, masses = map(np.concatenate, zip(*samples, strict=True))
+    labels = np.repeat([0, 1], sizes)
+    masses *= totals[WEIGHT, labels] / np.bincount(labels, masses)[labels]
     masses /= masses.sum()
     slope, intercept = 1.0, 0.0
     if totals[WEIGHT].all():
-        z, centre, spread = _standardise(scores)
-        if in_buffer.all():
+        z, centre, spread = _standardise(scores, widths)
+        if all(sizes):
             # Platt's targets: a class of n rows supports odds of only about n to 1.
             targets = np.array([1.0, totals[ROWS, 1] + 1]) / (totals[ROWS] + 2)
             slope, offset = fit_sigmoid(z, targets[labels], masses, _LEAST_SLOPE)
@@ -110,26 +99,124 @@ def _fit(scores: Array, y: Array, weights: Array, totals: Array) -> Calibration:
             slope, offset = _LEAST_SLOPE, math.log(totals[WEIGHT, 1] / totals[WEIGHT, 0])
         slope /= spread
         intercept = offset / slope - centre
-    by_label = np.array([masses * (1 - labels), masses * labels])
-    return Calibration(slope, intercept, scores, np.zeros(len(scores)), by_label)
+    return Calibration(slope, intercept, scores, widths, masses * [1 - labels, labels])
 
 
-def _median(values: Array, weights: Array) -> float:
-    return float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
+def _class_samples(evidence: ScoreEvidence) -> list[_Sample]:
+    fresh, held = ([read(evidence, label) for label in (0, 1)] for read in (_fresh, _held))
+    if all(len(sample.scores) for sample in held) and any(len(sample.scores) for sample in fresh):
+        if evidence.optimism < 1:
+            fresh = [
+                _brought_up_to_date(*both, evidence.optimism)
+                for both in zip(fresh, held, strict=False)
+            ]
+        held = _less_optimism(held, fresh, evidence)
+    both = zip(held, fresh, strict=True)
+    return [_Sample(*map(np.concatenate, zip(*parts, strict=True))) for parts in both]
 
 
-def _standardise(scores: Array) -> tuple[Array, float, float]:
+def _fresh(evidence: ScoreEvidence, label: int) -> _Sample:
+    if evidence.histogram is None:
+        return _NO_SAMPLE
+    bins, unit = np.flatnonzero(evidence.histogram[label] > 1e-100), evidence.unit
+    scores = evidence.centre + unit * MIDDLES[bins]
+    return _Sample(scores, unit * WIDTHS[bins], evidence.histogram[label, bins])
+
+
+def _held(evidence: ScoreEvidence, label: int) -> _Sample:
+    """n rows with a bias of b standard deviations err as much as n/(1 + n·b²) without."""
+    if (rows := evidence.buffer) is None:
+        return _NO_SAMPLE
+    members = rows.y == label
+    scores, weights = np.fmin(np.fmax(rows.scores[members], -1e150), 1e150), rows.weight[members]
+    worth = len(scores) / (1 + len(scores) * evidence.optimism**2)
+    return _Sample(scores, np.zeros(len(scores)), weights / (weights.sum() or 1.0) * worth)
+
+
+def _less_optimism(
+    held: list[_Sample], fresh: list[_Sample], evidence: ScoreEvidence
+) -> list[_Sample]:
+    """In a sorted stream one class has no fresh scores, and the other shows what that hides.
+
+    Pairs push the two classes apart equally, so each row gains by its share of its class.
+    """
+    known = int(fresh[1].masses.sum() > fresh[0].masses.sum())
+    way, other = 1.0 if known else -1.0, held[1 - known]
+    own_mean, (mean, spread) = _moments(held[known])[0], _moments(other)
+    gain = max(way * (own_mean - _moments(fresh[known])[0]), 0.0)
+    room = max(way * (own_mean - mean) - gain, 0.0)
+    shift = min(gain * len(held[known].scores) / len(other.scores), 0.8 * room)
+    # The rows that lay nearest the other class gained most, and the farthest nothing.
+    nearness = np.clip(1 + way * (other.scores - mean) / (2 * spread or np.inf), 0, 2)
+    other = other._replace(scores=other.scores + way * shift * nearness)
+    return [other, held[1]] if known else [held[0], other]
+
+
+def _brought_up_to_date(fresh: _Sample, held: _Sample, optimism: float) -> _Sample:
+    """Shift and stretch the histogram to the buffer, as far as noise and fit cannot explain."""
+    if not len(fresh.scores):
+        return fresh
+    (mean, spread), (held_mean, held_spread) = _moments(fresh), _moments(held)
+    if not spread or not held_spread:
+        return fresh
+    doubt = 4 / len(held.scores) + optimism**2
+    shift = held_spread * _beyond_doubt((held_mean - mean) / held_spread, doubt)
+    stretch = math.exp(_beyond_doubt(math.log(held_spread / spread), doubt))
+    scores = mean + shift + stretch * (fresh.scores - mean)
+    return _Sample(scores, stretch * fresh.widths, fresh.masses)
+
+
+def _beyond_doubt(gap: float, variance: float) -> float:
+    return gap - variance / gap if gap * gap > variance else 0.0
+
+
+def _moments(sample: _Sample) -> tuple[float, float]:
+    """The mean and the standard deviation, with 3% at each end held at its edge."""
+    order = sample.scores.argsort()
+    scores, shares = sample.scores[order], sample.masses[order] / sample.masses.sum()
+    scores = scores.clip(*scores[shares.cumsum().searchsorted([0.03, 0.97])])
+    mean = float(np.sum(shares * scores))
+    spread = math.sqrt(np.sum(shares * np.square(scores - mean)))
+    return mean, spread if scores[-1] > scores[0] else 0.0
+
+
+def _standardise(scores: Array, widths: Array) -> tuple[Array, float, float]:
     """Tame wild scores, which would flatten the slope, then centre and scale."""
-    ordered = np.sort(scores)
-    first, median, third = ordered[[len(scores) // 4, len(scores) // 2, 3 * len(scores) // 4]]
+    # Bins crowd about 0, so they say nothing of the usual range. Buffered rows do.
+    usual = scores if widths.all() else scores[widths == 0]
+    ordered, n = np.sort(usual), len(usual)
+    first, median, third = ordered[[n // 4, n // 2, 3 * n // 4]]
     reach = _CORRUPT * max(third - first, 1.0)
-    if ordered[0] < median - reach or ordered[-1] > median + reach:
-        scores = np.where(np.abs(scores - median) > reach, median, scores)
-        ordered = np.sort(scores)
-    low, high = ordered[len(scores) // 20], ordered[-1 - len(scores) // 20]
+    scores, ordered = (np.where(np.abs(s - median) > reach, median, s) for s in (scores, ordered))
+    ordered.sort()
+    low, high = ordered[n // 20], ordered[-1 - n // 20]
     if high > low:
         scores = np.minimum(np.maximum(scores, low - 2 * (high - low)), high + 2 * (high - low))
     centre = float(scores.sum()) / len(scores)
     deviations = scores - centre
     spread = math.sqrt(float(np.square(deviations).sum()) / len(scores)) or 1.0
     return deviations / spread, centre, spread
+
+
+def _tied(fitted: Calibration, solver: Solver) -> Calibration:
+    """Gather the rows that will tie, which earlier models scattered, lest a threshold split them.
+
+    The buffer says at which scores, and between which quantiles of a class, they lie.
+    """
+    rows, scores, widths = solver.scored_buffer(), fitted.scores.copy(), fitted.widths.copy()
+    for label, masses in enumerate(fitted.masses):
+        members = np.flatnonzero(rows.y == label)
+        bins = np.flatnonzero((masses > 0) & (widths > 0))
+        if not len(members) or not len(bins):
+            continue
+        values, groups = np.unique(rows.scores[members], return_inverse=True)
+        shares = np.bincount(groups, rows.weight[members]) / rows.weight[members].sum()
+        distinct = np.unique(rows.position[members], return_index=True)[1]
+        is_tie = (np.bincount(groups[distinct], None, len(values)) >= _TIE_ROWS) & (
+            shares >= _TIE_SHARE
+        )
+        quantiles = (masses[bins].cumsum() - masses[bins] / 2) / masses[bins].sum()
+        nearest = shares.cumsum()[:-1].searchsorted(quantiles)
+        moved = is_tie[nearest]
+        scores[bins[moved]], widths[bins[moved]] = values[nearest[moved]], 0.0
+    return fitted._replace(scores=scores, widths=widths)

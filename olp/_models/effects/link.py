@@ -11,11 +11,13 @@ import numpy as np
 from olp._core.state import Stateful, stored
 from olp._core.types import Array
 from olp._models.effects.stream import FOCUS, LINK_A_UNIT, N_LINK, PREFERENCE, REACH, SHAPE
+from olp._solvers.histogram import MIDDLES
 from olp.losses._loss import MarginLoss
 
 _SMOOTHING = 0.02  # the share of the logistic loss's slope that every loss gets, so none is 0
 _LEAST_FOCUS = 0.1  # the weight of a row far below the top of the ranking
 _KNOTS = np.arange(N_LINK) / LINK_A_UNIT - REACH
+_KNOT_OF_BIN = np.rint((MIDDLES.clip(-REACH, REACH) + REACH) * LINK_A_UNIT).astype(np.intp)
 
 
 class Link(Stateful):
@@ -35,10 +37,7 @@ class Link(Stateful):
         if not scores.any(axis=1).all():
             self.tables[SHAPE], self.tables[FOCUS] = 0.0, 1.0
             return
-        masses = np.zeros((2, N_LINK))
-        halves = scores.reshape(2, 2 * (N_LINK - 1), -1).sum(axis=2)
-        masses[:, :-1] += halves[:, ::2]
-        masses[:, 1:] += halves[:, 1::2]
+        masses = np.array([np.bincount(_KNOT_OF_BIN, row, N_LINK) for row in scores])
         shape = np.log((masses[1] @ self._slopes) / (self._slopes @ masses[0])) - _KNOTS
         # Where the classes overlap, since only there do the two parts of a gradient meet.
         overlap = masses[0] * masses[1] / (masses.sum(axis=0) + 1e-300) + 1e-9 * masses.sum(axis=0)

@@ -15,7 +15,7 @@ from olp._models.effects.link import Link
 from olp._models.effects.recent import N_SCALES
 from olp._models.effects.review import review
 from olp._models.effects.step import Effects, Terms, Tracked
-from olp._models.effects.stream import CREDIT, FADE, N_BINS, N_TIMES, N_TOTALS, Stream, score_rows
+from olp._models.effects.stream import CREDIT, FADE, N_TIMES, N_TOTALS, Stream, score_rows
 from olp._models.effects.tables import N_BUCKETS, N_RECORDS, CellTable, RecordTable
 from olp._models.effects.terms import TermSet
 from olp._models.effects.views import (
@@ -30,6 +30,7 @@ from olp._models.effects.views import (
     Grid,
     view_index,
 )
+from olp._solvers.histogram import N_BINS, count_pairs, fading
 from olp._solvers.settings import Setup
 
 KINDS = {"empty": EMPTY, "number": NUMBER, "category": CATEGORY, "text": TEXT, "date": DATE}
@@ -121,8 +122,8 @@ class EffectsModel(Stateful):
         """Learn the priors and the link from the rows since the last refresh."""
         self.terms.learn_priors(n_new)
         if self.two_classes:
-            # A row's score counts by the cube of its place in the stream, as early models are gone.
-            self.scores *= np.maximum((1 - n_new / n_seen) ** 3 * self.decay**n_new, 1e-9)
+            before, now = count_pairs(self.calibration_totals), count_pairs(self.class_totals)
+            self.scores *= fading(before, now, self.decay**n_new)
             self.scores += self.new_scores
             self.new_scores[:] = 0.0
             self.link.update(self.scores)

@@ -17,9 +17,9 @@ from olp._models.effects.link import Link
 from olp._models.effects.model import NO_PARTS, EffectsModel
 from olp._models.effects.pairs import learn_pairs
 from olp._models.effects.review import FIRST_ROWS
-from olp._models.effects.stream import BINS_A_UNIT, FADE, N_STEPS, REACH, NewEvents, learn_stream
+from olp._models.effects.stream import FADE, N_STEPS, NewEvents, learn_stream
 from olp._pairing.queries import stated_pairs
-from olp._solvers.base import Solver, Steps
+from olp._solvers.base import ScoreEvidence, Solver, Steps
 from olp._solvers.combining import Combiner
 from olp._solvers.ranking import PAIRS, STREAM, RankingSolver
 from olp._solvers.settings import Setup
@@ -148,13 +148,9 @@ class EffectsSolver(Solver):
     def class_totals(self) -> Array:
         return self.model.class_totals
 
-    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
-        """The histogram's bins, each as a row that scores at its upper edge."""
-        masses, totals = self.model.scores, self.model.calibration_totals
-        labels, bins = masses.nonzero()
-        if not len(bins):  # no row has been scored by a model of both classes
-            return np.zeros(2), np.arange(2.0), np.ones(2), totals
-        return (bins + 1) / BINS_A_UNIT - REACH, labels.astype(float), masses[labels, bins], totals
+    def score_evidence(self) -> ScoreEvidence:
+        """No buffered rows: their scores change with every row, and hold their own labels."""
+        return ScoreEvidence(self.model.calibration_totals, None, self.model.scores)
 
     def set_negative(self, label: int) -> None:
         self.model.link.negative = label

@@ -24,13 +24,13 @@ from olp._models.effects.step import (
     weigh_evidence,
 )
 from olp._models.effects.views import CATEGORY, CLOCK, EMPTY, N_VIEWS, key_of
+from olp._solvers.histogram import bin_of
 from olp.buffers._slots import ROW, Buffers, apply_writes
 
 # The running totals. The first four are indexed by the class, or for graded labels by 0.
 ROWS_OF, WEIGHT_OF, FADE, RUN, CREDIT, N_STEPS, N_TIMES, TIMES = 0, 2, 4, 5, 6, 7, 8, 9
 N_TOTALS = TIMES + 5
-REACH, BINS_A_UNIT = 16.0, 64  # of the histogram of scores
-N_BINS = int(2 * REACH * BINS_A_UNIT)
+REACH = 16.0  # of the link's tables, either side of 0
 LINK_A_UNIT = 4  # knots of the link's tables
 N_LINK = int(2 * REACH * LINK_A_UNIT) + 1
 # A run of one class counts as sorted rows once this many of the other should have come.
@@ -282,8 +282,8 @@ def _pair_gradient(
     (mean, variance), shrink = sums, certainty(sums[1])
     if stream.two_classes:
         score = served_score(stream, mean, variance, base)
-        place = clip((score + REACH) * BINS_A_UNIT, 0.0, N_BINS - 1.0)
-        stream.scores[int(label), int(place)] += weight
+        served = score if is_live else served_score(stream, mean, variance, base_rate(stream))
+        stream.scores[int(label), bin_of(served)] += weight
         p = sigmoid(score + base + (tabulated(stream.link, SHAPE, score) if is_live else 0.0))
         gradient, curvature = label - p, p * (1.0 - p)
         weight *= tabulated(stream.link, FOCUS, score)

@@ -5,23 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from olp._core.batch import Batch
+from olp._core.batch import Batch, take_rows
 from olp._core.rows import Rows
 from olp._core.state import stored
 from olp._core.types import Array
 from olp._models.linear.combiner import LinearCombiner
+from olp._models.linear.fresh_scores import centre_of
 from olp._models.linear.graded import Grading, learn_graded
 from olp._models.linear.model import JITTER, WIDE, LinearModel, snapshot_rows
 from olp._models.linear.queries import learn_in_queries
 from olp._models.linear.task import RankingTask
 from olp._models.linear.two_class import Pairing, learn_two_class
-from olp._pairing.blocks import Blocks
+from olp._pairing.blocks import ROWS, Blocks
 from olp._pairing.queries import stated_pairs
 from olp._pairing.top import negatives_drawn
 from olp._pairing.windows import WINDOW
-from olp._solvers.base import InfiniteValueError, Partners, Steps
+from olp._solvers.base import InfiniteValueError, Partners, ScoreEvidence, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._solvers.combining import Combiner
+from olp._solvers.histogram import ScoreHistogram
 from olp._solvers.ranking import QUERIES, STREAM, BlockRanking
 from olp._solvers.settings import Setup
 from olp.buffers._slots import ROW, SLOT, STORED
@@ -97,11 +99,15 @@ class LinearBlockSolver(BlockSolver):
 class TwoClassSolver(LinearBlockSolver):
     """Maximises the AUC, or with ``top_share`` below 1 the partial AUC."""
 
+    _fields = stored("histogram")
+
     def __init__(
         self, setup: Setup, task: RankingTask, loss: MarginLoss, n_groups: int, top_share: float
     ) -> None:
         super().__init__(setup, task, loss, n_groups, two_classes=True)
-        self.pairing = Pairing(loss.code, WINDOW, top_share, 0, self.max_block_rows)
+        self.histogram = ScoreHistogram()
+        bins = self.histogram.bins
+        self.pairing = Pairing(loss.code, WINDOW, top_share, 0, self.max_block_rows, bins)
         self.window_rows = WINDOW + negatives_drawn(WINDOW, top_share)
         if top_share < 1:  # which pairs count then depends on the model
             self.loss = None
@@ -112,6 +118,21 @@ class TwoClassSolver(LinearBlockSolver):
 
     def loop(self) -> tuple[Callable[..., bool], Any]:
         return learn_two_class, self.pairing
+
+    def score_evidence(self) -> ScoreEvidence:
+        rows, sparse, n_weights = self.scored_buffer(), self.setup.sparse, self.setup.width
+        if sparse:  # nothing here may cost the full width
+            held, stored = self.reservoir.held(), self.reservoir.store.room.X
+            n_weights = min(n_weights, int(np.sum(stored.indptr[held + 1] - stored.indptr[held])))
+            some = take_rows(stored, held[:: 1 + len(held) // 64])
+            columns = np.unique(some.indices).astype(np.int64)
+        else:
+            columns = np.arange(n_weights)
+        n_ones = int(rows.y.sum())
+        n_rarer = min(n_ones, len(rows.y) - n_ones, *self.totals[ROWS].tolist())
+        centre = centre_of(self.model.view(), columns, sparse)
+        optimism = min(1.0, n_weights / max(n_rarer, 1))
+        return ScoreEvidence(self.totals, rows, self.histogram.rows, centre, 1.0, optimism)
 
 
 class GradedSolver(LinearBlockSolver):

@@ -15,6 +15,7 @@ from olp._models.linear.descent import (
     take_snapshot,
     take_step,
 )
+from olp._models.linear.fresh_scores import record_fresh
 from olp._pairing.blocks import ROWS, WEIGHT, NewRows
 from olp._pairing.gradients import (
     Side,
@@ -28,6 +29,7 @@ from olp._pairing.gradients import (
 )
 from olp._pairing.top import negatives_drawn, top_cut, weigh_top
 from olp._pairing.windows import draw_window
+from olp._solvers.histogram import Bins
 from olp.buffers._slots import Buffers, apply_writes
 
 
@@ -37,6 +39,7 @@ class Pairing(NamedTuple):
     top_share: float  # below 1, only this top-scoring share of the negatives is paired
     negative: int  # the negatives' label
     max_rows: int  # in a block
+    bins: Bins  # for the scores that rows have before they are learned
 
 
 @kernel
@@ -50,7 +53,7 @@ def learn_two_class(
 ) -> bool:
     """Take one step a block. False if a row holds an infinity, which spoils the model."""
     X, y, weight, blocks, n_before, n_blocks_before = rows
-    new = new_side(pairing.max_rows)
+    new, fresh = new_side(pairing.max_rows), new_side(pairing.max_rows)
     old = new_side(pairing.window + negatives_drawn(pairing.window, pairing.top_share))
     start = n_written = n_snapshots = int64(0)
     for b in range(len(blocks.ends)):
@@ -65,6 +68,7 @@ def learn_two_class(
         n_touched = score_rows(X, model, step)
         if n_touched < 0:
             return False
+        record_fresh(pairing.bins, model, rows, b, step, (n_low, n_touched), fresh)
         exposure = 0.0
         if 0 < n_low < n_old:
             exposure = _weigh_new(new, labels, weight[start:stop], totals)

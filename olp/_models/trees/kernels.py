@@ -51,16 +51,14 @@ def sum_leaves(leaves: Array, values: Array) -> Array:
 @kernel
 def step_leaves(
     leaves: Array, at_scores: Array, weights: Array, squares: Array, eta: float, damping: float
-) -> Array:
-    """One AdaGrad step, given the gradient at each row's score. Returns the leaves' steps."""
-    steps = np.zeros((len(leaves), weights.shape[1]))
+) -> None:
+    """One AdaGrad step, given the gradient at each row's score."""
     gradient = np.zeros(weights.shape[1])
     for tree in range(len(leaves)):
         for i in range(len(at_scores)):
             gradient[leaves[tree, i]] += at_scores[i]
         for leaf in range(len(gradient)):
             squares[tree, leaf] += gradient[leaf] ** 2
-            steps[tree, leaf] = eta / math.sqrt(squares[tree, leaf] + damping)
-            weights[tree, leaf] -= steps[tree, leaf] * gradient[leaf]
+            step = eta / math.sqrt(squares[tree, leaf] + damping)
+            weights[tree, leaf] -= step * gradient[leaf]
             gradient[leaf] = 0.0
-    return steps

@@ -55,21 +55,20 @@ class LeafModel(Stateful):
             scores[piece] = sum_leaves(self.forest.leaves(take_rows(X, piece)), self.served)
         return scores
 
-    def step(self, leaves: Array, gradients: Array, mass: float, decay: float) -> Array:
-        """Descend along the gradients at some rows' scores. Returns each leaf's step size."""
+    def step(self, leaves: Array, gradients: Array, mass: float, decay: float) -> None:
+        """Descend along the gradients at some rows' scores."""
         if decay < 1.0:
             self.squares *= decay
-        steps = step_leaves(leaves, gradients, self.weights, self.squares, self.eta, STEP_DAMPING)
+        step_leaves(leaves, gradients, self.weights, self.squares, self.eta, STEP_DAMPING)
         self.mass = fold_in(self.averages, self.weights, self.mass, mass, decay, AVERAGE_POWER)
-        return steps
 
-    def boost(self, sample: Batch, gradients_at: Callable[[Array], Array]) -> Array:
-        """Add a round of trees. Returns how far each row's own gradients moved its score."""
+    def boost(self, sample: Batch, gradients_at: Callable[[Array], Array]) -> None:
+        """Add a round of trees."""
         self.weights *= ROUND_SHRINK
         self.averages *= ROUND_SHRINK
         places = (self.forest.next_place + np.arange(ROUND_TREES)) % self.forest.max_trees
         self.weights[places] = self.averages[places] = self.squares[places] = 0.0
-        scores, influence = self.score(sample.X), np.zeros(len(sample))
+        scores = self.score(sample.X)
         grower, n_leaves = None, self.forest.max_leaves
         for place in places:
             gradients = gradients_at(scores)
@@ -83,5 +82,3 @@ class LeafModel(Stateful):
             self.forest.add(tree)
             self.weights[place] = self.averages[place] = values
             scores += values[leaves]
-            influence -= steps[leaves] * gradients
-        return influence

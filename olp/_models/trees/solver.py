@@ -12,15 +12,15 @@ from olp._core.types import Array
 from olp._models.trees.explain import leaf_covers, tree_shares
 from olp._models.trees.growing import MAX_COLUMNS
 from olp._models.trees.kernels import sum_leaves
-from olp._models.trees.model import ROUND_SHRINK, LeafModel
-from olp._models.trees.self_influence import SelfInfluence
+from olp._models.trees.model import LeafModel
 from olp._pairing.blocks import ROWS, WEIGHT, Blocks
 from olp._pairing.gradients import ScoredRows, window_gradients
 from olp._pairing.top import negatives_drawn, top_cut, weigh_top
 from olp._pairing.windows import WINDOW, draw_windows
-from olp._solvers.base import Steps
+from olp._solvers.base import ScoredBuffer, ScoreEvidence, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._solvers.combining import Combiner
+from olp._solvers.histogram import ScoreHistogram, record_block
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
 from olp.losses._loss import MarginLoss
@@ -81,6 +81,7 @@ class BoostedSolver(BlockSolver):
             if self.observers:
                 live_scores[start:stop] = sum_leaves(leaves, self.model.served)
             self.totals = totals
+            self._record(block, leaves, float(decay))
             added = self._step(block, leaves, turn, float(decay))
             self.exposure = float(decay * self.exposure + added)
             self.unboosted += added
@@ -96,6 +97,9 @@ class BoostedSolver(BlockSolver):
         self.n_seen += len(batch)
         if self.observers:
             self.publish(Steps(batch, learned=False, scores=self.score(batch.X)))
+
+    def _record(self, block: Batch, leaves: Array, decay: float) -> None:
+        """Note a block's scores before it is learned."""
 
     def _admit(self, block: Batch) -> None:
         self.reservoir.add(block)
@@ -118,8 +122,7 @@ class BoostedSolver(BlockSolver):
         gradients, on_window = self._gradients(*sides)
         on_window = self._counterweight(gradients, on_window)
         used = np.flatnonzero(on_window)
-        self._descend(
-            np.concatenate([block.position, window.position[used]]),
+        self.model.step(
             np.concatenate([leaves, window_leaves.take(used, axis=1)], axis=1),
             np.concatenate([gradients, on_window[used]]),
             exposure,
@@ -137,14 +140,6 @@ class BoostedSolver(BlockSolver):
         opposing = np.where(on_window * self.imbalance < 0, on_window, 0.0)
         return opposing * min(1.0, abs(self.imbalance / (opposing.sum() or 1.0)))
 
-    def _descend(
-        self, positions: Array, leaves: Array, gradients: Array, exposure: float, decay: float
-    ) -> None:
-        self.model.step(leaves, gradients, exposure, decay)
-
-    def _boost(self) -> None:
-        self._boost_on(self._sample())
-
     def _sample(self) -> Batch:
         """Each buffered row once, in stream order."""
         held, stored = self.reservoir.held(), self.reservoir.store.room
@@ -154,7 +149,8 @@ class BoostedSolver(BlockSolver):
             sample.weight = sample.weight / sample.weight.max() * repeats
         return sample
 
-    def _boost_on(self, sample: Batch) -> Array:
+    def _boost(self) -> None:
+        sample = self._sample()
         shares, order = self._shares(sample), sample.y.argsort(kind="stable")
         exposures = shares * _differing(sample.y, sample.y[order], shares[order])
         # Gradients count in rows: the exposures add up to the sample's effective size.
@@ -166,7 +162,7 @@ class BoostedSolver(BlockSolver):
             partners = ScoredRows(window_scores, window.y, self._shares(window))
             return self._gradients(ScoredRows(scores, sample.y, weights), partners)[0]
 
-        return self.model.boost(sample, gradients_at)
+        self.model.boost(sample, gradients_at)
 
     def _draw_window(self, turn: int) -> Batch:
         """Buffered rows, sorted by label."""
@@ -203,13 +199,16 @@ def _differing(y: Array, sorted_y: Array, shares: Array) -> Array:
 class BoostedTwoClassSolver(BoostedSolver):
     """Maximises the AUC, or with ``max_fpr`` below 1 the partial AUC."""
 
-    _fields = stored("self_influence")
+    _fields = stored("histogram", "centre", "spread")
 
     def __init__(self, setup: Setup, loss: MarginLoss, n_groups: int, max_fpr: float) -> None:
         super().__init__(setup, loss, n_groups, two_classes=True)
         # Trees would learn the few negatives above max_fpr by heart, so the cut is wider.
         self.top_share = math.sqrt(max_fpr)
-        self.self_influence = SelfInfluence()
+        self.histogram = ScoreHistogram()
+        # Each round of trees shifts and stretches the scores, so the histogram holds them in the
+        # buffer's standard units, as of the last round.
+        self.centre = self.spread = 0.0
         self.set_negative(0)
 
     def set_negative(self, label: int) -> None:
@@ -218,33 +217,32 @@ class BoostedTwoClassSolver(BoostedSolver):
         sizes[label] = negatives_drawn(WINDOW, self.top_share)
         self.window_sizes = sizes if len(self.window_sizes) == 2 else [sum(sizes)]
 
-    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
-        scores, y, weights, totals = super().calibration_sample()
-        return scores - self.self_influence.of(self._held_positions()), y, weights, totals
+    def whole_scores(self, X: Rows, of_trees: Array) -> Array:
+        """The served scores, where the trees are only a part of the model."""
+        return of_trees
 
-    def forget_rows(self) -> None:
-        super().forget_rows()
-        self.self_influence = SelfInfluence()
+    def score_evidence(self) -> ScoreEvidence:
+        rows, histogram = self._whole_buffer(), self.histogram.rows
+        return ScoreEvidence(self.totals, rows, histogram, self.centre, self.spread, optimism=1.0)
 
-    def _held_positions(self) -> Array:
-        return np.asarray(self.reservoir.store.room.position[self.reservoir.held()])
+    def _whole_buffer(self) -> ScoredBuffer:
+        rows = self.scored_buffer()
+        return rows._replace(scores=self.whole_scores(self.buffered().X, rows.scores))
 
-    def _admit(self, block: Batch) -> None:
-        if len(self.self_influence) > 2 * self.reservoir.filled.sum() + 1024:
-            self.self_influence.keep(self._held_positions())
-        super()._admit(block)
-        self.self_influence.extend(block.position)
-
-    def _descend(
-        self, positions: Array, leaves: Array, gradients: Array, exposure: float, decay: float
-    ) -> None:
-        steps = self.model.step(leaves, gradients, exposure, decay)
-        self.self_influence.add(positions, -gradients * sum_leaves(leaves, steps))
+    def _record(self, block: Batch, leaves: Array, decay: float) -> None:
+        if self.spread:
+            scores = self.whole_scores(block.X, sum_leaves(leaves, self.model.served))
+            standard = (scores - self.centre) / self.spread
+            record_block(self.histogram.bins, decay, standard, block.y, block.weight, self.totals)
 
     def _boost(self) -> None:
-        sample = self._sample()
-        self.self_influence.moves *= ROUND_SHRINK
-        self.self_influence.add(sample.position, self._boost_on(sample))
+        super()._boost()
+        rows = self._whole_buffer()
+        groups = self._groups(rows.y)
+        weights = 1 / np.bincount(groups)[groups]  # the classes alike, whatever their order
+        self.centre = float(np.average(rows.scores, weights=weights))
+        spread = math.sqrt(np.average(np.square(rows.scores - self.centre), weights=weights))
+        self.spread = max(spread, 1e-6)
 
     def _gradients(self, rows: ScoredRows, window: ScoredRows) -> tuple[Array, Array]:
         negatives = window.scores[window.y == self.negative]

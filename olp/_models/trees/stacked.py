@@ -17,7 +17,7 @@ from olp._models.effects.solver import EffectsRanking, EffectsSolver
 from olp._models.trees.explain import stacked_shares
 from olp._models.trees.ranking import BoostedRanking
 from olp._models.trees.solver import BoostedSolver, BoostedTwoClassSolver
-from olp._solvers.base import Solver, Steps
+from olp._solvers.base import ScoreEvidence, Solver, Steps
 from olp._solvers.combining import Combiner
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
@@ -50,9 +50,8 @@ class TreesOnEffects(EffectsSolver):
         self.model.score(X, parts)
         return _blend(parts, self.trees.score(parts))
 
-    def calibration_sample(self) -> tuple[Array, Array, Array, Array]:
-        scores, *rest = self.trees.calibration_sample()
-        return _blend(self.trees.buffered().X, scores), *rest  # type: ignore[return-value]
+    def score_evidence(self) -> ScoreEvidence:
+        return self.trees.score_evidence()
 
     def explain(self, X: Rows, as_of_now: bool = False) -> Shares:
         parts = np.empty((count_rows(X), self._width))
@@ -86,10 +85,15 @@ class TreesOnEffects(EffectsSolver):
         return self.trees.combiner()
 
 
+class _TreesOfClassifier(BoostedTwoClassSolver):
+    def whole_scores(self, X: Rows, of_trees: Array) -> Array:
+        return _blend(X, of_trees)
+
+
 class StackedClassifier(TreesOnEffects):
     def __init__(self, setup: Setup, loss: MarginLoss, n_groups: int, max_fpr: float) -> None:
         super().__init__(setup, Link(LOGISTIC, max_fpr), n_groups, two_classes=True)
-        self.trees = BoostedTwoClassSolver(self.tree_setup(), loss, n_groups, max_fpr)
+        self.trees = _TreesOfClassifier(self.tree_setup(), loss, n_groups, max_fpr)
 
 
 class StackedRanking(TreesOnEffects, EffectsRanking):

@@ -1,0 +1,116 @@
+"""Score a block with the served model before it is learned, for the calibrator.
+
+The weights move, and columns may lie far from 0, so each score is taken less the *centre*: the
+score of the columns' means.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from olp._core.jit import by_type, helper, inlined, kernel, unsigned
+from olp._core.rows import Rows, entries, is_dense
+from olp._core.types import Array
+from olp._models.linear.descent import MASS, Linear, Step, raw_weights, served_mix
+from olp._pairing.blocks import ROWS, NewRows
+from olp._pairing.gradients import Side
+from olp._scaling.columns import FILL, INVERSE_SCALE, ITERATE, LAG
+from olp._scaling.dense import dot_one, dot_with_fills
+from olp._solvers.histogram import Bins, fade, record
+
+_ALL_ROWS = 2048  # of a class; past that, its ordinary rows are sampled
+_MAX_STRIDE = 64
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples sample a stream evenly, whatever its period
+
+
+@helper
+def record_fresh(
+    bins: Bins, model: Linear, rows: NewRows, b: int, step: Step, sizes: tuple[int, int], room: Side
+) -> None:
+    """After ``score_rows`` for block b. ``sizes`` count the window's label 0 and the columns."""
+    totals, n_new, (n_low, n_touched) = rows.blocks.totals[b], step.stop - step.start, sizes
+    fade(bins, totals, rows.blocks.decays[b])
+    if model.totals[MASS] == 0.0:
+        return
+    # Thresholds lie in the tails. So a row that the iterate puts outside the window's range for
+    # the commoner class is always scored, and a sample stands for the rest.
+    low, high = math.inf, -math.inf
+    first, last = (0, n_low) if totals[ROWS, 0] >= totals[ROWS, 1] else (n_low, step.n_old)
+    for k in range(first, last):
+        low, high = min(low, step.old.scores[k]), max(high, step.old.scores[k])
+    strides = _stride(totals[ROWS, 0]), _stride(totals[ROWS, 1])
+    n_chosen = 0
+    for i in range(n_new):
+        stride = strides[1] if rows.y[step.start + i] > 0.0 else strides[0]
+        stride = stride if (low < step.new.scores[i]) & (step.new.scores[i] < high) else 1
+        room.ids[n_chosen], room.weights[n_chosen] = step.start + i, stride
+        coin = (step.n_rows - i) * _GOLDEN
+        n_chosen += (coin - np.floor(coin)) * stride < 1.0
+    _score(rows.X, model, n_touched, room.ids[:n_chosen], room.scores)
+    for k in range(n_chosen):
+        i = room.ids[k]
+        record(bins, room.scores[k], rows.y[i], room.weights[k] * rows.weight[i], totals)
+
+
+@inlined
+def _stride(n_rows: float) -> int:
+    stride = 1
+    while stride < _MAX_STRIDE and n_rows > _ALL_ROWS * stride:
+        stride *= 2
+    return stride
+
+
+def _score_dense(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Array) -> None:
+    table, weights, centre = model.table, model.weights, 0.0
+    of_iterate, of_lag = served_mix(model.totals, model.average)
+    raw_weights(table, of_iterate, of_lag, weights)
+    for j in range(len(weights)):
+        centre += weights[j] * table[FILL, j]
+    for k in range(len(ids)):
+        total = dot_one(X, ids[k], weights)
+        scores[k] = total if total == total else dot_with_fills(table, X, ids[k], weights)
+        scores[k] -= centre
+
+
+def _score_sparse(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Array) -> None:
+    table, mix = model.table, served_mix(model.totals, model.average)
+    centre = 0.0
+    for k in range(n_touched):
+        j = unsigned(model.columns[k])
+        centre += _weight(table, j, mix) * _far_mean(table, j)
+    for row in range(len(ids)):
+        total = -centre
+        for k in entries(X, ids[row]):
+            j, value = unsigned(X.indices[k]), X.data[k]
+            total += (value if value == value else table[FILL, j]) * _weight(table, j, mix)
+        scores[row] = total
+
+
+@by_type
+def _score(kind: type) -> Callable[..., None]:
+    return _score_dense if is_dense(kind) else _score_sparse
+
+
+@inlined
+def _weight(table: Array, j: int, mix: tuple[float, float]) -> float:
+    return float((mix[0] * table[ITERATE, j] + mix[1] * table[LAG, j]) * table[INVERSE_SCALE, j])
+
+
+@inlined
+def _far_mean(table: Array, j: int) -> float:
+    """For sparse rows, a mean counts only beyond one spread from 0.
+
+    A column where it does is seldom zero, so every step touches it.
+    """
+    distance = abs(table[FILL, j]) * table[INVERSE_SCALE, j]
+    return float(table[FILL, j] * (1.0 - 1.0 / distance)) if distance > 1.0 else 0.0
+
+
+@kernel
+def centre_of(model: Linear, columns: Array, sparse: bool) -> float:
+    """The present centre. For sparse rows, ``columns`` need list only those of a few dozen."""
+    table, mix, centre = model.table, served_mix(model.totals, model.average), 0.0
+    for j in columns:
+        centre += _weight(table, j, mix) * (_far_mean(table, j) if sparse else table[FILL, j])
+    return centre
