@@ -1,4 +1,4 @@
-"""Held-out measures of a ranking: AUC with its interval, and NDCG over queries."""
+"""Held-out measures of a ranking: an AUC or a difference of two, with its interval, and NDCG."""
 
 import math
 import warnings
@@ -12,7 +12,7 @@ from olp._core.checks import check_choice, check_count
 from olp._core.types import Array
 from olp._core.vectors import as_codes, as_numbers
 
-__all__ = ["NDCG", "AUCInterval", "auc_interval", "grouped_ndcg"]
+__all__ = ["NDCG", "AUCDifference", "AUCInterval", "auc_interval", "compare_auc", "grouped_ndcg"]
 
 # With fewer rows of the rarer class, DeLong's interval misses clearly more often than it claims.
 _FEW_ROWS = 50
@@ -22,6 +22,14 @@ class AUCInterval(NamedTuple):
     """An AUC and the two ends of its confidence interval."""
 
     auc: float
+    low: float
+    high: float
+
+
+class AUCDifference(NamedTuple):
+    """One AUC less another, and the two ends of that difference's confidence interval."""
+
+    difference: float
     low: float
     high: float
 
@@ -42,7 +50,7 @@ class NDCG(float):
 
 
 def auc_interval(
-    y_true: ArrayLike, y_score: ArrayLike, *, confidence: float = 0.95, pos_label: Any = None
+    y_true: ArrayLike, y_score: ArrayLike, *, confidence: float = 0.95, pos_label: Any = None, sample_weight: ArrayLike | None = None,
 ) -> AUCInterval:
     """The AUC of one fixed model on held-out rows, with DeLong's confidence interval.
 
@@ -60,6 +68,9 @@ def auc_interval(
     confidence : float, default=0.95
     pos_label : optional
         The positive class; by default the greater label, as in ``classes_[1]``.
+    sample_weight : array-like of shape (n_samples,), optional
+        How many rows each one stands for, as in a downsampled file. The interval allows for
+        unequal weights, and does not take a weight of 10 for ten independent rows.
 
     Returns
     -------
@@ -77,27 +88,120 @@ def auc_interval(
     >>> auc, round(low, 3), high
     (1.0, 0.04, 1.0)
     """
-    if not 0 < confidence < 1:
-        raise ValueError(f"confidence must lie strictly between 0 and 1, got {confidence!r}")
     scores = as_numbers(y_score, "y_score")
-    positive = _is_positive(y_true, pos_label, len(scores))
-    positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
-    beaten, beaten_by = _share_below(negatives, positives), 1 - _share_below(positives, negatives)
-    auc, rarer = float(beaten.mean()), min(len(positives), len(negatives))
-
-    if rarer < 2 or (np.ptp(beaten) == 0 and np.ptp(beaten_by) == 0):
-        width = math.sqrt(math.log(2 / (1 - confidence)) / (2 * rarer))
+    rows = _Rows(y_true, pos_label, sample_weight, len(scores))
+    wins = rows.wins(scores)
+    auc, width = rows.mean(wins), rows.half_width(wins, confidence)
+    if width is None:
+        width = rows.hoeffding_width(confidence)
         return AUCInterval(auc, max(0.0, auc - width), min(1.0, auc + width))
-    if rarer < _FEW_ROWS:
-        kind = "positives" if rarer == len(positives) else "negatives"
-        warnings.warn(
-            f"With only {rarer} {kind}, this interval misses the true AUC more often than its "
-            f"confidence of {confidence:g} says.",
-            stacklevel=2,
-        )
-    variance = beaten.var(ddof=1) / len(beaten) + beaten_by.var(ddof=1) / len(beaten_by)
-    width = ndtri((1 + confidence) / 2) * math.sqrt(variance) / (auc * (1 - auc))
+    width /= auc * (1 - auc)
     return AUCInterval(auc, float(expit(logit(auc) - width)), float(expit(logit(auc) + width)))
+
+
+def compare_auc(
+    y_true: ArrayLike,
+    score_a: ArrayLike,
+    score_b: ArrayLike,
+    *,
+    confidence: float = 0.95,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> AUCDifference:
+    """The AUC of one fixed model less that of another, with DeLong's paired interval.
+
+    Both models score the same held-out rows, so their errors largely cancel. This can tell two
+    models apart although their own intervals overlap. The first is better if ``low`` is above 0.
+
+    Two scores that rank all rows alike differ by exactly 0. Wherever else the interval is
+    undefined, Hoeffding's takes its place, twice as wide as in :func:`auc_interval`.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        Any two labels.
+    score_a, score_b : array-like of shape (n_samples,)
+        Higher for the positive class. A tie counts half.
+    confidence, pos_label, sample_weight
+        As for :func:`auc_interval`.
+
+    Returns
+    -------
+    AUCDifference
+        The named tuple ``(difference, low, high)``, for a less b.
+
+    Warns
+    -----
+    UserWarning
+        If DeLong's interval rests on fewer than 50 rows of a class: it is then too narrow.
+
+    Examples
+    --------
+    >>> compare_auc([0, 0, 1, 1], [1, 2, 3, 4], [4, 3, 2, 1]).difference
+    1.0
+    """
+    first = as_numbers(score_a, "score_a")
+    second = as_numbers(score_b, "score_b", len(first))
+    rows = _Rows(y_true, pos_label, sample_weight, len(first))
+    gains = rows.wins(first) - rows.wins(second)
+    difference, width = rows.mean(gains), rows.half_width(gains, confidence)
+    if width is None:
+        ranks = [np.unique(scores, return_inverse=True)[1] for scores in (first, second)]
+        width = 0.0 if np.array_equal(*ranks) else 2 * rows.hoeffding_width(confidence)
+    return AUCDifference(difference, max(-1.0, difference - width), min(1.0, difference + width))
+
+
+class _Rows:
+    """The two classes. An AUC is the mean, over either, of the share of its pairs a row wins."""
+
+    def __init__(self, y_true: ArrayLike, pos_label: Any, weights: Any, n_rows: int) -> None:
+        positive = _is_positive(y_true, pos_label, n_rows)
+        weights = np.ones(n_rows) if weights is None else as_numbers(weights, "sample_weight", n_rows)
+        if weights.min() < 0:
+            raise ValueError(f"sample_weight is negative in row {weights.argmin()}")
+        self.members = [np.flatnonzero(side & (weights > 0)) for side in (~positive, positive)]
+        if not all(map(len, self.members)):
+            raise ValueError("AUC needs two classes, but every weight in one of them is zero")
+        self.weights = [weights[ids] / weights[ids].max() for ids in self.members]
+        # As many rows of equal weight would say as much.
+        self.sizes = [float(w.sum() ** 2 / np.square(w).sum()) for w in self.weights]
+
+    def wins(self, scores: Array) -> Array:
+        """For each row, the share of the other class that it is rightly ordered with."""
+        wins = np.zeros(len(scores))
+        orders = [scores[ids].argsort() for ids in self.members]
+        ranked = [ids[order] for ids, order in zip(self.members, orders, strict=True)]
+        for own, other in ((0, 1), (1, 0)):
+            ordered, values = scores[ranked[other]], scores[ranked[own]]
+            below = np.append(0.0, self.weights[other][orders[other]].cumsum())
+            twice = below[ordered.searchsorted(values)] + below[ordered.searchsorted(values, "right")]
+            wins[ranked[own]] = twice / (2 * below[-1]) if own else 1 - twice / (2 * below[-1])
+        return wins
+
+    def mean(self, wins: Array) -> float:
+        return float(np.average(wins[self.members[1]], weights=self.weights[1]))
+
+    def half_width(self, wins: Array, confidence: float) -> float | None:
+        """DeLong's, or None where it is undefined."""
+        if not 0 < confidence < 1:
+            raise ValueError(f"confidence must lie strictly between 0 and 1, got {confidence!r}")
+        sides, rarer = [wins[ids] for ids in self.members], min(self.sizes)
+        if rarer < 2 or all(np.ptp(side) < 1e-14 for side in sides):
+            return None
+        if rarer < _FEW_ROWS:
+            kind = "positives" if rarer == self.sizes[1] else "negatives"
+            warnings.warn(
+                f"With only {int(rarer)} {kind}, this interval misses the true AUC more often "
+                f"than its confidence of {confidence:g} says.",
+                stacklevel=3,
+            )
+        mean, variance = self.mean(wins), 0.0
+        for side, weights, size in zip(sides, self.weights, self.sizes, strict=True):
+            variance += np.square((side - mean) * weights / weights.sum()).sum() * size / (size - 1)
+        return float(ndtri((1 + confidence) / 2) * math.sqrt(variance))
+
+    def hoeffding_width(self, confidence: float) -> float:
+        return math.sqrt(math.log(2 / (1 - confidence)) / (2 * min(self.sizes)))
 
 
 def grouped_ndcg(
@@ -178,12 +282,6 @@ def _dcg(gains: Array, scores: Array, queries: Array, k: int | None) -> Array:
     ties = np.cumsum(np.r_[False, (scores[1:] != scores[:-1]) | (queries[1:] != queries[:-1])])
     mean_gains = np.bincount(ties, gains) / np.bincount(ties)
     return np.bincount(queries, mean_gains[ties] * discounts)
-
-
-def _share_below(ordered: Array, values: Array) -> Array:
-    """The share of ``ordered`` below each value, ties counting half."""
-    twice = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
-    return np.asarray(twice / (2 * len(ordered)))
 
 
 def _is_positive(y_true: ArrayLike, pos_label: Any, length: int) -> Array:

@@ -2,12 +2,13 @@
 
 import argparse
 import codecs
+import contextlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import olp
 from olp._core.wording import flag
-from olp._runs.flags import CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags
+from olp._runs.flags import ALERT_GOALS, CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags
 
 
 class UsageError(ValueError):
@@ -76,17 +77,21 @@ def _train(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    _file_and_model(parser)
+    _file_and_model(parser, help="the model file")
     parser.add_argument("--id", action="append", metavar="COL", help="copy a column to the output")
     parser.add_argument("-o", "--output", metavar="OUT", help="default: stdout")
+    goals = parser.add_argument_group("a column of alerts, for one goal").add_mutually_exclusive_group()
+    for name, meaning in ALERT_GOALS.items():
+        goals.add_argument(flag(name), type=_share, metavar="SHARE", help=meaning)
     _reading(parser, labelled=False)
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    _file_and_model(parser)
+    _file_and_model(parser, action="append", help="the model file; give two to compare them")
     _switch(parser, "--json", "print one JSON object")
     parser.add_argument("--target", metavar="COL", help="default: as in training")
     parser.add_argument("--qid", metavar="COL", help="default: as in training")
+    parser.add_argument("--weight", metavar="COL", help="how many rows each one stands for")
     _report(parser)
     _reading(parser, labelled=True)
 
@@ -97,9 +102,9 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top", type=_at_least(0), default=15, metavar="N", help=top)
 
 
-def _file_and_model(parser: argparse.ArgumentParser) -> None:
+def _file_and_model(parser: argparse.ArgumentParser, **of_model: Any) -> None:
     parser.add_argument("file", metavar="FILE", help="a file as for train; - is stdin")
-    parser.add_argument("--model", required=True, metavar="M", help="the model file")
+    parser.add_argument("--model", required=True, metavar="M", **of_model)
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -135,6 +140,13 @@ def _at_least(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1, such as 0.01")
 
 
 def _delimiter(text: str) -> str:

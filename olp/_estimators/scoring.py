@@ -152,6 +152,10 @@ class ClassScoring(Scoring):
         seen = self._labels.seen
         return -1.0 if len(seen) == 2 and seen[0] > seen[1] else 1.0
 
+    @property
+    def _flags_low_scores(self) -> bool:
+        return len(self.classes_) == 2 and bool(self._positive_class == self.classes_[0])
+
     def _calibrated(self) -> Calibration:
         solver = self._fitted_solver()
         return self._calibrator.updated(solver)
@@ -211,8 +215,7 @@ class ClassScoring(Scoring):
         recall : float from 0 to 1, optional
             The share of the positive rows to flag. The cut flags as few as that allows.
         """
-        solver, classes = self._fitted_solver(), self.classes_
-        tail = -1.0 if len(classes) == 2 and self._positive_class == classes[0] else 1.0
+        solver, tail = self._fitted_solver(), -1.0 if self._flags_low_scores else 1.0
         calibration, positive = self._calibrator.for_alerts(solver), int(tail * self._sign > 0)
         return tail * calibration.threshold(positive, alert_rate, precision, recall)
 

@@ -1,6 +1,7 @@
 """How well a model ranks labelled rows."""
 
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,13 +14,16 @@ from olp._core.limits import check_size
 from olp._core.types import Array
 from olp._reports.charts import Scored
 from olp._runs.feed import Rows
-from olp._runs.scoring import Scoring, outputs
-from olp.metrics import auc_interval, grouped_ndcg
+from olp._runs.flags import Flags
+from olp._runs.progress import Progress
+from olp._runs.scoring import Scoring, is_auc, outputs
+from olp._tables.readers.opening import is_pipe
+from olp.metrics import AUCDifference, auc_interval, compare_auc, grouped_ndcg
 
 Measures = dict[str, float | int | None]
 
 _MAX_FPR = 0.05
-_BYTES_A_ROW = 80  # at the peak, while sorting
+_BYTES_A_ROW = 112  # at the peak, while sorting
 _NEIGHBOUR_ROWS = 5000
 _LINES = {
     "rows": ("rows", "{rows:,}"),
@@ -37,13 +41,19 @@ _LINES = {
 
 
 def evaluate(scoring: Scoring, keep_scores: bool = False) -> tuple[Measures, Scored | None]:
-    """The measures that suit the model and, if asked for, a classifier's scores for its curves."""
+    """The measures that suit the model, and a classifier's scores.
+
+    Those have their probabilities, which its curves need, only with ``keep_scores``.
+    """
     scored = None
     with scoring.reading() as chunks:
-        rows = (rows for _, rows in chunks)
-        if scoring.feed.schema.task == "auc":
-            measures, scored = _auc(scoring, rows, keep_scores)
-        elif scoring.feed.schema.task == "rank":
+        rows, schema = (rows for _, rows in chunks), scoring.feed.schema
+        if schema.task == "auc":
+            scored = _scored(scoring, rows, keep_scores)
+            measures = _auc(scored, getattr(scoring.model, "max_fpr", None) or _MAX_FPR)
+        elif schema.weight is not None:
+            raise ValueError("--weight is for models of two classes. Leave it out for this one.")
+        elif schema.task == "rank":
             measures = _ndcg(scoring, rows)
         else:
             measures = _neighbours(scoring, rows)
@@ -51,6 +61,36 @@ def evaluate(scoring: Scoring, keep_scores: bool = False) -> tuple[Measures, Sco
         name: None if value is None or math.isnan(value) else value
         for name, value in {"rows": scoring.n_rows, **measures}.items()
     }, scored
+
+
+def compare(
+    flags: Flags, paths: list[str], watch: type[Progress] = Progress
+) -> tuple[list[Measures], AUCDifference]:
+    """Two classifiers' measures on one file, and the first's AUC less the second's."""
+    if flags["file"] != "-":
+        os.stat(flags["file"])
+    if is_pipe(flags["file"]):
+        raise ValueError("Each of two models reads the rows, so save the pipe to a file first.")
+    scorings = [Scoring(flags | {"model": path}, labelled=True, watch=watch) for path in paths]
+    for path, scoring in zip(paths, scorings, strict=True):
+        if not is_auc(scoring.model):
+            raise ValueError(
+                f"Only models of two classes can be compared, and {path} is a "
+                f"{type(scoring.model).__name__}. Evaluate each model on its own."
+            )
+    (first, a), (second, b) = map(evaluate, scorings)
+    assert a is not None
+    assert b is not None
+    if not np.array_equal(a.positive, b.positive):
+        aims = [
+            f"{path} looks for {schema.shown(schema.positive)} in {schema.target!r}"
+            for path, schema in zip(paths, (s.feed.schema for s in scorings), strict=True)
+        ]
+        raise ValueError(
+            f"The models do not have the same positive rows: {', and '.join(aims)}. Pass "
+            "--target, or evaluate each model on its own."
+        )
+    return [first, second], compare_auc(a.positive, a.score, b.score, sample_weight=a.weight)
 
 
 def in_words(measures: Measures) -> list[tuple[str, str]]:
@@ -76,36 +116,50 @@ def _need_rows(n_rows: int) -> None:
         raise ValueError(f"The file has {n_rows} labelled rows. Evaluating needs at least two.")
 
 
-def _auc(scoring: Scoring, chunks: Iterator[Rows], keep: bool) -> tuple[Measures, Scored | None]:
+def _scored(scoring: Scoring, chunks: Iterator[Rows], with_probability: bool) -> Scored:
+    """The rows that have a weight."""
     model, schema = scoring.model, scoring.feed.schema
-    positive, score, *probability = _gathered(
-        [rows.y == schema.classes[1], *outputs(model, rows, probability=keep)] for rows in chunks
+    columns = _gathered(
+        [
+            rows.y == schema.classes[1],
+            np.ones(len(rows)) if rows.weight is None else rows.weight,
+            *outputs(model, rows, probability=with_probability),
+        ]
+        for rows in chunks
     )
+    if not columns[1].all():
+        columns = [column[columns[1] > 0] for column in columns]
+    positive, weight, score, *probability = columns
     if positive.all() or not positive.any():
+        row = "row" if len(score) == scoring.n_rows else "row of a weight above 0"
         raise ValueError(
-            f"{'Every' if positive.any() else 'No'} row has the positive label "
+            f"{'Every' if positive.any() else 'No'} {row} has the positive label "
             f"{schema.shown(schema.positive)}. An AUC needs a file with both classes."
         )
-    auc, low, high = auc_interval(positive, score)
-    max_fpr = getattr(model, "max_fpr", None) or _MAX_FPR
-    measures: Measures = {
-        "positives": int(positive.sum()),
+    return Scored(positive, score, probability[0] if probability else np.empty(0), weight)
+
+
+def _auc(scored: Scored, max_fpr: float) -> Measures:
+    rows, weights = (scored.positive, scored.score), {"sample_weight": scored.weight}
+    auc, low, high = auc_interval(*rows, sample_weight=scored.weight)
+    return {
+        "positives": int(scored.positive.sum()),
         "auc": auc,
         "auc_low": low,
         "auc_high": high,
-        "partial_auc": float(roc_auc_score(positive, score, max_fpr=max_fpr)),
+        "partial_auc": float(roc_auc_score(*rows, max_fpr=max_fpr, **weights)),
         "max_fpr": max_fpr,
-        "average_precision": float(average_precision_score(positive, score)),
-        "precision_top_1_percent": _precision_at(positive, score, math.ceil(len(score) / 100)),
+        "average_precision": float(average_precision_score(*rows, **weights)),
+        "precision_top_1_percent": _top_precision(scored),
     }
-    return measures, Scored(positive, score, probability[0], np.ones(len(score))) if keep else None
 
 
-def _precision_at(positive: Array, score: Array, k: int) -> float:
+def _top_precision(scored: Scored) -> float:
     """Rows that tie at the cut share the places left, so that their order does not matter."""
-    cut = np.partition(score, -k)[-k]
-    above = score > cut
-    return float((positive[above].sum() + (k - above.sum()) * positive[score == cut].mean()) / k)
+    ranks, weight = np.unique(-scored.score, return_inverse=True)[1], scored.weight
+    flagged, hits = (np.bincount(ranks, w).cumsum() for w in (weight, weight * scored.positive))
+    top = flagged[-1] * math.ceil(len(weight) / 100) / len(weight)
+    return float(np.interp(top, np.append(0.0, flagged), np.append(0.0, hits)) / top)
 
 
 def _ndcg(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:

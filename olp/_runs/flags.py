@@ -15,6 +15,13 @@ KIND_FLAGS = {
     "ignore": "ignore",
 }
 
+# The arguments of `threshold_for`.
+ALERT_GOALS = {
+    "alert_rate": "flag this share of the rows",
+    "precision": "flag rows so that this share of them is positive",
+    "recall": "flag this share of the positive rows",
+}
+
 # The estimators check these values themselves. A test keeps the list equal to their parameters.
 PARAMETERS = {
     "solver": "adaptive (the default), olp, oam-seq or oam-gra",

@@ -39,7 +39,7 @@ def planned(given: Flags) -> Iterator[Flags]:
 
     with _locked(model):
         path = plan_path(model)
-        for file in (model, checkpoint_path(model), path):
+        for file in (model, checkpoint_path(model), path, given.get("report", model)):
             clear_drafts(file)
         earlier = _read(path) if given["resume"] else None
         if earlier is not None:
@@ -50,8 +50,11 @@ def planned(given: Flags) -> Iterator[Flags]:
             json.dump(given, plan)
         try:
             yield given
-        except ValueError:  # after a fault of the machine, such as a full disk, the plan stands
-            path.unlink(missing_ok=True)
+        except ValueError:
+            # Without its plan, a run that was to replace a model would resume as that model. After
+            # a fault of the machine, such as a full disk, the plan always stands.
+            if given["resume"] or not _has_model(model):
+                path.unlink(missing_ok=True)
             raise
 
 
@@ -75,14 +78,18 @@ def _locked(model: str) -> Iterator[None]:
         lock.release()
 
 
+def _has_model(model: str) -> bool:
+    return os.path.exists(model) or os.path.exists(checkpoint_path(model))
+
+
 def _check_same_run(earlier: Flags, given: Flags) -> None:
     model, files = given["model"], earlier.get("files", [])
     is_other = "files" in given and not set(files) & set(given["files"])
-    if is_other and not earlier["resume"] and os.path.exists(model):
+    if is_other and not earlier["resume"] and _has_model(model):
         raise ValueError(
             f"A run on {some(list(map(os.path.basename, files)))} that would replace {model} has "
-            f"not finished. Finish it with --resume and no FILE, or delete {plan_path(model)} to "
-            "go on with the model as it is."
+            f"not finished. Finish it with --resume and no FILE, start again without --resume, "
+            f"or delete {plan_path(model)} to go on with the model as it is."
         )
 
 

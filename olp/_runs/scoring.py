@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ import numpy as np
 
 import olp
 from olp._core.types import Array
-from olp._core.wording import note
+from olp._core.wording import flag, note
 from olp._runs.feed import Feed, Rows, Schema, column_named, layout_of, located, read_options
-from olp._runs.flags import TASKS, Flags
+from olp._runs.flags import ALERT_GOALS, TASKS, Flags
 from olp._runs.progress import Progress
 from olp._runs.record import Record
 from olp._tables.columns import Encoded, plain_columns
@@ -45,6 +45,20 @@ def outputs(model: Any, rows: Rows, probability: bool = False) -> list[Array]:
         return [model.decision_function(X), model.predict_proba(X)[:, 1]]
 
 
+def alert_rule(model: Any, flags: Flags) -> Callable[[Array], Array] | None:
+    """If the flags set a goal for alerts: from scores to 1 for a row to flag, and otherwise 0."""
+    goal = {name: flags[name] for name in ALERT_GOALS if name in flags}
+    if not goal:
+        return None
+    if not is_auc(model):
+        raise ValueError(
+            f"{flag(*goal)} is for models of two classes, and this is a {type(model).__name__}. "
+            "Leave it out."
+        )
+    cut, is_low = model.threshold_for(**goal), model._flags_low_scores
+    return lambda scores: (scores < cut if is_low else scores > cut).astype(np.int8)
+
+
 def is_auc(model: Any) -> bool:
     return type(model).__name__ == TASKS["auc"]
 
@@ -75,7 +89,8 @@ class Scoring:
                 known, flags = self.record.flags, _as_in_training(self.record, path) | flags
             if self._labelled and schema.target is None:
                 raise ValueError("The model does not know its label's column. Pass --target.")
-            schema, as_array = replace(schema, weight=None), self.model._columns is None
+            schema = replace(schema, weight=flags.get("weight"))
+            as_array = self.model._columns is None
             self.feed = Feed(schema, layout, flags, labelled=self._labelled, as_array=as_array)
             chunks = stack.enter_context(self.feed.open(path, opened=opened, known=known))
             yield stack.enter_context(contextlib.closing(self._rows(name_of(path), chunks)))
@@ -123,7 +138,8 @@ def _guess_schema(model: Any, reader: Reader, flags: Flags) -> tuple[Schema, Any
         )
     if reader.is_sparse:
         return schema, None
-    others = {schema.target, schema.qid, *flags.get("id", [])}
+    weight = column_named(flags["weight"], "weight", reader) if "weight" in flags else None
+    others = {schema.target, schema.qid, weight, *flags.get("id", [])}
     names = list(
         getattr(model, "feature_names_in_", [c for c in reader.columns if c not in others])
     )

@@ -21,6 +21,8 @@ from olp._solvers.sigmoid import fit_sigmoid
 _LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
 _CORRUPT = 1e4  # interquartile ranges from the median, past which a score says nothing
 _TIE_ROWS, _TIE_SHARE = 4, 1 / 256  # the least distinct rows, and share of a class, in a tie
+_SORTED = 0.1  # a class with under this share of the other's fresh scores a row came long ago
+_MOST_OF_GAP = 0.8  # between the classes, that may be put down to the fit
 _BLANK = Calibration(1.0, 0.0, np.zeros(1), np.zeros(1), np.array([[1.0], [0.0]]))
 
 
@@ -105,12 +107,12 @@ def _fit(evidence: ScoreEvidence) -> Calibration:
 def _class_samples(evidence: ScoreEvidence) -> list[_Sample]:
     fresh, held = ([read(evidence, label) for label in (0, 1)] for read in (_fresh, _held))
     if all(len(sample.scores) for sample in held) and any(len(sample.scores) for sample in fresh):
-        if evidence.optimism < 1:
-            fresh = [
-                _brought_up_to_date(*both, evidence.optimism)
-                for both in zip(fresh, held, strict=False)
-            ]
-        held = _less_optimism(held, fresh, evidence)
+        for label in (0, 1):
+            fresh[label] = _brought_up_to_date(fresh[label], held[label], evidence.optimism)
+        coverage = [sample.masses.sum() for sample in fresh] / evidence.totals[ROWS]
+        if coverage.min() < _SORTED * coverage.max():
+            known = int(coverage.argmax())
+            held[1 - known] = _less_optimism(held, fresh[known], known)
     both = zip(held, fresh, strict=True)
     return [_Sample(*map(np.concatenate, zip(*parts, strict=True))) for parts in both]
 
@@ -133,28 +135,24 @@ def _held(evidence: ScoreEvidence, label: int) -> _Sample:
     return _Sample(scores, np.zeros(len(scores)), weights / (weights.sum() or 1.0) * worth)
 
 
-def _less_optimism(
-    held: list[_Sample], fresh: list[_Sample], evidence: ScoreEvidence
-) -> list[_Sample]:
+def _less_optimism(held: list[_Sample], fresh: _Sample, known: int) -> _Sample:
     """In a sorted stream one class has no fresh scores, and the other shows what that hides.
 
     Pairs push the two classes apart equally, so each row gains by its share of its class.
     """
-    known = int(fresh[1].masses.sum() > fresh[0].masses.sum())
     way, other = 1.0 if known else -1.0, held[1 - known]
     own_mean, (mean, spread) = _moments(held[known])[0], _moments(other)
-    gain = max(way * (own_mean - _moments(fresh[known])[0]), 0.0)
+    gain = max(way * (own_mean - _moments(fresh)[0]), 0.0)
     room = max(way * (own_mean - mean) - gain, 0.0)
-    shift = min(gain * len(held[known].scores) / len(other.scores), 0.8 * room)
+    shift = min(gain * len(held[known].scores) / len(other.scores), _MOST_OF_GAP * room)
     # The rows that lay nearest the other class gained most, and the farthest nothing.
     nearness = np.clip(1 + way * (other.scores - mean) / (2 * spread or np.inf), 0, 2)
-    other = other._replace(scores=other.scores + way * shift * nearness)
-    return [other, held[1]] if known else [held[0], other]
+    return other._replace(scores=other.scores + way * shift * nearness)
 
 
 def _brought_up_to_date(fresh: _Sample, held: _Sample, optimism: float) -> _Sample:
     """Shift and stretch the histogram to the buffer, as far as noise and fit cannot explain."""
-    if not len(fresh.scores):
+    if not len(fresh.scores) or optimism == 1:
         return fresh
     (mean, spread), (held_mean, held_spread) = _moments(fresh), _moments(held)
     if not spread or not held_spread:

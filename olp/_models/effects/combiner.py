@@ -101,7 +101,7 @@ class EffectsCombiner(Combiner):
         model.terms.dropped = dict(before.terms.dropped)
         model.new_scores[:] = gains.scores
         model.follow_kinds()
-        model.refresh(0, max(solver.n_seen, 1))
+        model.refresh(0)
         solver.refreshed_at = solver.n_seen
         solver.review()
 

@@ -118,7 +118,7 @@ class EffectsModel(Stateful):
         self.kinds[:] = kinds
         return has_changed
 
-    def refresh(self, n_new: int, n_seen: int) -> None:
+    def refresh(self, n_new: int) -> None:
         """Learn the priors and the link from the rows since the last refresh."""
         self.terms.learn_priors(n_new)
         if self.two_classes:

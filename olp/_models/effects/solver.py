@@ -121,7 +121,7 @@ class EffectsSolver(Solver):
 
     def refresh(self) -> None:
         if self.n_seen > self.refreshed_at:
-            self.model.refresh(self.n_seen - self.refreshed_at, self.n_seen)
+            self.model.refresh(self.n_seen - self.refreshed_at)
         self.refreshed_at = self.n_seen
 
     def review(self) -> None:
