@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import ndcg_score, roc_auc_score
 
-from olp.metrics import auc_interval, grouped_ndcg
+from olp.metrics import auc_interval, compare_auc, grouped_ndcg
 
 
 def test_auc_interval_worked_value_warns_of_few_positives():
@@ -165,3 +165,70 @@ def test_ndcg_is_nan_when_every_query_is_skipped():
 def test_ndcg_refuses(options, message):
     with pytest.raises(ValueError, match=message):
         grouped_ndcg(**{"y_true": [1, 0], "y_score": [1, 2], **options})
+
+
+def two_scores(rng, y):
+    """Their AUCs are Φ(1.5/√2) and Φ(1.2/√2), and their noise is mostly shared."""
+    shared, own = rng.normal(size=(2, len(y)))
+    return shared + 1.5 * y, 0.9 * shared + np.sqrt(0.19) * own + 1.2 * y
+
+
+def test_compare_auc_is_delongs_covariance_formula_on_all_pairs():
+    rng = np.random.default_rng(0)
+    y = rng.random(300) < 0.3
+    both = np.round(two_scores(rng, y))
+    wins = (np.sign(both[:, y, None] - both[:, None, ~y]) + 1) / 2
+    covariance = np.cov(wins.mean(2)) / y.sum() + np.cov(wins.mean(1)) / (~y).sum()
+    difference, error = wins[0].mean() - wins[1].mean(), np.sqrt([1, -1] @ covariance @ [1, -1])
+    expected = difference + norm.ppf([0.5, 0.05, 0.95]) * error
+    assert compare_auc(y, *both, confidence=0.9) == pytest.approx(expected)
+    turned = compare_auc(y, *both, confidence=0.9, pos_label=False)
+    assert turned == pytest.approx(-expected[[0, 2, 1]])
+
+
+@pytest.mark.parametrize("downsampled", [False, True])
+def test_the_intervals_cover_the_truth(downsampled):
+    rng, y = np.random.default_rng(1), np.arange(800) < 150
+    first, second = norm.cdf(np.array([1.5, 1.2]) / np.sqrt(2))
+    covered = []
+    for _ in range(1000):
+        a, b = two_scores(rng, y)
+        chances = np.where(downsampled & ~y & (a < 0.5), 0.2, 1.0)  # easy negatives are thinned
+        weights = (rng.random(800) < chances) / chances
+        _, low, high = compare_auc(y, a, b, sample_weight=weights)
+        alone = auc_interval(y, a, sample_weight=weights)
+        covered.append([low <= first - second <= high, alone.low <= first <= alone.high])
+    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.02)
+
+
+def test_weights_give_scikit_learns_auc_and_their_scale_is_of_no_account():
+    rng = np.random.default_rng(2)
+    y, weights = rng.random(500) < 0.4, rng.integers(4, size=500)
+    a, b = np.round(two_scores(rng, y), 1)
+    first, second = (roc_auc_score(y, score, sample_weight=weights) for score in (a, b))
+    assert auc_interval(y, a, sample_weight=weights).auc == pytest.approx(first)
+    assert compare_auc(y, a, b, sample_weight=weights).difference == pytest.approx(first - second)
+    by_class = np.where(y, 1e-200, 1e200)
+    assert compare_auc(y, a, b, sample_weight=by_class) == pytest.approx(compare_auc(y, a, b))
+
+
+def test_compare_auc_where_delongs_variance_is_zero():
+    y, rising = np.arange(200) >= 100, np.arange(200.0)
+    assert compare_auc(y, rising, np.exp(rising)) == (0, 0, 0)
+    width = 2 * np.sqrt(np.log(40) / 200)
+    assert compare_auc(y, rising, 0 * rising) == pytest.approx((0.5, 0.5 - width, 0.5 + width))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"score_b": [1, 2]}, "score_b has 2 rows"),
+        ({"score_a": [1, np.nan, 2]}, "score_a must be finite"),
+        ({"sample_weight": [1, -1, 1]}, "negative in row 1"),
+        ({"sample_weight": [1, 0, 0]}, "every weight in one of them is zero"),
+        ({"confidence": 95}, "confidence must"),
+    ],
+)
+def test_compare_auc_refuses(change, message):
+    with pytest.raises(ValueError, match=message):
+        compare_auc(**{"y_true": [0, 1, 1], "score_a": [1, 2, 3], "score_b": [3, 2, 1]} | change)

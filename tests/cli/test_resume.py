@@ -199,6 +199,21 @@ def test_a_bad_cell_just_after_a_checkpoint_can_be_mended(small_blocks):
     assert learned() == expected
 
 
+@pytest.mark.parametrize("again", [RESUME, "train a.csv --target label --model m.olp --resume"])
+@pytest.mark.parametrize("left", ["a model", "a checkpoint too"])
+def test_after_a_bad_row_before_any_checkpoint_resume_makes_the_new_model(again, left):
+    words, good = "train a.csv --target label --model m.olp", Path("a.csv").read_bytes()
+    run("train b.csv --target label --model m.olp")
+    if left != "a model":
+        stop_at(600, TRAIN)
+    Path("a.csv").write_bytes(good + b"cut,off\n")
+    assert "line 702" in refusal(words)
+    assert "line 702" in refusal(again)
+    Path("a.csv").write_bytes(good)
+    run(again)
+    assert learned() == uninterrupted(words)
+
+
 def test_a_second_run_on_one_model_is_refused(monkeypatch):
     learn, refusals = training.Training._learn, []
 
