@@ -50,7 +50,12 @@ class NDCG(float):
 
 
 def auc_interval(
-    y_true: ArrayLike, y_score: ArrayLike, *, confidence: float = 0.95, pos_label: Any = None, sample_weight: ArrayLike | None = None,
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    confidence: float = 0.95,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> AUCInterval:
     """The AUC of one fixed model on held-out rows, with DeLong's confidence interval.
 
@@ -156,7 +161,9 @@ class _Rows:
 
     def __init__(self, y_true: ArrayLike, pos_label: Any, weights: Any, n_rows: int) -> None:
         positive = _is_positive(y_true, pos_label, n_rows)
-        weights = np.ones(n_rows) if weights is None else as_numbers(weights, "sample_weight", n_rows)
+        weights = (
+            np.ones(n_rows) if weights is None else as_numbers(weights, "sample_weight", n_rows)
+        )
         if weights.min() < 0:
             raise ValueError(f"sample_weight is negative in row {weights.argmin()}")
         self.members = [np.flatnonzero(side & (weights > 0)) for side in (~positive, positive)]
@@ -174,7 +181,9 @@ class _Rows:
         for own, other in ((0, 1), (1, 0)):
             ordered, values = scores[ranked[other]], scores[ranked[own]]
             below = np.append(0.0, self.weights[other][orders[other]].cumsum())
-            twice = below[ordered.searchsorted(values)] + below[ordered.searchsorted(values, "right")]
+            twice = (
+                below[ordered.searchsorted(values)] + below[ordered.searchsorted(values, "right")]
+            )
             wins[ranked[own]] = twice / (2 * below[-1]) if own else 1 - twice / (2 * below[-1])
         return wins
 

@@ -80,7 +80,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _file_and_model(parser, help="the model file")
     parser.add_argument("--id", action="append", metavar="COL", help="copy a column to the output")
     parser.add_argument("-o", "--output", metavar="OUT", help="default: stdout")
-    goals = parser.add_argument_group("a column of alerts, for one goal").add_mutually_exclusive_group()
+    goals = parser.add_argument_group(
+        "a column of alerts, for one goal"
+    ).add_mutually_exclusive_group()
     for name, meaning in ALERT_GOALS.items():
         goals.add_argument(flag(name), type=_share, metavar="SHARE", help=meaning)
     _reading(parser, labelled=False)

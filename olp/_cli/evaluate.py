@@ -16,7 +16,9 @@ from olp._runs.scoring import Scoring
 def run(arguments: argparse.Namespace) -> None:
     flags, paths = given_flags(arguments), arguments.model
     if len(paths) > 2:
-        raise UsageError(f"--model was given {len(paths)} times. Give it once, or twice to compare.")
+        raise UsageError(
+            f"--model was given {len(paths)} times. Give it once, or twice to compare."
+        )
     if len(paths) == 2:
         _compare(flags, paths)
         return

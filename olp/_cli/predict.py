@@ -10,7 +10,7 @@ import numpy as np
 from olp._cli.arguments import given_flags
 from olp._cli.progress import Bar
 from olp._core.files import check_output, writing_text
-from olp._runs.scoring import Scoring, is_auc, outputs
+from olp._runs.scoring import Scoring, alert_rule, is_auc, outputs
 from olp._tables.arrays import Column, distinct
 from olp._tables.values import PLAIN_NUMBER, canonical, written
 
@@ -24,26 +24,29 @@ def run(arguments: argparse.Namespace) -> None:
     model = scoring.model
     if not hasattr(model, "predict") and not hasattr(model, "transform"):
         raise ValueError(f"A {type(model).__name__} does not score single rows. Use it in Python.")
+    alerts = alert_rule(model, given_flags(arguments))
     with scoring.reading() as chunks, writing_text(arguments.output) as file:
         ids, has_header = scoring.feed.ids, False
         for chunk, rows in chunks:
             results = outputs(model, rows, probability=True)
+            results += [alerts(results[0])] if alerts else []
             if (
                 not has_header
             ):  # only now, so that a fault in the first rows comes before any output
-                has_header = bool(file.write(_header(model, ids, len(results))))
+                has_header = bool(file.write(_header(model, ids, len(results), bool(alerts))))
             copied = [_cells(chunk.cells[name], chunk.features is not None) for name in ids]
             computed = [map(repr, column.tolist()) for column in results]
             file.write("\n".join(map(",".join, zip(*copied, *computed, strict=True))) + "\n")
             file.flush()
         if not has_header:
-            file.write(_header(model, ids, 0))
+            file.write(_header(model, ids, 0, bool(alerts)))
 
 
-def _header(model: Any, ids: list[str], n_results: int) -> str:
+def _header(model: Any, ids: list[str], n_results: int, has_alerts: bool) -> str:
     results = [f"component_{index}" for index in range(n_results)]
     if hasattr(model, "predict"):
         results = ["score", "probability"] if is_auc(model) else ["score"]
+    results += ["alert"] * has_alerts
     kept = [f"input_{name}" if name in results else name for name in ids]
     return ",".join([*map(_as_text, kept), *results]) + "\n"
 

@@ -42,7 +42,9 @@ def scores(model):
 
 def test_a_weight_counts_as_that_many_rows_but_gives_no_more_certainty():
     TEST.loc[TEST.index.repeat(TEST.w)].to_csv("repeated.csv", index=False)
-    weighted, repeated = map(measures, ("test.csv --model b.olp --weight w", "repeated.csv --model b.olp"))
+    weighted, repeated = map(
+        measures, ("test.csv --model b.olp --weight w", "repeated.csv --model b.olp")
+    )
     for name in ("auc", "partial_auc", "average_precision", "precision_top_1_percent"):
         assert weighted[name] == pytest.approx(repeated[name])
     assert weighted["auc_low"] < repeated["auc_low"] < repeated["auc_high"] < weighted["auc_high"]
@@ -62,7 +64,9 @@ def test_two_models_are_compared(weight):
     found = measures(f"test.csv --model a.olp --model b.olp {weight}")
     weights = TEST.w if weight else None
     expected = compare_auc(IS_FRAUD, scores("a.olp"), scores("b.olp"), sample_weight=weights)
-    assert [found[f"auc_difference{end}"] for end in ("", "_low", "_high")] == pytest.approx(expected)
+    assert [found[f"auc_difference{end}"] for end in ("", "_low", "_high")] == pytest.approx(
+        expected
+    )
     assert found["models"][1] == {"model": "b.olp", **measures(f"test.csv --model b.olp {weight}")}
 
 
@@ -84,7 +88,7 @@ def test_the_verdict(first, second, verdict):
         ("evaluate test.csv --model a.olp --model rank.olp", "rank.olp is a PairwiseRanker"),
         ("evaluate test.csv --model a.olp --model ok.olp", "ok.olp looks for 'ok'"),
         ("evaluate test.csv --model rank.olp --weight w", "--weight is for models of two"),
-        ("evaluate test.csv --model a.olp --weight absent", "'absent'"),
+        ("evaluate test.csv --model a.olp --weight absent", "lacks the column absent"),
         ("evaluate test.csv --model b.olp --weight city", "a weight must be a number"),
         ("predict test.csv --model a.olp --alert-rate 5", "not a share from 0 to 1"),
         ("predict test.csv --model a.olp --alert-rate 0.1 --recall 0.5", "not allowed with"),
