@@ -19,7 +19,7 @@ _HOMES = {
     "merge": "olp._estimators.merging",
     "read_table": "olp._tables.readers.frames",
 }
-_MODULES = ("bounds", "buffers", "distributed", "losses", "metrics", "plot", "trackers")
+_MODULES = ("bounds", "buffers", "distributed", "export", "losses", "metrics", "plot", "trackers")
 
 __all__ = [
     "AUCClassifier",

@@ -22,7 +22,7 @@ LAYERS = [
     {"_explaining", "_models", "bounds"},
     {"trackers"},
     {"_estimators"},
-    {"distributed", "plot"},
+    {"distributed", "export", "plot"},
     {"_runs"},
     {"_reports"},
     {"_cli"},

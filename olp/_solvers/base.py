@@ -13,6 +13,7 @@ from olp._core.state import State, Stateful, stored
 from olp._core.types import Array, Matrix
 from olp._scaling.scales import Scales
 from olp._solvers.combining import Combiner
+from olp._solvers.graph import Graph
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares, pack_means, unpack_means, weighted_cells
 from olp.losses._loss import MarginLoss
@@ -189,6 +190,11 @@ class Solver(Stateful):
             labels = rows.y.astype(np.intp)
             weights = (self.class_totals()[0][labels] + 1e-9) / np.bincount(labels)[labels]
         return rows, weights / weights.sum()
+
+    def score_graph(self, graph: Graph, rows: str) -> str:
+        """``score`` as a column, for export; here, that of a linear model."""
+        rows = rows if self.scales is None else graph.filled(rows, self.scales.mean)
+        return graph.add("MatMul", rows, self.served()[:, None])
 
     def class_totals(self) -> Array:
         """For two classes: [ROWS or WEIGHT, label] of the rows learned."""

@@ -21,6 +21,7 @@ from olp._models.effects.stream import FADE, N_STEPS, NewEvents, learn_stream
 from olp._pairing.queries import stated_pairs
 from olp._solvers.base import ScoreEvidence, Solver, Steps
 from olp._solvers.combining import Combiner
+from olp._solvers.graph import Graph
 from olp._solvers.ranking import PAIRS, STREAM, RankingSolver
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
@@ -141,6 +142,12 @@ class EffectsSolver(Solver):
 
     def measure(self, X: Rows, weights: Array) -> State:
         return measure_effects(self.model, X, self.setup.width, weights)
+
+    def score_graph(self, graph: Graph, rows: str) -> str:
+        raise ValueError(
+            "This model keeps its effects in hash tables, which ONNX has no operator for. Serve it "
+            'with olp.Scorer, or train features="linear" or "nonlinear" on columns of numbers.'
+        )
 
     def served(self) -> Array:
         return self.model.cells.means(self.model.terms, self.model.totals[FADE])

@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 
 from olp._core.state import Stateful, stored
 from olp._core.types import Array
+from olp._solvers.graph import Graph
 
 _JITTER = 1e-8  # keeps repeated landmarks from making their kernel matrix singular
 
@@ -23,6 +24,23 @@ class Landmarks(Stateful):
 
     def features(self, X: Array) -> Array:
         return np.asarray(self._kernel(X) @ self.basis[: self.n_placed] - self.centre)
+
+    def features_graph(self, graph: Graph, rows: str) -> str:
+        if not self.n_placed:
+            raise ValueError("This model has seen too few rows to have taken its landmarks.")
+        # Measuring from their middle keeps a large offset out of the expanded square.
+        middle, scale = (
+            self.rows[: self.n_placed].mean(axis=0),
+            self.gamma**0.5 * self.inverse_scale,
+        )
+        points = (self.rows[: self.n_placed] - middle) * scale
+        rows = graph.add("Mul", graph.add("Sub", rows, middle), scale)
+        own = graph.add("MatMul", graph.add("Mul", rows, rows), np.ones((len(middle), 1)))
+        near = graph.add("Sub", graph.add("MatMul", rows, 2 * points.T), np.square(points).sum(1))
+        kernel = graph.add("Exp", graph.add("Sub", near, own))
+        return graph.add(
+            "Sub", graph.add("MatMul", kernel, self.basis[: self.n_placed]), self.centre
+        )
 
     def place(self, rows: Array) -> None:
         """Take up to ``size`` rows as the landmarks."""

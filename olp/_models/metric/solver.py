@@ -16,6 +16,7 @@ from olp._models.metric.task import MetricTask
 from olp._published.solver import PublishedSolver
 from olp._solvers.closeness import ClosenessSolver, single
 from olp._solvers.combining import Combiner
+from olp._solvers.graph import Graph
 from olp._solvers.settings import Setup
 from olp.buffers._store import RowStore
 from olp.losses._loss import MarginLoss
@@ -43,6 +44,16 @@ class Factoring:
             factor = svd_flip(None, factor, u_based_decision=False)[1]
             self._last = matrix, factor * (matrix.diagonal() > 0)  # dropped columns stay dropped
         return self._last[1]
+
+    def transform_graph(self, graph: Graph, rows: str) -> str:
+        """``embed_new`` and then the factor, for export."""
+        if self.scales is not None:
+            rows = graph.filled(rows, self.scales.mean)
+        if self.landmarks is not None:
+            rows = self.landmarks.features_graph(graph, rows)
+        elif self.scales is not None:
+            rows = graph.add("Sub", rows, self.scales.mean)
+        return graph.add("MatMul", rows, (self.factor() * self.units()).T)
 
     def units(self) -> Array:
         """What takes each column of the model from standardised to its own units."""

@@ -10,6 +10,7 @@ from olp._core.rows import Rows
 from olp._core.state import State, stored
 from olp._core.types import Array
 from olp._models.trees.explain import leaf_covers, tree_shares
+from olp._models.trees.export import forest_graph
 from olp._models.trees.growing import MAX_COLUMNS
 from olp._models.trees.kernels import sum_leaves
 from olp._models.trees.model import LeafModel
@@ -20,6 +21,7 @@ from olp._pairing.windows import WINDOW, draw_windows
 from olp._solvers.base import ScoredBuffer, ScoreEvidence, Steps
 from olp._solvers.blocks import BlockSolver
 from olp._solvers.combining import Combiner
+from olp._solvers.graph import Graph
 from olp._solvers.histogram import ScoreHistogram, record_block
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
@@ -59,6 +61,9 @@ class BoostedSolver(BlockSolver):
 
     def measure(self, X: Rows, weights: Array) -> State:
         return leaf_covers(self.model, X, weights)
+
+    def score_graph(self, graph: Graph, rows: str) -> str:
+        return forest_graph(self.model, graph, rows)
 
     def served(self) -> Array:
         # Estimators' `coef_` reads this, and `hasattr` must find none.
