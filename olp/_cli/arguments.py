@@ -85,6 +85,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     ).add_mutually_exclusive_group()
     for name, meaning in ALERT_GOALS.items():
         goals.add_argument(flag(name), type=_share, metavar="SHARE", help=meaning)
+    reasons = "add each row's N weightiest terms, with their shares of its score"
+    parser.add_argument("--reasons", type=_at_least(1), metavar="N", help=reasons)
     _reading(parser, labelled=False)
 
 

@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
             lines.append((kind, some([name for name in kinds if kinds[name] == kind], 30)))
     say(type(model).__name__, *(f"  {topic:<14}{text}" for topic, text in lines))
     say("Settings", *(f"  {name:<14}{value}" for name, value in settings(model)))
-    meaning, features = weightiest(model, record, arguments.top)
-    say(f"Weightiest features. {meaning}")
-    for name, effect in features:
+    found = weightiest(model, record, arguments.top)
+    say(f"Weightiest features. {found.meaning}")
+    for name, effect in found.with_examples():
         say(f"  {effect:>10.4g}  {name}")

@@ -25,28 +25,33 @@ def run(arguments: argparse.Namespace) -> None:
     if not hasattr(model, "predict") and not hasattr(model, "transform"):
         raise ValueError(f"A {type(model).__name__} does not score single rows. Use it in Python.")
     alerts = alert_rule(model, given_flags(arguments))
+    n_reasons = arguments.reasons or 0
+    if n_reasons and not hasattr(model, "explain"):
+        raise ValueError(f"A {type(model).__name__} has no score to give reasons for.")
+    extras = ["alert"] * bool(alerts)
+    extras += [f"{part}_{k + 1}" for k in range(n_reasons) for part in ("reason", "share")]
     with scoring.reading() as chunks, writing_text(arguments.output) as file:
         ids, has_header = scoring.feed.ids, False
         for chunk, rows in chunks:
             results = outputs(model, rows, probability=True)
             results += [alerts(results[0])] if alerts else []
-            if (
-                not has_header
-            ):  # only now, so that a fault in the first rows comes before any output
-                has_header = bool(file.write(_header(model, ids, len(results), bool(alerts))))
+            if not has_header:  # only now, so that a fault in the first rows precedes any output
+                has_header = bool(file.write(_header(model, ids, len(results), extras)))
             copied = [_cells(chunk.cells[name], chunk.features is not None) for name in ids]
-            computed = [map(repr, column.tolist()) for column in results]
+            computed: list[Iterable[str]] = [map(repr, column.tolist()) for column in results]
+            for names, shares in scoring.reasons(rows, n_reasons):
+                computed += [map(_as_text, names), map("{:.4g}".format, shares.tolist())]
             file.write("\n".join(map(",".join, zip(*copied, *computed, strict=True))) + "\n")
             file.flush()
         if not has_header:
-            file.write(_header(model, ids, 0, bool(alerts)))
+            file.write(_header(model, ids, 0, extras))
 
 
-def _header(model: Any, ids: list[str], n_results: int, has_alerts: bool) -> str:
+def _header(model: Any, ids: list[str], n_results: int, extras: list[str]) -> str:
     results = [f"component_{index}" for index in range(n_results)]
     if hasattr(model, "predict"):
         results = ["score", "probability"] if is_auc(model) else ["score"]
-    results += ["alert"] * has_alerts
+    results += extras
     kept = [f"input_{name}" if name in results else name for name in ids]
     return ",".join([*map(_as_text, kept), *results]) + "\n"
 

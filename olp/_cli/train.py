@@ -15,8 +15,8 @@ _N_KEPT_FEATURES = 200
 
 def run(flags: Flags, signals: Signals) -> None:
     path, (model, record) = flags["model"], train(flags, Audience(say, Bar, signals))
-    if record.flags.get("no_buffers") and record.n_rows:
-        record.importance = weightiest(model, record, _N_KEPT_FEATURES)
+    if record.flags.get("no_buffers") and record.n_rows and not hasattr(model, "explain"):
+        record.importance = weightiest(model, record, _N_KEPT_FEATURES)[:2]
     save_finished(model, record, path)
     if auc := live_auc_text(model):
         warn(f"{record.n_rows:,} rows, live AUC {auc}")

@@ -1,6 +1,5 @@
 """What the classifier and the ranker tell of themselves: reasons, importances, drift, warnings."""
 
-from collections.abc import Callable, Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -9,20 +8,16 @@ import pandas as pd
 from olp._core.state import State, stored
 from olp._core.turns import reads
 from olp._core.types import Array, Matrix
-from olp._core.wording import ColumnWarning, note, some
+from olp._core.wording import ColumnWarning, note
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explaining import Explaining
+from olp._estimators.suspicions import Suspicions, is_due
 from olp._explaining.drift import SCORE, Comparison, profiles
 from olp._explaining.overview import overview
 from olp._explaining.readout import Sample
-from olp._explaining.suspects import integer_ids, leaks
 from olp._tables.frequent import Frequent
-from olp._tables.values import find_columns
 
-_FIRST_CHECK = 64  # rows; the columns are looked at again after each four times as many
 _MAX_KEPT_TERMS = 10_000
-# The columns, and what to make of them, as an argument or a flag.
-Spelling = Callable[[list[str], str], str]
 
 
 class ExplainedEstimator(Explaining, PairwiseEstimator):
@@ -30,6 +25,7 @@ class ExplainedEstimator(Explaining, PairwiseEstimator):
 
     _fields = stored(summary="_summary")
     _summary: State | None = None  # of the buffered rows, once those are gone
+    _suspicions: Suspicions | None = None
 
     @reads
     def explain(self, X: Any, top: int | None = None) -> pd.DataFrame:
@@ -124,45 +120,8 @@ class ExplainedEstimator(Explaining, PairwiseEstimator):
         self._check_columns_since(n_before)
 
     def _check_columns_since(self, n_before: int) -> None:
-        if is_check_due(n_before, self._fitted_solver().n_seen):
-            for text in self._suspicions(_as_argument):
+        """Any way of learning calls this afterwards."""
+        if is_due(n_before, self._fitted_solver().n_seen):
+            self._suspicions = self._suspicions or Suspicions(map(str, self.columns or ()))
+            for text in self._suspicions.since(self, n_before, is_last=not n_before):
                 note(text, ColumnWarning)
-
-    def _suspicions(self, spell: Spelling, amounts: Collection[str] = ()) -> list[str]:
-        """The warnings that the buffered rows call for. The columns in ``amounts`` are no ids."""
-        solver, columns = self._fitted_solver(), self._layout()
-        sample, texts = Sample(solver, columns), []
-        names = columns.names if columns else getattr(self, "feature_names_in_", None)
-
-        def name_of(j: int) -> str:
-            return str(j if names is None else names[j])
-
-        for j, how in leaks(sample).items():
-            is_named = names is not None or not sample.is_sparse
-            way = f" with {spell([name_of(j)], 'ignore')}" if is_named else ""
-            what = f"Feature {j}" if names is None else f"The column {name_of(j)!r}"
-            texts.append(
-                f"{what} alone all but gives the label away, {how}. If it is not known when a row "
-                f"is scored, train afresh and leave it out{way}."
-            )
-        if self.features_ == "linear" and sample.n_rows:
-            found = list(map(name_of, integer_ids(sample, names)))
-            named = find_columns([*map(str, self.columns or ()), *amounts], found)
-            if ids := [name for k, name in enumerate(found) if k not in named]:
-                texts.append(
-                    f"The column{'s' * (len(ids) > 1)} {some(list(map(repr, ids)))} may hold ids, "
-                    f"which a linear model takes for amounts. If so, train afresh with "
-                    f"{spell(ids, 'category')}; if not, {spell(ids[:1], 'number')} says so."
-                )
-        return texts
-
-
-def is_check_due(n_before: int, n_after: int) -> bool:
-    return (
-        n_after >= _FIRST_CHECK
-        and (n_before.bit_length() + 1) // 2 < (n_after.bit_length() + 1) // 2
-    )
-
-
-def _as_argument(names: list[str], kind: str) -> str:
-    return f"columns={dict.fromkeys(names, kind)}"

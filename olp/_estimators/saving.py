@@ -19,7 +19,7 @@ from olp._persist.model_file import can_be_stored, write_model_file
 from olp.trackers._base import Tracker
 
 _REBUILT = (
-    *("_solver", "_settings", "_columns", "_plain_columns", "_pace"),
+    *("_solver", "_settings", "_columns", "_plain_columns", "_pace", "_suspicions"),
     *("trackers_", "features_", "n_features_in_", "feature_names_in_"),
 )
 

@@ -22,7 +22,7 @@ _N_QUANTILES, _N_KEYS, _N_STRETCHES = 32, 24, 8
 _MAX_SPARSE_COLUMNS = 256
 # Of the way from the largest change within training to a complete one.
 _PLAIN = np.array([0.2, 0.4, 0.35])
-_NOISE = np.array([1.5, 1.5, 2.0])  # times 1/√rows
+_NOISE = np.array([2.0, 2.0, 4.0])  # times 1/√rows; generous, as neighbouring rows are alike
 _MOST_FILLED = 0.95  # of the bits of seen keys, past which they cannot tell a new one
 
 
@@ -83,7 +83,9 @@ def _profile(j: int, values: Array, sample: Sample) -> Profile:
     profile = Profile(j, kind != "category", marks, np.empty(0), np.empty(0))
     profile.masses = profile.count(values, weights)
     usual = _usual_changes(profile, values, weights)
-    usual[SHIFT] = 1.0 if kind == "date" else usual[SHIFT]  # time moves on
+    only_rose = profile.is_ordered and len(unique) > 1 and (np.diff(codes) >= 0).all()
+    if kind == "date" or only_rose:  # time moves on
+        usual[SHIFT] = 1.0
     profile.limits = usual + _PLAIN * (1 - usual)
     return profile
 

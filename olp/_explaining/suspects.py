@@ -9,7 +9,7 @@ import numpy as np
 from olp._core.concordance import ordered_share
 from olp._core.types import Array
 from olp._explaining.readout import Sample
-from olp._tables.kinds import number_hint
+from olp._tables.kinds import are_scattered
 
 _MOST_ERROR, _MOST_ERROR_BY_GAPS = 0.01, 0.05  # of the pairs, in the wrong order
 _LEAST_ROWS = 30  # beside those of the commonest label
@@ -17,7 +17,7 @@ _N_SCREENED, _N_BINS, _MAX_SUSPECTS = 192, 32, 32
 _NAME_OF_IDS = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
 
 
-def leaks(sample: Sample) -> dict[int, str]:
+def leaks(sample: Sample, only_perfect: bool) -> dict[int, str]:
     """The columns that alone order nearly all pairs rightly, each with how it does."""
     _, levels, counts = np.unique(sample.y, return_inverse=True, return_counts=True)
     n_rows = sample.n_rows - counts.max(initial=0)
@@ -31,13 +31,13 @@ def leaks(sample: Sample) -> dict[int, str]:
         error = max(min(right, 1 - right), 0.0)
         return error + math.sqrt(error / n_rows)
 
-    found = {}
+    found, most_error = {}, 0.0 if only_perfect else _MOST_ERROR
     for j in _may_leak(sample, ranks):
         values, kind = sample.column(j), sample.columns.kinds[j] if sample.columns else "number"
         is_missing = np.isnan(values)
         if is_missing.any() and error_of(is_missing) < _MOST_ERROR_BY_GAPS:
             found[j] = "by being missing"
-        elif min(map(error_of, _readings(sample, j, values, kind, ranks))) < _MOST_ERROR:
+        elif min(map(error_of, _readings(sample, j, values, kind, ranks))) <= most_error:
             found[j] = "by its words" if kind == "text" else "by its values"
     return found
 
@@ -125,7 +125,8 @@ def integer_ids(sample: Sample, names: Sequence[str] | None) -> list[int]:
         if len(unique) < 3 or len(unique) > 0.9 * len(values) or (unique % 1).any():
             continue
         is_named = names is not None and _NAME_OF_IDS.search(names[j])
-        if is_named or number_hint(values, unique) == "ids" or _is_jagged(codes, ranks[is_known]):
+        is_scattered = len(unique) < 0.7 * len(values) and are_scattered(values, unique)
+        if is_named or is_scattered or _is_jagged(codes, ranks[is_known]):
             found.append(j)
     return found
 
@@ -141,5 +142,5 @@ def _is_jagged(codes: Array, ranks: Array) -> bool:
     bends = np.square(np.diff(means, 2)) / 6
     chance = within * np.convolve(1 / counts, [1, 4, 1], "valid") / 6
     # Medians, so that a few steps in a smooth effect do not count.
-    is_beyond_chance = np.median(bends / (chance + 1e-12)) > 0.455 * (1.5 + 12 / len(bends) ** 0.5)
+    is_beyond_chance = np.median(bends / (chance + 1e-12)) > 0.455 * (2.5 + 12 / len(bends) ** 0.5)
     return bool(is_beyond_chance and np.median(bends) > 0.455 * 0.05 * ranks.var())

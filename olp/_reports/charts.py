@@ -10,7 +10,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from olp._core.types import Array
 
 _WIDTH, _HEIGHT = 420, 330
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 16, 10, 44
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 22, 10, 44
 _MAX_POINTS = 400
 _N_BINS = 10
 _QUARTERS = [0, 0.25, 0.5, 0.75, 1]
@@ -25,7 +25,7 @@ class Scored(NamedTuple):
     weight: Array
 
 
-class _Plot:
+class Plot:
     def __init__(
         self,
         x_title: str,
@@ -33,18 +33,20 @@ class _Plot:
         x_ticks: Sequence[float] = _QUARTERS,
         y_ticks: Sequence[float] = _QUARTERS,
         x_label: Callable[[float], str] = "{:g}".format,
+        height: int = _HEIGHT,
     ) -> None:
+        self._height = height
         self._x_range, self._y_range = (x_ticks[0], x_ticks[-1]), (y_ticks[0], y_ticks[-1])
         self._title = f"{y_title} against {x_title.lower()}"
         self._parts: list[str] = []
         for tick in x_ticks:
             self.line([tick, tick], self._y_range, "grid")
-            self._text(self._x(tick), _HEIGHT - _BOTTOM + 17, x_label(tick), "middle")
+            self._text(self._x(tick), self._height - _BOTTOM + 17, x_label(tick), "middle")
         for tick in y_ticks:
             self.line(self._x_range, [tick, tick], "grid")
             self._text(_LEFT - 7, self._y(tick) + 4, f"{tick:g}", "end")
-        self._text((_LEFT + _WIDTH - _RIGHT) / 2, _HEIGHT - 6, x_title, "middle")
-        self._text(-(_TOP + _HEIGHT - _BOTTOM) / 2, 13, y_title, "middle", turn=-90)
+        self._text((_LEFT + _WIDTH - _RIGHT) / 2, self._height - 6, x_title, "middle")
+        self._text(-(_TOP + self._height - _BOTTOM) / 2, 13, y_title, "middle", turn=-90)
 
     def line(self, x: Sequence[float] | Array, y: Sequence[float] | Array, style: str) -> None:
         points = " ".join(f"{self._x(a):.1f},{self._y(b):.1f}" for a, b in zip(x, y, strict=True))
@@ -56,8 +58,8 @@ class _Plot:
 
     def svg(self) -> str:
         return (
-            f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(self._title)}">'
-            f"{''.join(self._parts)}</svg>"
+            f'<svg viewBox="0 0 {_WIDTH} {self._height}" role="img" '
+            f'aria-label="{escape(self._title)}">{"".join(self._parts)}</svg>'
         )
 
     def _text(self, x: float, y: float, text: str, anchor: str, turn: int = 0) -> None:
@@ -68,14 +70,14 @@ class _Plot:
         return float(np.interp(value, self._x_range, (_LEFT, _WIDTH - _RIGHT)))
 
     def _y(self, value: float) -> float:
-        return float(np.interp(value, self._y_range, (_HEIGHT - _BOTTOM, _TOP)))
+        return float(np.interp(value, self._y_range, (self._height - _BOTTOM, _TOP)))
 
 
 def live_auc(rows: Array, auc: Array, low: Array, high: Array) -> str:
     powers = np.log10(rows)
     first = int(powers[0])
     floor = 0.5 if auc.min() >= 0.5 else 0.0
-    plot = _Plot(
+    plot = Plot(
         "Rows learned",
         "AUC",
         range(first, max(first + 1, int(np.ceil(powers[-1]))) + 1),
@@ -89,7 +91,7 @@ def live_auc(rows: Array, auc: Array, low: Array, high: Array) -> str:
 
 def roc(scored: Scored) -> str:
     false, true, _ = roc_curve(scored.positive, scored.score, sample_weight=scored.weight)
-    plot = _Plot("False positive rate", "True positive rate")
+    plot = Plot("False positive rate", "True positive rate")
     plot.line([0, 1], [0, 1], "chance")
     plot.line(*_thinned(false, true, false + true), "curve")
     return plot.svg()
@@ -99,7 +101,7 @@ def precision_recall(scored: Scored) -> str:
     precision, recall, _ = precision_recall_curve(
         scored.positive, scored.score, sample_weight=scored.weight
     )
-    plot = _Plot("Recall", "Precision")
+    plot = Plot("Recall", "Precision")
     plot.line([0, 1], [precision[0]] * 2, "chance")
     # The last point, precision 1 at no recall, is a convention and not a measurement.
     recall, precision = recall[-2::-1], precision[-2::-1]
@@ -122,7 +124,7 @@ def calibration(scored: Scored) -> str:
     highest = max(predicted.max(), observed.max())
     top = min(limit for limit in (0.004, 0.02, 0.04, 0.2, 0.4, 1.0) if limit >= min(highest, 1))
     ticks = [round(top * quarter, 3) for quarter in _QUARTERS]
-    plot = _Plot("Predicted probability", "Share of positives", ticks, ticks)
+    plot = Plot("Predicted probability", "Share of positives", ticks, ticks)
     plot.line([0, top], [0, top], "chance")
     plot.line(predicted, observed, "curve")
     plot.dots(predicted, observed)

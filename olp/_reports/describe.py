@@ -10,6 +10,7 @@ from olp._core.wording import some
 from olp._runs.progress import live_auc_text, live_tracker
 from olp._runs.record import Record
 
+_N_FILES = 8
 SORTED = "the rows come sorted by label, so live figures mislead; use olp evaluate on other rows"
 
 
@@ -27,6 +28,12 @@ def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
         lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
     if auc := live_auc_text(model):
         lines.append(("live AUC", auc))
+    measured = [entry for entry in (record.inputs if record else ()) if entry.live_auc is not None]
+    if record and measured and len(record.inputs) > 1:
+        latest = [
+            f"{os.path.basename(one.path)} {one.live_auc:.4f}" for one in measured[-_N_FILES:]
+        ]
+        lines.append(("by file", ", ".join(["…"] * (len(measured) > _N_FILES) + latest)))
     return lines
 
 

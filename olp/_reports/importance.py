@@ -1,94 +1,99 @@
-"""Which features weigh most. A raw coefficient would only show which has the smallest unit."""
+"""Which terms weigh most. A raw coefficient would only show which has the smallest unit."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from olp._core.batch import to_matrix
+from olp._core.state import State
 from olp._core.types import Array, Matrix
-from olp._core.wording import some
+from olp._explaining.overview import spread
+from olp._runs.naming import renamer
 from olp._runs.record import Record
 from olp._tables.columns import Encoded
-from olp._tables.values import MAX_WORDS
 
 _SHUFFLED_ROWS, _SHUFFLED_COLUMNS = 512, 300
+_N_EXAMPLES = 3
+_SLOT = re.compile(r"=\((words|other|unused) \d+\)$")
 
 
-def weightiest(model: Any, record: Record | None, n: int) -> tuple[str, list[tuple[str, float]]]:
-    """What the figures mean, and up to ``n`` features with theirs, the largest first."""
+class Weightiest(NamedTuple):
+    meaning: str  # of the figures
+    terms: list[tuple[str, float]]  # the largest first
+    effects: list[State]  # the main effects, if the model explains itself
+
+    def with_examples(self) -> list[tuple[str, float]]:
+        """With the values or words that matter most in each name."""
+        bars = {one["name"]: one for one in self.effects if one["form"] in ("values", "words")}
+        return [(_examples(bars[n]) if n in bars else n, size) for n, size in self.terms]
+
+
+def weightiest(model: Any, record: Record | None, n: int) -> Weightiest:
+    rename = renamer(record and record.schema)
+    if hasattr(model, "explain") and model._has_sample():
+        found = model._overview()
+        terms = zip(found["names"][:n], found["sizes"][:n].tolist(), strict=True)
+        return Weightiest(
+            "The standard deviation of each term's share of the score.",
+            [(rename(name), size) for name, size in terms if size],
+            [effect | {"name": rename(effect["name"])} for effect in found["effects"]],
+        )
     if record is not None and record.importance is not None:
         meaning, features = record.importance
-        return meaning, [(name, effect) for name, effect in features[:n]]
+        return Weightiest(meaning, [(name, effect) for name, effect in features[:n]], [])
     meaning, effects = _effects(model)
-    order = np.argsort(-np.abs(effects), kind="stable")[:n]
-    name_of = _namer(model, record)
-    return meaning, [(name_of(index), float(effects[index])) for index in order if effects[index]]
+    order, names = np.argsort(-np.abs(effects), kind="stable")[:n], _cell_names(model)
+    return Weightiest(
+        meaning,
+        [
+            (rename(f"feature {k}") if names is None else names[k], float(effects[k]))
+            for k in order
+            if effects[k]
+        ],
+        [],
+    )
 
 
-def _namer(model: Any, record: Record | None) -> Callable[[int], str]:
+def _examples(effect: State) -> str:
+    link, form = (" has ", '"{}" ({:+.2g})') if effect["form"] == "words" else ("=", "{} ({:+.2g})")
+    listed = map(form.format, effect["labels"][:_N_EXAMPLES], effect["shares"])
+    return f"{effect['name']}{link}{', '.join(listed)}"
+
+
+def _cell_names(model: Any) -> list[str] | None:
     names = getattr(model, "feature_names_in_", None)
     if model._columns is not None:
         names = model._columns.feature_names()
     elif model._encoder is not None:
         names = model._encoder.get_feature_names_out()
-    if names is not None:
-        return lambda index: str(names[index])
-    first = int(record is not None and not (record.schema.zero_based or record.schema.hashed))
-    known: defaultdict[int, list[str]] = defaultdict(list)
-    for index, name in record.schema.hashed_names if record else ():
-        known[index].append(name)
-    return lambda index: some(known[index]) or f"feature {index + first}"
+    return None if names is None else [_SLOT.sub("=(other values)", str(name)) for name in names]
 
 
 def _effects(model: Any) -> tuple[str, Array]:
-    solver, columns = model._fitted_solver(), model._columns
-    has_keys = columns is not None and columns.slots is None  # a cell is then no amount
-    coefficients = None if has_keys else getattr(model, "coef_", None)
-    batch = solver.reservoir.contents()
+    """For the models that have no ``explain``, or no rows to measure it on."""
+    solver = model._fitted_solver()
+    is_linear = getattr(model, "features_", "linear") == "linear"
+    coefficients = getattr(model, "coef_", None) if is_linear else None
+    batch, shares = solver.stream_sample()
     if len(batch) < 2:
         if coefficients is None:
             return "The model holds no rows to measure them on.", np.zeros(0)
         return "Coefficients, each in its feature's own unit.", np.ravel(coefficients)
-    X, shares = to_matrix(batch.X, solver.setup.width), np.ones(len(batch))
-    if len(solver.reservoir.samplers) == 2:  # one buffer a class holds too many of the rare one
-        labels = batch.y.astype(int)
-        shares = solver.class_totals()[0][labels] / np.bincount(labels)[labels] + 1e-9
+    X = to_matrix(batch.X, solver.setup.width)
     if coefficients is not None:
         meaning = "How far the score moves when the feature rises by one standard deviation."
-        return meaning, np.ravel(coefficients) * _spread(X, shares)
+        return meaning, np.ravel(coefficients) * spread(X, shares)
     if hasattr(model, "components_") and getattr(model, "n_landmarks", None) is None:
         meaning = "The distance that one standard deviation of the feature makes."
-        return meaning, np.linalg.norm(model.components_, axis=0) * _spread(X, shares)
-    groups = {}
-    if has_keys:  # a text goes with its words
-        for place, j in enumerate(columns.texts):
-            groups[j] = np.r_[j, len(columns.names) + place * MAX_WORDS + np.arange(MAX_WORDS)]
+        return meaning, np.linalg.norm(model.components_, axis=0) * spread(X, shares)
     meaning = "How far the output typically moves when the feature is shuffled."
-    return meaning, _shuffling_effects(model, X, shares, groups)
+    return meaning, _shuffling_effects(model, X, shares)
 
 
-def _spread(X: Matrix, shares: Array) -> Array:
-    """Each column's standard deviation. A missing value counts as the mean."""
-    cells, n_columns = sp.coo_matrix(X), X.shape[1]
-    shares = shares / shares.sum()
-    present = ~np.isnan(cells.data)
-
-    def total(values: Array | float, where: Array) -> Array:
-        return np.bincount(cells.col[where], (shares[cells.row] * values)[where], n_columns)
-
-    mean = total(cells.data, present) / np.maximum(1 - total(1.0, ~present), 1e-12)
-    zeros = np.maximum(1 - total(1.0, np.ones_like(present)) - 1e-12, 0)
-    with np.errstate(over="ignore", invalid="ignore"):
-        variance = total((cells.data - mean[cells.col]) ** 2, present) + zeros * mean**2
-    spread: Array = np.sqrt(np.nan_to_num(variance))
-    return spread
-
-
-def _shuffling_effects(model: Any, X: Matrix, shares: Array, groups: dict[int, Array]) -> Array:
-    methods = ("decision_function", "predict", "transform")
+def _shuffling_effects(model: Any, X: Matrix, shares: Array) -> Array:
+    methods = ("predict", "transform")
     output = next((getattr(model, name) for name in methods if hasattr(model, name)), None)
     effects = np.zeros(X.shape[1])
     if output is None or X.shape[1] > 20 * _SHUFFLED_COLUMNS:
@@ -99,14 +104,11 @@ def _shuffling_effects(model: Any, X: Matrix, shares: Array, groups: dict[int, A
     given = rows if model._columns is None else Encoded(rows)
     before = np.asarray(output(given))
     filled = np.count_nonzero(rows, axis=0) * (rows != rows[0]).any(axis=0)
-    for column, cells in groups.items():
-        filled[cells], filled[column] = 0, len(rows)
     for column in np.argsort(-filled, kind="stable")[: min(_SHUFFLED_COLUMNS, (filled > 0).sum())]:
-        cells = groups.get(column, column)
-        original = rows[:, cells].copy()
-        rows[:, cells] = generator.permutation(original)
+        original = rows[:, column].copy()
+        rows[:, column] = generator.permutation(original)
         # Halved, so that for a linear model it would equal coefficient times standard deviation.
         moves = np.asarray(output(given)) - before
         effects[column] = np.sqrt((moves**2).sum() / (2 * len(rows)))
-        rows[:, cells] = original
+        rows[:, column] = original
     return effects

@@ -9,8 +9,9 @@ import numpy as np
 
 import olp
 from olp._core.files import writing_text
+from olp._core.state import State
 from olp._core.wording import printable
-from olp._reports import charts
+from olp._reports import charts, effect_charts
 from olp._reports.describe import SORTED, facts, live_history, settings
 from olp._reports.importance import weightiest
 from olp._runs.flags import Flags
@@ -18,7 +19,7 @@ from olp._runs.record import Record
 
 Pairs = Sequence[tuple[str, str]]
 
-_N_FEATURES = 20
+_N_FEATURES, _N_EFFECTS = 20, 30
 _STYLE = """
 :root { color-scheme: light dark; --ink: light-dark(#1c2430, #e4e8ee);
   --soft: light-dark(#566274, #a3adbb); --rule: light-dark(#dfe3e9, #39414d);
@@ -41,6 +42,11 @@ svg { width: 100%; max-width: 460px } svg text { font-size: 13px; fill: var(--so
 polyline { fill: none } circle { fill: var(--up) } .grid { stroke: var(--rule) }
 .curve { stroke: var(--up); stroke-width: 2; stroke-linejoin: round }
 .chance { stroke: var(--soft); stroke-dasharray: 4 4 } .band { fill: var(--up); opacity: .18 }
+h3 { font-size: 1rem; margin: 1.2rem 0 .2rem } .effects svg { display: block }
+.bars { width: 100%; max-width: 460px; table-layout: fixed; font-size: 13px }
+.bars td { padding: .1rem 0 } .bars td:nth-child(1) { width: 34%; padding-right: .5rem }
+.bars td:nth-child(2) { width: 3.2rem; text-align: right; padding-right: .7rem;
+  font-variant-numeric: tabular-nums }
 """
 
 
@@ -133,15 +139,30 @@ def _figure(title: str, caption: str, svg: str) -> str:
 
 
 def _features(model: Any, record: Record | None) -> str:
-    meaning, features = weightiest(model, record, _N_FEATURES)
-    largest = max((abs(effect) for _, effect in features), default=1.0)
+    found = weightiest(model, record, _N_FEATURES)
+    largest = max((abs(effect) for _, effect in found.terms), default=1.0)
     rows = "".join(
         f"<tr><td><bdi>{_text(name)}</bdi></td><td>{effect:.3g}</td><td>"
         f'<div class="{"up" if effect > 0 else "down"}" '
         f'style="width: {abs(effect) / largest:.1%}"></div></td></tr>'
-        for name, effect in features
+        for name, effect in found.terms
     )
-    return f'<h2>Top features</h2><p>{escape(meaning)}</p><table class="features">{rows}</table>'
+    table = f'<p>{escape(found.meaning)}</p><table class="features">{rows}</table>'
+    return f"<h2>Top features</h2>{table}{_main_effects(found.effects[:_N_EFFECTS])}"
+
+
+def _main_effects(effects: list[State]) -> str:
+    if not effects:
+        return ""
+    figures = "".join(
+        f"<section><h3><bdi>{_text(effect['name'])}</bdi></h3>{effect_charts.drawn(effect)}</section>"
+        for effect in effects
+    )
+    return (
+        "<h2>Main effects</h2><p>What each column adds to the score by itself, the weightiest "
+        "first. Each has a scale of its own. Bars show the frequent values and words that matter "
+        f'most.</p><div class="charts effects">{figures}</div>'
+    )
 
 
 def _table(pairs: Pairs) -> str:

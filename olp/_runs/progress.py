@@ -26,5 +26,12 @@ def live_auc_text(model: Any) -> str | None:
     return f"{report.auc:.4f} (95% interval {report.low:.4f} to {report.high:.4f})"
 
 
+def live_rounds(model: Any) -> list[float]:
+    """The number of the live AUC's rounds so far, and the sum of their results."""
+    tracker = live_tracker(model) if hasattr(model, "trackers_") else None
+    report = None if tracker is None else tracker.report()
+    return [report.n_rounds, report.n_rounds * report.auc] if report and report.n_rounds else [0, 0]
+
+
 def live_tracker(model: Any) -> LiveAUC | None:
     return next((tracker for tracker in model.trackers_ if isinstance(tracker, LiveAUC)), None)

@@ -36,6 +36,12 @@ class Input:
     n_learned: int = 0
     # It stopped at a bad row, so what follows the checkpoint may have been mended.
     faulty: bool = False
+    rounds_before: list[float] | None = None  # the `live_rounds` at its first row
+    live_auc: float | None = None  # of its own rows, once it is done
+
+    def measure_live_auc(self, rounds: list[float]) -> None:
+        if (before := self.rounds_before) and rounds[0] > before[0]:
+            self.live_auc = (rounds[1] - before[1]) / (rounds[0] - before[0])
 
     @classmethod
     def of(cls, path: str) -> "Input":

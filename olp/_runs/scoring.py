@@ -13,12 +13,14 @@ from olp._core.types import Array
 from olp._core.wording import flag, note
 from olp._runs.feed import Feed, Rows, Schema, column_named, layout_of, located, read_options
 from olp._runs.flags import ALERT_GOALS, TASKS, Flags
+from olp._runs.naming import renamer
 from olp._runs.progress import Progress
 from olp._runs.record import Record
+from olp._runs.watching import DriftWatch
 from olp._tables.columns import Encoded, plain_columns
 from olp._tables.readers.base import Chunk, Expected, Reader
 from olp._tables.readers.libsvm import LABEL, QUERY, LibsvmReader
-from olp._tables.readers.opening import fingerprint, name_of, open_reader
+from olp._tables.readers.opening import fingerprint, is_pipe, name_of, open_reader
 from olp._tables.values import canonical
 
 _FILE_FLAGS = ("skip", "delimiter", "quoting", "encoding")
@@ -95,10 +97,24 @@ class Scoring:
             chunks = stack.enter_context(self.feed.open(path, opened=opened, known=known))
             yield stack.enter_context(contextlib.closing(self._rows(name_of(path), chunks)))
 
+    def reasons(self, rows: Rows, n: int) -> list[tuple[list[str], Array]]:
+        """Each row's weightiest term with its share of the score, then its second, and so on."""
+        if not n:
+            return []
+        with located(rows.place):
+            table = self.model._explanation(rows.X, n)
+        rename = renamer(self.feed.schema)
+        return [
+            (list(map(rename, table[f"reason_{k}"])), table[f"share_{k}"]) for k in range(1, n + 1)
+        ]
+
     def _rows(
         self, name: str, chunks: Iterator[Chunk]
     ) -> Generator[tuple[Chunk, Rows], None, None]:
         n_blank = n_headers = 0
+        drift = DriftWatch(self.model, self.feed.schema, name, is_pipe(self._flags["file"]))
+        if drift.is_on:  # which says the same, of the whole file
+            warnings.filterwarnings("ignore", "Most values of the column")
         with contextlib.closing(self._watch(name, lambda: f"{self.n_rows:,} rows")) as progress:
             for chunk in chunks:
                 rows = self.feed.rows(chunk)
@@ -106,7 +122,9 @@ class Scoring:
                 n_blank, n_headers = n_blank + chunk.n_blank, n_headers + chunk.n_headers
                 if len(rows):
                     yield chunk, rows
+                    drift.add(rows)
                 progress.show(chunk.progress)
+        drift.tell()
         if n_blank:
             note(f"passed over {n_blank:,} rows of {name} with every cell empty")
         if n_headers:

@@ -16,12 +16,13 @@ from olp._core.wording import some
 from olp._runs.feed import Feed, Rows, layout_of, read_options
 from olp._runs.flags import CHECKPOINT_EVERY, Flags
 from olp._runs.plan import checkpoint_path, plan_path
-from olp._runs.progress import Progress, live_auc_text
+from olp._runs.progress import Progress, live_auc_text, live_rounds
 from olp._runs.record import Input, Record
 from olp._runs.signals import Interrupted, Signals
 from olp._runs.survey import Survey
+from olp._runs.watching import DriftWatch, SuspectWatch
 from olp._tables.readers.base import Chunk, Expected, Mark, Reader
-from olp._tables.readers.opening import open_reader
+from olp._tables.readers.opening import name_of, open_reader
 
 _MAX_STEP = 2**16  # rows between two looks at the signals
 _PATIENCE = 2.0  # seconds that a slow pipe gets to bring the first rows
@@ -58,7 +59,9 @@ def train(flags: Flags, audience: Audience) -> tuple[Any, Record]:
         audience.say(*survey.lines)
         record = Record.start(survey.schema, flags)
         if cluster:
-            return cluster.learn(model, record, flags["scheduler"], audience.watch), record
+            model = cluster.learn(model, record, flags["scheduler"], audience.watch)
+            SuspectWatch(model, record.schema, flags).check(0, is_last=True)
+            return model, record
         # A model that is already there stays as it is until the new one is finished.
         checkpoint = checkpoint_path(path) if saved else path
         Training(model, record, path, checkpoint, audience).run(reader)
@@ -100,6 +103,8 @@ class Training:
         self._every = record.flags.get("checkpoint_every", CHECKPOINT_EVERY)
         self._sampling = "report" in record.flags and record.schema.task == "auc"
         self.checkpointed, self._saved_at = False, time.monotonic()
+        self._say, self._is_resumed = audience.say, record.n_rows > 0
+        self._suspects = SuspectWatch(model, record.schema, record.flags)
 
     def run(self, first: Reader | None) -> None:
         """Learn the files that are not done. The first may be open already: it may be a pipe."""
@@ -122,10 +127,18 @@ class Training:
                     self._save_checkpoint()
                 raise
             first = None
+        self._suspects.check(0, is_last=True)
 
     def _learn_file(self, entry: Input, opened: Reader | None) -> None:
         record = self._record
         start, n_skipped = Mark(*entry.mark) if entry.mark else None, entry.n_learned
+        drift = None
+        if start is None:
+            entry.rounds_before = live_rounds(self._model)
+        if start is None and self._is_resumed:
+            drift = DriftWatch(
+                self._model, record.schema, name_of(entry.path), not entry.fingerprint
+            )
         with contextlib.ExitStack() as stack:
             with self._signals.allowed():
                 chunks = stack.enter_context(self._feed.open(entry.path, start, opened))
@@ -140,9 +153,16 @@ class Training:
                 if not n_skipped and chunk.mark != start:
                     record.count_passed_over(chunk, rows)
                 self._learn_chunk(entry, chunk, rows, n_skipped)
+                if drift:
+                    drift.add(rows)
                 n_skipped = 0
                 progress.show(chunk.progress)
         entry.done, entry.mark, entry.n_learned = True, None, 0
+        entry.measure_live_auc(live_rounds(self._model))
+        if entry.live_auc is not None and len(record.inputs) > 1:
+            self._say(f"{name_of(entry.path)}: live AUC {entry.live_auc:.4f} on its own rows")
+        if drift:
+            drift.tell()
 
     def _next(self, chunks: Iterator[Chunk]) -> Chunk | None:
         with self._signals.allowed():
@@ -178,6 +198,7 @@ class Training:
             for label, sample in zip(schema.classes, record.samples, strict=True):
                 sample.add(self._model, rows, np.flatnonzero(rows.y == label))
         rows.teach(self._model, schema)
+        self._suspects.check(record.n_rows - record.n_weightless)
         record.count(rows)
 
     def _status(self) -> str:

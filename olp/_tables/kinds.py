@@ -137,7 +137,7 @@ def _described(field: Field, cells: Column, was_asked: bool) -> Field:
     field.n_values = len(unique)
     if field.kind == "number":
         answers = NO_AND_YES[-1] if np.isin(unique, (0, 1)).all() else None
-        field.hint = "" if was_asked else number_hint(values, unique)
+        field.hint = "" if was_asked else _number_hint(values, unique)
     else:
         names = {canonical(value) for value in arrays.values_of(cells.take(firsts[:3]))}
         answers = next((pair for pair in NO_AND_YES if names == set(pair)), None)
@@ -147,15 +147,19 @@ def _described(field: Field, cells: Column, was_asked: bool) -> Field:
     return field
 
 
-def number_hint(values: Array, unique: Array) -> str:
+def _number_hint(values: Array, unique: Array) -> str:
     if len(unique) <= _FEW_VALUES or not np.isfinite(unique).all() or (unique % 1).any():
         return ""
     if (np.diff(values[:100]) == 1).all():
         return "counter"
-    # Large, scattered and often repeated, as counts, years and round sums of money are not.
-    is_scattered = np.median(unique) >= 10_000 and np.ptp(unique) > 4 * len(unique)
+    return "ids" if are_scattered(values, unique) and 2 * len(unique) <= len(values) else ""
+
+
+def are_scattered(values: Array, unique: Array) -> bool:
+    """Whether integers are large and far apart, as counts, years and round sums are not."""
     is_round = np.mean(values % 10 == 0) > 0.5
-    return "ids" if is_scattered and not is_round and 2 * len(unique) <= len(values) else ""
+    is_wide = len(unique) > _FEW_VALUES and np.ptp(unique) > 4 * len(unique)
+    return bool(is_wide and not is_round and np.median(unique) >= 10_000)
 
 
 def as_text(cells: Column) -> Column:

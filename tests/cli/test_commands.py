@@ -14,8 +14,8 @@ from sklearn.datasets import dump_svmlight_file, load_wine
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 import olp
+from olp._explaining.overview import spread
 from olp._reports.evaluation import _precision_at
-from olp._reports.importance import _spread
 from olp._runs.flags import PARAMETERS, TASKS
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales
 
@@ -96,7 +96,7 @@ def test_inspect_ranks_features_by_effect_and_not_by_unit(flags):
 
 def test_spread_is_the_standard_deviation():
     X = np.array([[0, 1e9 + 1, np.nan], [0, 1e9 + 2, 2], [3, 1e9 + 6, 4]])
-    assert_allclose(_spread(X, np.ones(3)), np.nan_to_num(X, nan=3).std(axis=0))
+    assert_allclose(spread(X, np.ones(3)), np.nan_to_num(X, nan=3).std(axis=0))
 
 
 def _parquet(table, path):
@@ -347,7 +347,8 @@ def test_reports_keep_names_as_text_and_draw_the_true_curve():
     assert "\x1b" not in run(TRAIN, "--report train.html")
     auc = json.loads(run("evaluate train.csv --model m.olp --json --report test.html"))["auc"]
     training, evaluation = Page("train.html"), Page("test.html")
-    assert (training.tags.count("svg"), evaluation.tags.count("svg")) == (4, 3)
+    # Beside the measures, a curve each for the amount, the age and the day.
+    assert (training.tags.count("svg"), evaluation.tags.count("svg")) == (4 + 3, 3 + 3)
     assert name in training.text
     assert "<img src=x>" in training.text
     assert not {"script", "img"} & {*training.tags, *evaluation.tags}
