@@ -11,7 +11,7 @@ from olp._core.types import Array, Matrix
 from olp._core.wording import ColumnWarning, note
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explaining import Explaining
-from olp._estimators.suspicions import Suspicions, is_due
+from olp._estimators.suspicions import Suspicions
 from olp._explaining.drift import SCORE, Comparison, profiles
 from olp._explaining.overview import overview
 from olp._explaining.readout import Sample
@@ -115,13 +115,11 @@ class ExplainedEstimator(Explaining, PairwiseEstimator):
             self._columns.frequent = Frequent()  # it also names values that came only once
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
-        n_before = self._fitted_solver().n_seen
+        solver = self._fitted_solver()
+        n_before = solver.n_seen
         super()._learn(X, y, weights, **extras)
-        self._check_columns_since(n_before)
-
-    def _check_columns_since(self, n_before: int) -> None:
-        """Any way of learning calls this afterwards."""
-        if is_due(n_before, self._fitted_solver().n_seen):
-            self._suspicions = self._suspicions or Suspicions(map(str, self.columns or ()))
-            for text in self._suspicions.since(self, n_before, is_last=not n_before):
+        if self._suspicions is None:
+            self._suspicions = Suspicions(n_before, map(str, self.columns or ()))
+        if solver.n_seen >= self._suspicions.due_at:
+            for text in self._suspicions.look(self, is_last=not n_before):
                 note(text, ColumnWarning)

@@ -12,27 +12,25 @@ _FIRST_ROWS = 64  # the columns are looked at again after each four times as man
 _SETTLED_ROWS = 4096  # before which a series in time may follow one column by chance
 
 
-def is_due(n_before: int, n_after: int) -> bool:
-    has_grown = (n_before.bit_length() + 1) // 2 < (n_after.bit_length() + 1) // 2
-    return has_grown and n_after >= _FIRST_ROWS
-
-
 class Suspicions:
     """Names each column once. ``amounts`` are the columns that are known to hold no ids."""
 
-    def __init__(self, amounts: Iterable[str] = ()) -> None:
+    def __init__(self, n_rows: int, amounts: Iterable[str]) -> None:
+        self._put_off(n_rows)
         self._amounts = list(amounts)
         self._leaks: set[int] = set()
+
+    def _put_off(self, n_rows: int) -> None:
+        self.due_at: int = max(_FIRST_ROWS, 4 ** ((n_rows.bit_length() + 1) // 2))
 
     def spell(self, names: list[str], kind: str) -> str:
         """How a user gives these columns a kind, or "" if there is no way."""
         return f"columns={dict.fromkeys(names, kind)}"
 
-    def since(self, model: Any, n_before: int, is_last: bool) -> list[str]:
-        """The new warnings, if a look is due. With ``is_last``, these may be all the rows."""
+    def look(self, model: Any, is_last: bool) -> list[str]:
+        """The new warnings. With ``is_last``, these may be all the rows."""
         solver, columns = model._fitted_solver(), model._layout()
-        if not (is_last or is_due(n_before, solver.n_seen)):
-            return []
+        self._put_off(solver.n_seen)
         sample, texts = Sample(solver, columns), []
         names = columns.names if columns else getattr(model, "feature_names_in_", None)
 

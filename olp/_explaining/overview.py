@@ -6,7 +6,7 @@ import scipy  # which loads scipy.sparse only if it is used
 from olp._core.state import State
 from olp._core.types import Array, Matrix
 from olp._explaining.readout import Sample, value_names
-from olp._explaining.reasons import MISSING, as_read, shortened, value_text
+from olp._explaining.reasons import MISSING, as_read, quoted, shortened, value_text
 from olp._explaining.terms import Explainer
 from olp._solvers import shares
 from olp._solvers.shares import NO_COLUMN, Shares, WordShares
@@ -101,7 +101,8 @@ def _word_bars(sample: Sample, j: int, words: WordShares) -> State:
     assert sample.columns is not None
     keys, means, masses = _means_by(words.keys, words.values, sample.weights[words.rows])
     names = value_names(sample.columns, j)
-    return _bars([names.get(key) for key in keys.tolist()], means, masses)
+    labels = [quoted(names[key]) if key in names else None for key in keys.tolist()]
+    return _bars(labels, means, masses)
 
 
 def _bars(labels: list[str | None], means: Array, masses: Array) -> State:

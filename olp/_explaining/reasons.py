@@ -98,6 +98,11 @@ def shortened(name: str) -> str:
     return name if len(name) <= _MAX_LENGTH else name[: _MAX_LENGTH - 1] + "…"
 
 
+def quoted(word: str) -> str:
+    """Only the stand-in for a long number, such as "11 digits", holds a blank."""
+    return f"a number of {word}" if " " in word else f'"{shortened(word)}"'
+
+
 def _word_reasons(
     explainer: Explainer, rows: Readout, j: int, words: WordShares, at: Array, totals: Array
 ) -> list[str]:
@@ -117,7 +122,7 @@ def _word_reasons(
             for word in notation.word_list(text) or ()
         }
         best = sorted((word for word in found if found[word] > 0), key=lambda word: -found[word])
-        listed = ", ".join(f'"{shortened(word)}"' for word in best[:_N_WORDS])
+        listed = ", ".join(quoted(word) for word in best[:_N_WORDS])
         lack = f"{name}, by the words it lacks" if text else f"{name}={MISSING}"
         reasons.append(f"{name} has {listed}" if listed else lack)
     return reasons

@@ -47,6 +47,8 @@ def _fitted(fitted: State) -> State:
         fields["summary"] = None
     fields["trackers"] = list(map(_tracker_fields, fields["trackers"]))
     constants = _CONSTANTS | {"max_block_rows": 512 if "scales" in solver else 256}
+    if "queries" in solver:
+        solver["pair_sample"] = None
     if "scales" in solver:
         solver["scales"] = _scales(solver["scales"])
     if "scales" in solver.get("model", ()):

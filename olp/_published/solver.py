@@ -128,6 +128,7 @@ class PublishedRanking(RankingSolver, PublishedSolver):
         if self.source == STREAM:
             super().learn(batch)
             return
+        self.sample_pairs(batch)
         if batch.query is not None:
             segments = self.queries.admit(batch, batch.query.tolist(), np.arange(len(batch)) + 1)
         else:

@@ -27,7 +27,7 @@ def _bars(effect: State) -> str:
     width = max(shares.max(), 0.0) - low or 1.0
     rows = "".join(
         f"<tr><td><bdi>{escape(printable(effect['labels'][k]))}</bdi></td>"
-        f'<td>{shares[k]:+.2f}</td><td><div class="{"up" if shares[k] > 0 else "down"}" '
+        f'<td>{shares[k]:+z.2f}</td><td><div class="{"up" if shares[k] > 0 else "down"}" '
         f'style="margin-left: {(min(shares[k], 0) - low) / width:.1%}; '
         f'width: {abs(shares[k]) / width:.1%}"></div></td></tr>'
         for k in order
@@ -45,7 +45,7 @@ def _curve(effect: State) -> str:
     if len(shares) < 12:
         plot.dots(along, shares)
     missing = effect["missing"]
-    return plot.svg() + ("" if missing is None else f"<p>A missing value adds {missing:+.2f}.</p>")
+    return plot.svg() + ("" if missing is None else f"<p>A missing value adds {missing:+z.2f}.</p>")
 
 
 def _axis(places: Array, form: str) -> tuple[str, Array, list[float], Callable[[float], str]]:

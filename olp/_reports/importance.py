@@ -57,8 +57,8 @@ def weightiest(model: Any, record: Record | None, n: int) -> Weightiest:
 
 
 def _examples(effect: State) -> str:
-    link, form = (" has ", '"{}" ({:+.2g})') if effect["form"] == "words" else ("=", "{} ({:+.2g})")
-    listed = map(form.format, effect["labels"][:_N_EXAMPLES], effect["shares"])
+    link = " has " if effect["form"] == "words" else "="
+    listed = map("{} ({:+.2g})".format, effect["labels"][:_N_EXAMPLES], effect["shares"])
     return f"{effect['name']}{link}{', '.join(listed)}"
 
 

@@ -60,7 +60,7 @@ def train(flags: Flags, audience: Audience) -> tuple[Any, Record]:
         record = Record.start(survey.schema, flags)
         if cluster:
             model = cluster.learn(model, record, flags["scheduler"], audience.watch)
-            SuspectWatch(model, record.schema, flags).check(0, is_last=True)
+            SuspectWatch(model, record).check(is_last=True)
             return model, record
         # A model that is already there stays as it is until the new one is finished.
         checkpoint = checkpoint_path(path) if saved else path
@@ -104,7 +104,7 @@ class Training:
         self._sampling = "report" in record.flags and record.schema.task == "auc"
         self.checkpointed, self._saved_at = False, time.monotonic()
         self._say, self._is_resumed = audience.say, record.n_rows > 0
-        self._suspects = SuspectWatch(model, record.schema, record.flags)
+        self._suspects = SuspectWatch(model, record)
 
     def run(self, first: Reader | None) -> None:
         """Learn the files that are not done. The first may be open already: it may be a pipe."""
@@ -127,18 +127,16 @@ class Training:
                     self._save_checkpoint()
                 raise
             first = None
-        self._suspects.check(0, is_last=True)
+        self._suspects.check(is_last=True)
 
     def _learn_file(self, entry: Input, opened: Reader | None) -> None:
         record = self._record
         start, n_skipped = Mark(*entry.mark) if entry.mark else None, entry.n_learned
-        drift = None
+        name, drift = os.path.basename(name_of(entry.path)), None
         if start is None:
             entry.rounds_before = live_rounds(self._model)
         if start is None and self._is_resumed:
-            drift = DriftWatch(
-                self._model, record.schema, name_of(entry.path), not entry.fingerprint
-            )
+            drift = DriftWatch(self._model, record.schema, name, not entry.fingerprint)
         with contextlib.ExitStack() as stack:
             with self._signals.allowed():
                 chunks = stack.enter_context(self._feed.open(entry.path, start, opened))
@@ -160,7 +158,7 @@ class Training:
         entry.done, entry.mark, entry.n_learned = True, None, 0
         entry.measure_live_auc(live_rounds(self._model))
         if entry.live_auc is not None and len(record.inputs) > 1:
-            self._say(f"{name_of(entry.path)}: live AUC {entry.live_auc:.4f} on its own rows")
+            self._say(f"{name}: live AUC {entry.live_auc:.4f} on its own rows")
         if drift:
             drift.tell()
 
@@ -198,7 +196,7 @@ class Training:
             for label, sample in zip(schema.classes, record.samples, strict=True):
                 sample.add(self._model, rows, np.flatnonzero(rows.y == label))
         rows.teach(self._model, schema)
-        self._suspects.check(record.n_rows - record.n_weightless)
+        self._suspects.check()
         record.count(rows)
 
     def _status(self) -> str:

@@ -10,8 +10,9 @@ from olp._core.wording import ColumnWarning, flag, note
 from olp._estimators.suspicions import Suspicions
 from olp._explaining.drift import MISSING, UNSEEN, Change
 from olp._runs.feed import Rows, Schema, located
-from olp._runs.flags import KIND_FLAGS, Flags
+from olp._runs.flags import KIND_FLAGS
 from olp._runs.naming import renamer
+from olp._runs.record import Record
 
 _SAMPLE_ROWS, _FEW_ROWS, _FEW_ROWS_TURN = 1024, 16, 16
 _PIPE_ROWS = 5000  # looked at between two verdicts on a pipe, which may never end
@@ -82,17 +83,21 @@ def _in_words(change: Change, column: str) -> str:
 class SuspectWatch(Suspicions):
     """The model's warnings of suspect columns, in the command's terms."""
 
-    def __init__(self, model: Any, schema: Schema, flags: Flags) -> None:
+    def __init__(self, model: Any, record: Record) -> None:
         warnings.filterwarnings("ignore", category=ColumnWarning)
         hints = getattr(model._columns, "hints", {})
         told = [name for name, hint in hints.items() if hint == "ids"]  # with the first rows
-        texts = flags.get("number", [])
-        super().__init__([*told, *texts, *(part for text in texts for part in text.split(","))])
+        schema, texts = record.schema, record.flags.get("number", [])
+        numbers = [*texts, *(part for text in texts for part in text.split(","))]
+        super().__init__(record.n_rows, told + numbers)
         self._model, self._schema, self._rename = model, schema, renamer(schema)
 
-    def check(self, n_before: int, is_last: bool = False) -> None:
-        if hasattr(self._model, "explain") and self._model.__sklearn_is_fitted__():
-            for text in self.since(self._model, n_before, is_last):
+    def check(self, is_last: bool = False) -> None:
+        model = self._model
+        if not hasattr(model, "explain") or not model.__sklearn_is_fitted__():
+            return
+        if is_last or model.n_samples_seen_ >= self.due_at:
+            for text in self.look(model, is_last):
                 note(self._rename(text))
 
     def spell(self, names: list[str], kind: str) -> str:

@@ -8,13 +8,14 @@ from typing import Self
 import numpy as np
 
 from olp._core.batch import Batch
-from olp._core.state import stored
+from olp._core.state import State, stored
 from olp._core.types import Array
 from olp._pairing.blocks import cut_blocks
 from olp._pairing.query_buffers import MAX_ROWS_PER_QUERY, QueryBuffers
 from olp._solvers.base import Solver
 from olp._solvers.blocks import BlockSolver
 from olp.buffers._store import RowStore
+from olp.buffers._thinned import ThinnedPairs
 
 # Where partners come from. Stated pairs arrive as consecutive rows, the preferred one second.
 STREAM, QUERIES, PAIRS = "stream", "queries", "pairs"
@@ -26,6 +27,7 @@ class RankingSolver(Solver):
     _fields = stored("queries", "source")
     source = STREAM
     queries: QueryBuffers
+    pair_sample: ThinnedPairs | None = None
 
     def set_source(self, source: str) -> None:
         self.source = source
@@ -41,6 +43,27 @@ class RankingSolver(Solver):
             return super().buffered()
         return replace(self.queries.contents()[0], query=np.array(self.queries.row_ids(), object))
 
+    def sample_pairs(self, batch: Batch) -> None:
+        """For a solver that puts stated pairs in no buffer. It would have no rows to describe."""
+        if self.source == PAIRS:
+            self.pair_sample = self.pair_sample or ThinnedPairs(self.setup.width, self.setup.sparse)
+            self.pair_sample.add(batch)
+
+    def sampled_rows(self) -> Batch:
+        rows = super().sampled_rows()
+        return rows if len(rows) or self.pair_sample is None else self.pair_sample.contents()
+
+    def _get_state(self) -> State:
+        pairs = self.pair_sample and self.pair_sample._get_state()
+        return super()._get_state() | {"pair_sample": pairs}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self.pair_sample = None
+        if saved := state["pair_sample"]:
+            self.pair_sample = ThinnedPairs(self.setup.width, self.setup.sparse)
+            self.pair_sample._set_state(saved)
+
     def counters(self) -> dict[str, int]:
         return super().counters() | {"n_evicted": self.queries.n_evicted}
 
@@ -49,6 +72,7 @@ class RankingSolver(Solver):
         self.queries.n_evicted = counters["n_evicted"]
 
     def inherit(self, source: Self) -> None:
+        self.pair_sample = self.pair_sample or source.pair_sample
         if ids := source.queries.row_ids():
             self.queries.admit(source.queries.contents()[0], ids, np.array([len(ids)]))
 
@@ -58,7 +82,7 @@ class RankingSolver(Solver):
     def forget_rows(self) -> None:
         super().forget_rows()
         n_evicted, self.queries = self.queries.n_evicted, self.new_query_buffers()
-        self.queries.n_evicted = n_evicted
+        self.queries.n_evicted, self.pair_sample = n_evicted, None
 
     def max_batch_rows(self) -> int:
         # Every row lists its query's buffer, so this bounds the lists.
@@ -81,6 +105,7 @@ class BlockRanking(RankingSolver, BlockSolver):
     def learn(self, batch: Batch) -> None:
         if batch.query is not None:
             self.waiting += batch.query.tolist()
+        self.sample_pairs(batch)
         try:
             super().learn(batch)
         finally:

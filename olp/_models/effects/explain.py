@@ -64,7 +64,10 @@ def measure_effects(model: EffectsModel, X: Rows, width: int, weights: Array) ->
     seconds = to_matrix(X, width)[:, dates]
     has_hours = ((seconds.toarray() if is_sparse(X) else seconds) % 86_400 > 0).any(axis=0)
     reference = {"whole_days": dates[~has_hours]}
-    return reference | pack_means(effect_shares(model, X, reference, True).values, weights)
+    found = effect_shares(model, X, reference, as_of_now=True)
+    # What fades is measured from 0, which is where it ends up.
+    lasts = [term[0][1] != shares.LATELY for term in found.terms or ()]
+    return reference | pack_means(found.values * lasts, weights)
 
 
 def effect_shares(model: EffectsModel, X: Rows, reference: State, as_of_now: bool) -> Shares:

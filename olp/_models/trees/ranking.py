@@ -30,10 +30,6 @@ class BoostedRanking(BlockRanking, BoostedSolver):
         super().forget_rows()
         self.pairs = self.new_query_buffers()
 
-    def sampled_rows(self) -> Batch:
-        rows = super().sampled_rows()
-        return rows if len(rows) or not self.pairs.n_held else self.pairs.contents()[0]
-
     @property
     def _buffers(self) -> QueryBuffers:
         return self.pairs if self.source == PAIRS else self.queries
