@@ -23,6 +23,7 @@ _MAX_SPARSE_COLUMNS = 256
 # Of the way from the largest change within training to a complete one.
 _PLAIN = np.array([0.2, 0.4, 0.35])
 _NOISE = np.array([2.0, 2.0, 4.0])  # times 1/√rows; generous, as neighbouring rows are alike
+_TURNOVER = 0.3  # of a category's values, from which it is expected to go on
 _MOST_FILLED = 0.95  # of the bits of seen keys, past which they cannot tell a new one
 
 
@@ -86,6 +87,11 @@ def _profile(j: int, values: Array, sample: Sample) -> Profile:
     only_rose = profile.is_ordered and len(unique) > 1 and (np.diff(codes) >= 0).all()
     if kind == "date" or only_rose:  # time moves on
         usual[SHIFT] = 1.0
+    if kind == "category" and len(unique):
+        # In a steady stream, values are new about as often as they come only once.
+        once = masses[np.bincount(codes) == 1].sum() / masses.sum()
+        if _latest_novelty(values, weights) > once + _TURNOVER * (1 - once) + 4 / len(codes) ** 0.5:
+            usual[[UNSEEN, SHIFT]] = 1.0
     profile.limits = usual + _PLAIN * (1 - usual)
     return profile
 
@@ -105,6 +111,13 @@ def _usual_changes(profile: Profile, values: Array, weights: Array) -> Array:
         missing = abs(after[-1] / after.sum() - before[-1] / before.sum())
         usual = np.fmax(usual, [missing, unseen, profile.shift(before, after)])
     return usual
+
+
+def _latest_novelty(values: Array, weights: Array) -> float:
+    """The share of the last quarter of the rows whose value did not come before."""
+    is_late = weights.cumsum() > 0.75
+    own = is_late & ~np.isnan(values)
+    return float(weights[own] @ ~np.isin(values[own], values[~is_late]) / (weights[own].sum() or 1))
 
 
 @dataclass

@@ -109,7 +109,8 @@ def test_a_scorer_explains_a_dict_without_the_large_libraries(tmp_path):
     trained(olp.AUCClassifier, "nonlinear").save(tmp_path / "m.olp")
     code = f"""import olp, sys
 reasons = olp.Scorer.load({str(tmp_path / "m.olp")!r}).explain({{"amount": 190}}, top=1)
-print(*reasons["reason_1"], *{{"pandas", "sklearn", "scipy.stats", "pyarrow"}} & set(sys.modules))"""
+large = {{"pandas", "sklearn", "scipy.stats", "pyarrow"}}
+print(*reasons["reason_1"], *large & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "amount=190\n"
 
 
