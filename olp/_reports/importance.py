@@ -31,7 +31,7 @@ class Weightiest(NamedTuple):
 
 
 def weightiest(model: Any, record: Record | None, n: int) -> Weightiest:
-    rename = renamer(record and record.schema)
+    rename = renamer(record.schema if record else None)
     if hasattr(model, "explain") and model._has_sample():
         found = model._overview()
         terms = zip(found["names"][:n], found["sizes"][:n].tolist(), strict=True)
