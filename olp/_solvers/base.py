@@ -14,6 +14,7 @@ from olp._core.types import Array, Matrix
 from olp._scaling.scales import Scales
 from olp._solvers.combining import Combiner
 from olp._solvers.graph import Graph
+from olp._solvers.histogram import ScoreHistogram
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares, pack_means, unpack_means, weighted_cells
 from olp.losses._loss import MarginLoss
@@ -111,6 +112,7 @@ class Solver(Stateful):
     task: Any = None
     loss: MarginLoss | None = None
     scales: Scales | None = None  # if it standardises the columns
+    histogram: ScoreHistogram | None = None  # if it keeps one for the calibrator
     max_block_rows = 1  # the most rows of one step
     steps_by_row = False  # against its whole buffer, as the papers' learners do
     step_rule: "StepRule | None" = None  # if those steps are OLP's, which the theorems cover

@@ -93,6 +93,15 @@ class ScoreHistogram(Stateful):
         """[label, bin], where a row counts 1 when it is new."""
         return np.asarray(self.bins.masses / self.bins.clock[UNIT])
 
+    def clear(self) -> None:
+        self.bins.masses[:] = 0.0
+
+    def join(self, before: "ScoreHistogram", added: Array, totals: Array) -> None:
+        """Become ``before`` after the ``rows`` of other histograms. ``totals`` count them all."""
+        n_pairs = count_pairs(totals)
+        self.bins.masses[:] = before.rows * fading(before.bins.clock[PAIRS], n_pairs, 1.0) + added
+        self.bins.clock[:] = 1.0, n_pairs
+
     def _get_state(self) -> State:
         masses, clock = self.bins
         places = np.flatnonzero(masses).astype(np.uint16)

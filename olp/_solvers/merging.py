@@ -34,6 +34,7 @@ class Contribution:
     samples: list[Sample]  # one a group, with positions that count from 0
     moments: Moments | None
     weights: Weights
+    fresh_scores: Array | None = None  # see ScoreHistogram.rows
 
     def relabelled(self, codes: Array, two_classes: bool) -> "Contribution":
         """The same, with the class that was numbered k numbered ``codes[k]``."""
@@ -46,7 +47,9 @@ class Contribution:
         if not (two_classes and len(codes) and codes[0] == 1):
             return replace(self, samples=samples)
         totals, weights = self.totals[:, ::-1], self.weights.negated()
-        return replace(self, samples=samples[::-1], totals=totals, weights=weights)
+        scores = None if self.fresh_scores is None else self.fresh_scores[::-1, ::-1]
+        turned = replace(self, samples=samples[::-1], totals=totals, weights=weights)
+        return replace(turned, fresh_scores=scores)
 
 
 def check_mergeable(solver: Solver) -> None:
@@ -71,6 +74,8 @@ def branch(solver: Solver, seed: int, n_branches: int) -> None:
     solver.combiner().branch(n_branches if solver.n_seen else 1)
     if solver.scales is not None:
         hold_scales(solver.scales)
+    if solver.histogram is not None:
+        solver.histogram.clear()
     solver.branch(seed % _N_TURNS, n_branches)
 
 
@@ -104,6 +109,7 @@ def contribution(
         samples=samples,
         moments=moments,
         weights=combiner.weights_since(before, float(share), n_branches),
+        fresh_scores=solver.histogram and solver.histogram.rows,
     )
 
 
@@ -113,6 +119,7 @@ def pool(parts: Sequence[Contribution], setup: Setup) -> Contribution:
     reservoir = setup.reservoir(len(parts[0].samples))
     reservoir.check_room(sum(lengths))
     moments = [part.moments for part in parts if part.moments is not None]
+    scores = [part.fresh_scores for part in parts if part.fresh_scores is not None]
     return Contribution(
         n_rows=sum(lengths),
         counters={name: sum(part.counters[name] for part in parts) for name in parts[0].counters},
@@ -120,6 +127,7 @@ def pool(parts: Sequence[Contribution], setup: Setup) -> Contribution:
         samples=merge_samples(reservoir, [part.samples for part in parts], lengths),
         moments=pool_moments(moments) if moments else None,
         weights=pool_weights([part.weights for part in parts]),
+        fresh_scores=np.sum(scores, axis=0) if scores else None,
     )
 
 
@@ -135,6 +143,8 @@ def add_contribution(solver: Solver, base: Solver, added: Contribution, seed: in
     if solver.scales and base.scales and added.moments:
         add_moments(solver.scales, base.scales, added.moments, solver.n_seen)
     combiner.combine(before, added.weights)
+    if solver.histogram and base.histogram and added.fresh_scores is not None:
+        solver.histogram.join(base.histogram, added.fresh_scores, solver.class_totals())
 
 
 def _reseed(solver: Solver, seed: int) -> None:

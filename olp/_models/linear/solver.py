@@ -100,6 +100,7 @@ class TwoClassSolver(LinearBlockSolver):
     """Maximises the AUC, or with ``top_share`` below 1 the partial AUC."""
 
     _fields = stored("histogram")
+    histogram: ScoreHistogram
 
     def __init__(
         self, setup: Setup, task: RankingTask, loss: MarginLoss, n_groups: int, top_share: float

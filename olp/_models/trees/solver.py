@@ -205,6 +205,7 @@ class BoostedTwoClassSolver(BoostedSolver):
     """Maximises the AUC, or with ``max_fpr`` below 1 the partial AUC."""
 
     _fields = stored("histogram", "centre", "spread")
+    histogram: ScoreHistogram
 
     def __init__(self, setup: Setup, loss: MarginLoss, n_groups: int, max_fpr: float) -> None:
         super().__init__(setup, loss, n_groups, two_classes=True)
