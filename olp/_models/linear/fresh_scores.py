@@ -1,7 +1,7 @@
 """Score a block with the served model before it is learned, for the calibrator.
 
 The weights move, and columns may lie far from 0, so each score is taken less the *centre*: the
-score of the columns' means.
+score of the columns' means. For dense rows it is also divided by a *unit*, the weights' norm.
 """
 
 import math
@@ -67,10 +67,11 @@ def _score_dense(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Arr
     raw_weights(table, of_iterate, of_lag, weights)
     for j in range(len(weights)):
         centre += weights[j] * table[FILL, j]
+    unit = _norm(table, (of_iterate, of_lag))
     for k in range(len(ids)):
         total = dot_one(X, ids[k], weights)
         scores[k] = total if total == total else dot_with_fills(table, X, ids[k], weights)
-        scores[k] -= centre
+        scores[k] = (scores[k] - centre) / unit
 
 
 def _score_sparse(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Array) -> None:
@@ -98,6 +99,14 @@ def _weight(table: Array, j: int, mix: tuple[float, float]) -> float:
 
 
 @inlined
+def _norm(table: Array, mix: tuple[float, float]) -> float:
+    square = 1e-100
+    for j in range(table.shape[1]):
+        square += (mix[0] * table[ITERATE, j] + mix[1] * table[LAG, j]) ** 2
+    return math.sqrt(square)
+
+
+@inlined
 def _far_mean(table: Array, j: int) -> float:
     """For sparse rows, a mean counts only beyond one spread from 0.
 
@@ -108,9 +117,9 @@ def _far_mean(table: Array, j: int) -> float:
 
 
 @kernel
-def centre_of(model: Linear, columns: Array, sparse: bool) -> float:
-    """The present centre. For sparse rows, ``columns`` need list only those of a few dozen."""
+def centre_of(model: Linear, columns: Array, sparse: bool) -> tuple[float, float]:
+    """The present centre and unit. ``columns`` need list only those of a few dozen rows."""
     table, mix, centre = model.table, served_mix(model.totals, model.average), 0.0
     for j in columns:
         centre += _weight(table, j, mix) * (_far_mean(table, j) if sparse else table[FILL, j])
-    return centre
+    return centre, 1.0 if sparse else _norm(table, mix)

@@ -131,9 +131,9 @@ class TwoClassSolver(LinearBlockSolver):
             columns = np.arange(n_weights)
         n_ones = int(rows.y.sum())
         n_rarer = min(n_ones, len(rows.y) - n_ones, *self.totals[ROWS].tolist())
-        centre = centre_of(self.model.view(), columns, sparse)
+        centre, unit = centre_of(self.model.view(), columns, sparse)
         optimism = min(1.0, n_weights / max(n_rarer, 1))
-        return ScoreEvidence(self.totals, rows, self.histogram.rows, centre, 1.0, optimism)
+        return ScoreEvidence(self.totals, rows, self.histogram.rows, centre, unit, optimism)
 
 
 class GradedSolver(LinearBlockSolver):
