@@ -157,7 +157,7 @@ def _brought_up_to_date(fresh: _Sample, held: _Sample, optimism: float) -> _Samp
     (mean, spread), (held_mean, held_spread) = _moments(fresh), _moments(held)
     if not spread or not held_spread:
         return fresh
-    doubt = 4 / len(held.scores) + optimism**2
+    doubt = 9 / len(held.scores) + optimism**2  # three standard errors, squared
     shift = held_spread * _beyond_doubt((held_mean - mean) / held_spread, doubt)
     stretch = math.exp(_beyond_doubt(math.log(held_spread / spread), doubt))
     scores = mean + shift + stretch * (fresh.scores - mean)
