@@ -105,11 +105,13 @@ class ExplainedEstimator(Explaining, PairwiseEstimator):
     def _comparison(self, with_scores: bool = False) -> Comparison:
         return Comparison(self._profiles(with_scores), self._layout(), self.n_samples_seen_)
 
-    def _freeze(self) -> None:
+    def _summarise(self) -> None:
         if self._has_sample():
             found = self._overview()
             kept = {name: found[name][:_MAX_KEPT_TERMS] for name in ("names", "sizes")}
             self._summary = found | kept | {"profiles": self._profiles(with_scores=True)}
+
+    def _freeze(self) -> None:
         self._fitted_solver().keep_reference()
         if self._columns is not None:
             self._columns.frequent = Frequent()  # it also names values that came only once

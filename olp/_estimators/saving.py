@@ -76,7 +76,9 @@ class SavedEstimator(Scoring, BaseEstimator):
             the loaded model predicts the same, but cannot learn more.
         """
         self._fitted_solver()
-        write_model_file(path, (self if buffers else self._for_serving())._file_contents())
+        write_model_file(
+            path, (self if buffers else self._for_serving(summarise=True))._file_contents()
+        )
 
     @reads
     def _file_contents(self) -> State:
@@ -95,9 +97,11 @@ class SavedEstimator(Scoring, BaseEstimator):
             "notes": copy.deepcopy(self._notes),
         }
 
-    def _for_serving(self) -> Self:
+    def _for_serving(self, summarise: bool = False) -> Self:
         model = copy.deepcopy(self)
         if not model._serving_only:
+            if summarise:
+                model._summarise()
             model._freeze()
             model._fitted_solver().forget_rows()
         model._serving_only, model.trackers_ = True, []
@@ -108,6 +112,9 @@ class SavedEstimator(Scoring, BaseEstimator):
             for entry in run["inputs"]:
                 entry["path"] = os.path.basename(entry["path"])
         return model
+
+    def _summarise(self) -> None:
+        """Work out whatever importances and drift would otherwise need the buffers for."""
 
     def _freeze(self) -> None:
         """Work out whatever predictions would otherwise need the buffers for."""

@@ -9,7 +9,7 @@ from olp._explaining.suspects import integer_ids, leaks
 from olp._tables.values import find_columns
 
 _FIRST_ROWS = 64  # the columns are looked at again after each four times as many
-_SETTLED_ROWS = 4096  # before which a series in time may follow one column by chance
+_SETTLED_ROWS = 4**7  # before which a series in time may follow one column by chance
 
 
 class Suspicions:

@@ -23,7 +23,8 @@ _MAX_SPARSE_COLUMNS = 256
 # Of the way from the largest change within training to a complete one.
 _PLAIN = np.array([0.2, 0.4, 0.35])
 _NOISE = np.array([2.0, 2.0, 4.0])  # times 1/√rows; generous, as neighbouring rows are alike
-_TURNOVER = 0.3  # of a category's values, from which it is expected to go on
+# Of a category's values within training. After some, only a complete change is plain.
+_SOME_TURNOVER, _FULL_TURNOVER = 0.1, 0.5
 _MOST_FILLED = 0.95  # of the bits of seen keys, past which they cannot tell a new one
 
 
@@ -90,8 +91,11 @@ def _profile(j: int, values: Array, sample: Sample) -> Profile:
     if kind == "category" and len(unique):
         # In a steady stream, values are new about as often as they come only once.
         once = masses[np.bincount(codes) == 1].sum() / masses.sum()
-        if _latest_novelty(values, weights) > once + _TURNOVER * (1 - once) + 4 / len(codes) ** 0.5:
-            usual[[UNSEEN, SHIFT]] = 1.0
+        excess = _latest_novelty(values, weights) - once - 2 / math.sqrt(len(codes))
+        if excess > _SOME_TURNOVER * (1 - once):
+            usual[UNSEEN:] = usual[UNSEEN:].clip(
+                1 if excess > _FULL_TURNOVER * (1 - once) else 0.95
+            )
     profile.limits = usual + _PLAIN * (1 - usual)
     return profile
 
