@@ -81,7 +81,11 @@ def to_matrix(X: Rows, width: int) -> Matrix:
 
 
 def chunks(
-    X: Matrix, sparse: bool, max_rows: Callable[[], int] = lambda: _CHUNK_ROWS, unit: int = 1
+    X: Matrix,
+    sparse: bool,
+    max_rows: Callable[[], int] = lambda: _CHUNK_ROWS,
+    unit: int = 1,
+    keep_float32: bool = False,
 ) -> Iterator[tuple[slice, Rows]]:
     """Cut any numeric array or CSR matrix into the rows that kernels take.
 
@@ -92,12 +96,13 @@ def chunks(
     cells_per_row = width if given_dense or not sparse else int(X.indptr[-1]) // max(n_rows, 1)
     # A power of two, so that pieces end with full blocks.
     step = min(_CHUNK_ROWS, 1 << (_CHUNK_CELLS // max(cells_per_row, 1) | 1).bit_length())
+    dtype = np.float32 if keep_float32 and not sparse and X.dtype == np.float32 else np.float64
     part = slice(0, 0)
     while part.stop < n_rows:
         length = max(min(step, max_rows()) // unit, 1) * unit
         part = slice(part.stop, min(part.stop + length, n_rows))
         if given_dense:
-            rows: Rows = for_kernel(X[part], np.float64)
+            rows: Rows = for_kernel(X[part], dtype)
             yield (
                 part,
                 _sparse_rows(scipy.sparse.csr_matrix(rows), slice(0, len(rows)))

@@ -19,6 +19,11 @@ def lean(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, forceinline=True, **OPTIONS)(function))
 
 
+def allocating(function: Function) -> Function:
+    """A helper that may make arrays. Others take on the leanness of their callers."""
+    return cast(Function, register_jitable(_nrt=True, **OPTIONS)(function))
+
+
 def lean_by_type(choose: Callable[[type], Callable[..., Any]]) -> Callable[..., Any]:
     """``by_type``, for lean bodies."""
     return by_type(choose, _nrt=False, forceinline=True)

@@ -122,7 +122,7 @@ class PairwiseEstimator(SavedEstimator):
             tracker._start(solver, self._two_classes)
             tracker._own_turns = self._turns
         solver.observers = list(self.trackers_)
-        self._solver, self._settings, self._pace = solver, settings, Pace()
+        self._solver, self._settings, self._pace = solver, settings, Pace(solver.first_piece_rows)
 
     def _begin(self, head: Any, options: Options) -> None:
         """Fix the columns and the family from a table's first rows, and learn nothing."""
@@ -260,6 +260,7 @@ class PairwiseEstimator(SavedEstimator):
             and solver.finds_infinities
             and not solver.setup.sparse
             and isinstance(X, np.ndarray)
+            and X.size > 2**20
             and (weights is None or weights.all())
         )
         if isinstance(X, TableRows):
@@ -349,7 +350,7 @@ def _cut(
         return min(solver.max_batch_rows(), pace.n_rows)
 
     for first, X in pieces:
-        for part, rows in chunks(X, solver.setup.sparse, max_rows, unit):
+        for part, rows in chunks(X, solver.setup.sparse, max_rows, unit, solver.takes_float32):
             yield slice(first + part.start, first + part.stop), rows
 
 

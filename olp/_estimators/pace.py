@@ -3,14 +3,14 @@
 import time
 
 _SECONDS = 0.02
-_FEWEST, _FIRST, _MOST = 64, 1024, 2**16
+_FEWEST, _MOST = 64, 2**16
 
 
 class Pace:
     """Follows the time that pieces take. How a stream is cut makes no difference to the model."""
 
-    def __init__(self) -> None:
-        self.n_rows = _FIRST
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
 
     def start(self) -> None:
         self._began = time.perf_counter()

@@ -1,11 +1,12 @@
 """Where blocks end. That depends on the stream alone, never on the calls that brought it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.jit import strict_kernel
-from olp._core.rows import Rows
+from olp._core.jit import by_type, strict_kernel, unsigned
+from olp._core.rows import Rows, is_dense, prefetch
 from olp._core.types import Array
 
 MAX_BLOCK_ROWS = 256
@@ -27,6 +28,27 @@ class NewRows(NamedTuple):
     blocks: Blocks
     n_before: int  # rows of the stream
     n_blocks_before: int
+    # Dense float32 rows, or none. With them, X is only room for one block. One compiled loop then
+    # serves both types, and gives them the same bits.
+    singles: Array
+
+
+def _dense_block(X: Rows, singles: Array, start: int, stop: int) -> int:
+    if not len(singles):
+        return start
+    source, target = singles[start:stop].reshape(-1), X.reshape(-1)
+    for first in range(0, len(source), 256):
+        for cell in range(first, first + 256, 16):
+            prefetch(source, cell + 1024)
+        for cell in range(unsigned(first), unsigned(min(first + 256, len(source)))):
+            target[cell] = source[cell]
+    return 0
+
+
+@by_type
+def load_block(kind: type) -> Callable[..., int]:
+    """``(rows.X, rows.singles, start, stop)``: the row of X at which this block then starts."""
+    return _dense_block if is_dense(kind) else lambda X, singles, start, stop: start
 
 
 @strict_kernel

@@ -32,13 +32,15 @@ class Side(NamedTuple):
     values: Array  # float32: the centred score, as the loss prepares it
     weights: Array  # float32
     sums: Array  # float32: over the row's pairs so far
+    lengths: Array  # float32: for a model's own use
+    order: Array  # int32: scratch
 
 
 @helper
 def new_side(length: int) -> Side:
-    single = np.empty((3, length), np.float32)
-    ids = np.empty(length, np.int64)
-    return Side(ids, np.empty(length), np.empty(length), single[0], single[1], single[2])
+    single = np.empty((4, length), np.float32)
+    doubles = np.empty(length, np.int64), np.empty(length), np.empty(length)
+    return Side(*doubles, single[0], single[1], single[2], single[3], np.empty(length, np.int32))
 
 
 @helper
@@ -129,7 +131,7 @@ def _finish(new: Side, n_new: int, old: Side, n_old: int) -> None:
 @helper
 def two_class_gradients(loss: int, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
     """Pair each new row with the other class: ``old[:n_low]`` has label 0, the rest label 1."""
-    rows = np.empty(len(y), np.int32)
+    rows = new.order[: len(y)]
     first_high, next_low = len(y), 0
     for i in range(len(y)):  # without a branch, which would be mispredicted half the time
         rows[unsigned(next_low)] = rows[unsigned(first_high - 1)] = i

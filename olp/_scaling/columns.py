@@ -24,6 +24,8 @@ N_FIELDS = 16
 LARGEST = 1e140  # even an inactive column is clipped here, so that squares stay finite
 CLIP_WIDTH = 10.0
 RARE_COUNT = 300.0  # a column with far fewer nonzeros than this is not scaled up
+LINEAR_RARE_COUNT = 150.0  # the same for a linear model
+RARE_SHARE = 0.25  # of the rows; a column that is nonzero in more of them is not rare
 
 
 @inlined
@@ -54,14 +56,18 @@ def _zeros_m2(table: Array, j: int, n_rows: float) -> float:
 def refresh_weighted(table: Array, j: int, n_rows: float, jitter: float) -> float:
     """Refresh a column that carries a weight; return the gain in the iterate's squared norm.
 
-    A weight stays put in standardised coordinates, so that it follows a column that really
-    changes scale. But a change within the factor ``jitter`` is sampling noise, and there it stays
-    put in raw units.
+    A weight follows the spread of its column's values, where that really changes. It stays put in
+    raw units when the change is within the factor ``jitter``, which is sampling noise, and when
+    the column only grows rarer. With a ``jitter`` of 1 it always stays put in standardised units.
     """
     before, iterate = table[INVERSE_SCALE, j], table[ITERATE, j]
-    refresh(table, j, n_rows)
-    ratio = before / table[INVERSE_SCALE, j]
-    ratio = ratio if (ratio < jitter) & (ratio * jitter > 1.0) else 1.0
+    reach = table[HIGH, j] - table[LOW, j]  # a multiple of the spread
+    refresh(table, j, n_rows, LINEAR_RARE_COUNT)
+    if jitter == 1.0 or before == 0.0 or table[INVERSE_SCALE, j] == 0.0:
+        return 0.0
+    ratio, widening = before / table[INVERSE_SCALE, j], (table[HIGH, j] - table[LOW, j]) / reach
+    if not (widening < jitter) & (widening * jitter > 1.0):
+        ratio /= widening
     table[ITERATE, j] *= ratio
     table[LAG, j] *= ratio
     return float(iterate * iterate * (ratio * ratio - 1.0))
@@ -69,15 +75,30 @@ def refresh_weighted(table: Array, j: int, n_rows: float, jitter: float) -> floa
 
 @helper
 def refresh_all_due(table: Array, n_rows: float, jitter: float) -> float:
-    growth = 0.0
-    for j in range(table.shape[1]):
+    n_due, growth = 0, 0.0
+    for j in range(table.shape[1]):  # this loop vectorises, and most often finds none
+        n_due += is_due(table, j, n_rows)
+    for j in range(table.shape[1] if n_due else 0):
         if is_due(table, j, n_rows):
             growth += refresh_weighted(table, j, n_rows, jitter)
     return growth
 
 
 @inlined
-def refresh(table: Array, j: int, n_rows: float) -> None:
+def share_kept(table: Array, j: int) -> float:
+    """The share of a step that counts in the average at once.
+
+    Averaging evens out steps that undo each other. A rare column's few steps do not, and a plain
+    average would only discount the late ones.
+    """
+    count, most = table[COUNT, j], RARE_SHARE * table[REFRESHED_AT, j]
+    if count < most:
+        return float(LINEAR_RARE_COUNT / (LINEAR_RARE_COUNT + count) * (1.0 - count / most))
+    return 0.0
+
+
+@inlined
+def refresh(table: Array, j: int, n_rows: float, rare_count: float) -> None:
     count, mean, m2 = table[COUNT, j], table[MEAN, j], table[M2, j]
     n_present = max(n_rows - table[N_MISSING, j], 1.0)
     recent = table[RECENT_COUNT, j]
@@ -103,7 +124,7 @@ def refresh(table: Array, j: int, n_rows: float) -> None:
     if spread > 1e-13 * abs(mean):
         table[LOW, j] = max(mean - CLIP_WIDTH * spread, -LARGEST)
         table[HIGH, j] = min(mean + CLIP_WIDTH * spread, LARGEST)
-        table[INVERSE_SCALE, j] = math.sqrt(max(n_present / (count + RARE_COUNT), 1.0)) / spread
+        table[INVERSE_SCALE, j] = math.sqrt(max(n_present / (count + rare_count), 1.0)) / spread
     else:
         table[LOW, j], table[HIGH, j], table[INVERSE_SCALE, j] = -LARGEST, LARGEST, 0.0
 

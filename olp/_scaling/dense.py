@@ -6,6 +6,18 @@ import numpy as np
 
 from olp._core.arithmetic import clip
 from olp._core.jit import helper, inlined, kernel, unsigned
+from olp._core.lanes import (
+    N_LANES,
+    add_product,
+    clip_lanes,
+    load,
+    minus,
+    plus,
+    spread,
+    store,
+    total_of,
+    where_nonzero,
+)
 from olp._core.rows import prefetch
 from olp._core.types import Array
 from olp._scaling.columns import (
@@ -18,7 +30,8 @@ from olp._scaling.columns import (
     RECENT_SQUARES,
     RECENT_SUM,
     SHIFT,
-    refresh_all_due,
+    is_due,
+    refresh,
 )
 
 
@@ -28,6 +41,18 @@ def fetch_ahead(X: Array, first: int, n_rows: int) -> None:
     width = X.shape[1]
     for cell in range(first * width, (first + n_rows) * width if width <= 128 else 0, 8):
         prefetch(X, cell + 512)
+
+
+@inlined
+def fetch_half(X: Array, first: int, n_rows: int, offset: int) -> None:
+    """Ask for as many cells as half of these rows have, from ``offset`` on.
+
+    Reading a block takes longer than any one pass over it. So the pass that sums its gradient
+    asks for the next block's first half, and the pass that scores that block asks for the rest.
+    """
+    width = X.shape[1]
+    for cell in range(first * width // 2, (first + n_rows) * width // 2 if width <= 128 else 0, 8):
+        prefetch(X, offset + cell)
 
 
 @inlined
@@ -41,14 +66,25 @@ def dot_one(X: Array, i: int, weights: Array) -> float:
 @inlined
 def dot_four(X: Array, rows: tuple[int, int, int, int], weights: Array, out: Array, k: int) -> None:
     """Four rows share each load of the weights."""
-    a, b, c, d = rows
-    first = second = third = fourth = 0.0
-    for j in range(X.shape[1]):
-        first += X[a, j] * weights[j]
-        second += X[b, j] * weights[j]
-        third += X[c, j] * weights[j]
-        fourth += X[d, j] * weights[j]
-    out[k], out[k + 1], out[k + 2], out[k + 3] = first, second, third, fourth
+    (a, b, c, d), width = rows, X.shape[1]
+    first = second = third = fourth = spread(0.0)
+    for j in range(0, width - N_LANES + 1, N_LANES):
+        these = load(weights, j)
+        first = add_product(first, these, load(X, a * width + j))
+        second = add_product(second, these, load(X, b * width + j))
+        third = add_product(third, these, load(X, c * width + j))
+        fourth = add_product(fourth, these, load(X, d * width + j))
+    p, q, r, s = total_of(first), total_of(second), total_of(third), total_of(fourth)
+    for j in leftover(width):
+        p, q = p + X[unsigned(a), j] * weights[j], q + X[unsigned(b), j] * weights[j]
+        r, s = r + X[unsigned(c), j] * weights[j], s + X[unsigned(d), j] * weights[j]
+    out[k], out[k + 1], out[k + 2], out[k + 3] = p, q, r, s
+
+
+@inlined
+def leftover(width: int) -> range:
+    """The columns that fill no lanes."""
+    return range(unsigned(width & -N_LANES), unsigned(width))
 
 
 @inlined
@@ -62,7 +98,23 @@ def dot_with_fills(table: Array, X: Array, i: int, weights: Array) -> float:
 
 @inlined
 def _observe(table: Array, X: Array, first: int, n_rows: int) -> None:
-    for j in range(X.shape[1]):
+    width, ones = X.shape[1], spread(1.0)
+    for j in range(0, width - N_LANES + 1, N_LANES):
+        lows, highs = load(table, LOW * width + j), load(table, HIGH * width + j)
+        shifts, counts = load(table, SHIFT * width + j), load(table, RECENT_COUNT * width + j)
+        sums, all_squares = (
+            load(table, RECENT_SUM * width + j),
+            load(table, RECENT_SQUARES * width + j),
+        )
+        for i in range(n_rows):
+            values = load(X, (first + i) * width + j)
+            deviations = where_nonzero(values, minus(clip_lanes(values, lows, highs), shifts))
+            counts, sums = plus(counts, where_nonzero(values, ones)), plus(sums, deviations)
+            all_squares = add_product(all_squares, deviations, deviations)
+        store(table, RECENT_COUNT * width + j, counts)
+        store(table, RECENT_SUM * width + j, sums)
+        store(table, RECENT_SQUARES * width + j, all_squares)
+    for j in leftover(width):
         low, high, shift = table[LOW, j], table[HIGH, j], table[SHIFT, j]
         count = total = squares = 0.0
         for i in range(n_rows):
@@ -83,11 +135,12 @@ def observe_and_score(
 ) -> bool:
     """Add rows to the column moments and score them. False if one holds an infinity."""
     width = X.shape[1]
-    whole = stop - (stop - start) % 4
-    for i in range(start, whole, 4):
-        fetch_ahead(X, i, 4)
+    whole = stop - (stop - start) % 8
+    for i in range(start, whole, 8):
+        fetch_half(X, i - start, 8, (start + stop) * width // 2)
         dot_four(X, (i, i + 1, i + 2, i + 3), weights, scores, i - start)
-        _observe(table, X, i, 4)
+        dot_four(X, (i + 4, i + 5, i + 6, i + 7), weights, scores, i + 4 - start)
+        _observe(table, X, i, 8)
     for i in range(whole, stop):
         scores[i - start] = dot_one(X, i, weights)
         _observe(table, X, i, 1)
@@ -105,10 +158,12 @@ def observe_and_score(
 
 
 @kernel
-def observe(table: Array, X: Array, n_rows: float) -> None:
+def observe(table: Array, X: Array, n_rows: float, rare_count: float) -> None:
     """For solvers with no linear score: take in finite rows, ``n_rows`` being the new total."""
     observe_and_score(table, X, 0, len(X), np.zeros(X.shape[1]), np.empty(len(X)))
-    refresh_all_due(table, n_rows, 1.0)
+    for j in range(X.shape[1]):
+        if is_due(table, j, n_rows):
+            refresh(table, j, n_rows, rare_count)
 
 
 @kernel

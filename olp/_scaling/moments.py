@@ -19,6 +19,7 @@ from olp._scaling.columns import (
     REFRESHED_AT,
     SHIFT,
 )
+from olp._scaling.rare import N_PLACES
 from olp._scaling.scales import Scales
 
 # A column with fewer nonzero values than this does not know its scale well enough to hold it.
@@ -36,28 +37,21 @@ class Moments:
     n_missing: Array
 
 
-def used_columns(scales: Scales) -> Array:
-    table = scales.table
-    if not np.isfortran(table):
-        return np.arange(table.shape[1])
-    return np.flatnonzero(table[COUNT] + table[RECENT_COUNT] + table[N_MISSING])
-
-
 def hold_scales(scales: Scales) -> None:
     """Stop the established columns from refreshing, so that new values stay in the recent part.
 
     Workers then step in the same coordinates. And none mistakes the spread of the whole data for
     junk because its own rows lie close together, as a slice of a timestamp does.
     """
-    table = scales.table
+    table = scales.table[:, : scales.tally[N_PLACES]]
     held = np.flatnonzero((table[COUNT] >= _LEAST_TO_HOLD) & (table[INVERSE_SCALE] > 0))
     table[COUNT, held] = table[M2, held] = table[REFRESHED_AT, held] = np.inf
 
 
 def new_moments(scales: Scales, before: Scales) -> Moments:
     """Of the rows since ``before``, a table that has no recent part."""
-    columns = used_columns(scales)
-    now, past = scales.table[:, columns], before.table[:, columns]
+    columns = scales.used()
+    now, past = scales.read(columns), before.read(columns)
     is_held = np.isinf(now[COUNT])
     count = np.where(is_held, 0.0, now[COUNT] - past[COUNT])
     gap = (now[MEAN] - past[MEAN]) * _ratio(past[COUNT] + count, count)
@@ -92,14 +86,14 @@ def pool_moments(parts: Sequence[Moments]) -> Moments:
 
 def add_moments(scales: Scales, before: Scales, moments: Moments, n_rows: int) -> None:
     """Make ``scales`` the table ``before`` after more rows, which bring it to ``n_rows``."""
-    table = np.ascontiguousarray(before.table[:, moments.columns])
+    table = before.read(moments.columns)
     table[RECENT_COUNT], table[RECENT_SUM] = moments.count, 0.0
     table[RECENT_SQUARES], table[SHIFT] = moments.m2, moments.mean
     table[N_MISSING] += moments.n_missing
     table[REFRESHED_AT] = -1.0  # so that every column is due
-    dense.observe(table, np.empty((0, table.shape[1])), float(n_rows))
+    dense.observe(table, np.empty((0, table.shape[1])), float(n_rows), scales.rare_count)
     table[SHIFT] = table[MEAN]
-    scales.table[:, moments.columns] = table
+    scales.write(moments.columns, table, n_rows)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -119,6 +119,7 @@ class Solver(Stateful):
     max_rows_unsynced = 2**21  # that a branch of a distributed run may learn alone
     # True if `learn` raises InfiniteValueError, so that a large call needs no separate check.
     finds_infinities = False
+    first_piece_rows = 1024  # that it surely learns in a moment; later pieces follow the clock
     kept_reference: State | None = None  # in place of the buffered rows, once those are gone
     _measured: tuple[tuple[int, int], State] = ((-1, -1), {})
 
@@ -218,6 +219,11 @@ class Solver(Stateful):
     def buffered(self) -> Batch:
         """A copy of the rows that new ones are paired with."""
         return self.reservoir.contents()
+
+    @property
+    def takes_float32(self) -> bool:
+        """Whether a batch's dense rows may be float32. The model must not show that they were."""
+        return False
 
     @property
     def runs_user_code(self) -> bool:

@@ -12,6 +12,8 @@ from olp._solvers.base import Solver, Steps
 from olp._solvers.settings import Setup
 from olp.buffers._store import RowStore
 
+_NO_SINGLES = np.empty((0, 0), np.float32)
+
 
 class BlockSolver(Solver):
     """Hands a subclass whole blocks only. Reads serve the model as of the last of them."""
@@ -90,9 +92,11 @@ class BlockSolver(Solver):
         return cut_blocks(batch.y, batch.weight, self.totals, max_rows, self.growth, half_life)
 
     def new_rows(self, batch: Batch, blocks: Blocks) -> NewRows:
-        return NewRows(
-            batch.X, batch.y, batch.weight, blocks, int(batch.position[0]), self.n_blocks
-        )
+        X, singles = batch.X, _NO_SINGLES
+        if not self.setup.sparse and X.dtype == np.float32:
+            X, singles = np.empty((min(len(X), self.max_block_rows), X.shape[1])), X
+        counts = int(batch.position[0]), self.n_blocks
+        return NewRows(X, batch.y, batch.weight, blocks, *counts, singles)
 
     def _hold(self, batch: Batch) -> None:
         self.n_seen += len(batch)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from olp._core.types import Array
-from olp._scaling.moments import used_columns
 from olp._scaling.scales import Scales
 
 # A weight keeps its raw value unless the pooled column is over this many times as wide as the
@@ -68,7 +67,7 @@ class Combiner:
 
     def _spreads(self, share: float) -> tuple[Array, Array]:
         """``columns`` and ``by_column``, with no share on a column that has not varied."""
-        columns = used_columns(self.scales)
+        columns = self.scales.used()
         inverse, by_column = self.scales.inverse_scale[columns], np.zeros((4, len(columns)))
         by_column[SHARE] = share * (inverse > 0)
         np.divide(share, inverse, out=by_column[SPREAD], where=inverse > 0)

@@ -10,7 +10,7 @@ from olp._core.types import Array
 from olp._models.linear import descent
 from olp._models.linear.descent import CARRY, GRADIENT2, MASS, N_WHITENED, NORM2, SHRINK
 from olp._scaling.columns import ITERATE, LAG
-from olp._scaling.moments import used_columns
+from olp._scaling.rare import N_PLACES
 from olp._solvers.combining import LAST, SHARE, Combiner, Weights
 from olp.losses._loss import ENTROPY
 
@@ -21,7 +21,7 @@ class LinearCombiner(Combiner):
         self.totals = solver.model.totals
 
     def branch(self, n_branches: int) -> None:
-        self.scales.table[LAG, used_columns(self.scales)] = 0.0
+        self.scales.restart_lags()
         self.totals[[CARRY, MASS]] = 0.0
         self.totals[GRADIENT2] /= n_branches
         # The mean of n branches has an n-th of the noise, so each can bear √n times the step.
@@ -29,7 +29,7 @@ class LinearCombiner(Combiner):
 
     def _models(self, columns: Array) -> Array:
         """The last iterate and the average."""
-        iterate, lag = self.scales.table[ITERATE, columns], self.scales.table[LAG, columns]
+        iterate, lag = self.scales.read(columns)[[ITERATE, LAG]]
         mixes = np.array([descent.served_mix(self.totals, mean) for mean in (False, True)])
         return np.asarray(mixes[:, :1] * iterate + mixes[:, 1:] * lag)
 
@@ -70,11 +70,13 @@ class LinearCombiner(Combiner):
         if self.solver.loss is not ENTROPY:  # whose ball is in y's units, which only a step knows
             for model in (last, average):
                 project_lp(model, self.solver.task.p, self.solver.task.radius)
-        table = self.scales.table
-        table[ITERATE, columns], table[LAG, columns] = last, mass * average
+        fields = self.scales.read(columns)
+        fields[ITERATE], fields[LAG] = last, mass * average
+        self.scales.write(columns, fields, self.solver.n_seen)
+        squared_norm = np.sum(self.scales.table[ITERATE, : self.scales.tally[N_PLACES]] ** 2)
         squares = base.totals[GRADIENT2] + weights.sums["squares"]
         inverse = np.linalg.inv(base._outer_products() + weights.sums["outer products"])
         self.solver.model.whitening[:] = (inverse + inverse.T) / 2
         self.solver.model.leading[:] = base._leading() + weights.sums["leading"]
         self.totals[N_WHITENED] = base.totals[N_WHITENED] + weights.sums["n_whitened"]
-        self.totals[[SHRINK, NORM2, GRADIENT2, MASS]] = 1.0, np.sum(last**2), squares, mass
+        self.totals[[SHRINK, NORM2, GRADIENT2, MASS]] = 1.0, squared_norm, squares, mass

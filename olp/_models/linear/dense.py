@@ -1,20 +1,26 @@
-"""The passes of the adaptive solver over dense rows. Four rows share each load of the table."""
+"""The passes of the adaptive solver over dense rows. Several rows share each load of the table."""
 
 import math
 
 from olp._core.arithmetic import clip
-from olp._core.jit import helper, inlined
+from olp._core.jit import helper, inlined, unsigned
+from olp._core.lanes import N_LANES, add_product, clip_lanes, load, spread, store
 from olp._core.rows import prefetch
 from olp._core.types import Array
 from olp._scaling.columns import FILL, HIGH, LOW, N_MISSING
-from olp._scaling.dense import dot_four, dot_one, dot_with_fills, fetch_ahead
+from olp._scaling.dense import dot_four, dot_one, dot_with_fills, fetch_ahead, fetch_half, leftover
+
+
+@helper
+def fetch_window(X: Array, ids: Array) -> None:
+    """A small window comes from a long stream, which has pushed the buffer out of the cache."""
+    for i in ids[: len(ids) if len(ids) <= 32 else 0]:
+        for cell in range(i * X.shape[1], i * X.shape[1] + min(X.shape[1], 64), 8):
+            prefetch(X, cell)
 
 
 @helper
 def score(table: Array, X: Array, ids: Array, weights: Array, scores: Array) -> None:
-    for i in ids:
-        for cell in range(i * X.shape[1], i * X.shape[1] + min(X.shape[1], 64), 8):
-            prefetch(X, cell)
     whole = len(ids) - len(ids) % 4
     for k in range(0, whole, 4):
         dot_four(X, (ids[k], ids[k + 1], ids[k + 2], ids[k + 3]), weights, scores, k)
@@ -35,42 +41,51 @@ def predict(table: Array, X: Array, weights: Array, scores: Array) -> None:
 
 
 @helper
-def accumulate(table: Array, X: Array, ids: Array, at_scores: Array, gradient: Array) -> None:
-    """Add Σ (gradient at the score)·(clip(x) − clip(0)) to the gradient."""
-    n_missing = 0.0
+def accumulate(
+    table: Array, X: Array, ids: Array, at_scores: Array, gradient: Array, next_row: int
+) -> None:
+    """Add Σ (gradient at the score)·(clip(x) − clip(0)) to the gradient.
+
+    ``next_row`` is where the next block starts, or 0.
+    """
+    n_missing = total = 0.0
     for j in range(X.shape[1]):
         n_missing += table[N_MISSING, j]
-    if n_missing:
-        _accumulate(table, X, ids, at_scores, gradient, True)
-    else:
-        _accumulate(table, X, ids, at_scores, gradient, False)
-
-
-@inlined
-def _tame(value: float, fill: float, low: float, high: float, may_miss: bool) -> float:
-    return clip(fill if may_miss and value != value else value, low, high)
-
-
-@inlined
-def _accumulate(
-    table: Array, X: Array, ids: Array, at_scores: Array, gradient: Array, may_miss: bool
-) -> None:
-    last, total = len(ids) - 1, 0.0
-    for k in range(0, len(ids), 4):
-        # A short last group repeats its last row, with factor 0.
-        a, b, c, d = ids[k], ids[min(k + 1, last)], ids[min(k + 2, last)], ids[min(k + 3, last)]
-        fa = at_scores[k]
-        fb = at_scores[k + 1] if k + 1 <= last else 0.0
-        fc = at_scores[k + 2] if k + 2 <= last else 0.0
-        fd = at_scores[k + 3] if k + 3 <= last else 0.0
-        total += fa + fb + fc + fd
+    whole = 0 if n_missing else len(ids) - len(ids) % 4
+    for k in range(0, whole, 4):
+        if next_row:
+            fetch_half(X, k, 4, next_row * X.shape[1])
+        _add_four(table, X, ids[k:], at_scores[k:], gradient)
+    for k in range(whole, len(ids)):
+        i, factor = unsigned(ids[k]), at_scores[k]
         for j in range(X.shape[1]):
-            fill, low, high = table[FILL, j], table[LOW, j], table[HIGH, j]
-            gradient[j] += (
-                fa * _tame(X[a, j], fill, low, high, may_miss)
-                + fb * _tame(X[b, j], fill, low, high, may_miss)
-                + fc * _tame(X[c, j], fill, low, high, may_miss)
-                + fd * _tame(X[d, j], fill, low, high, may_miss)
+            value, fill = X[i, j], table[FILL, j]
+            gradient[j] += factor * clip(
+                value if value == value else fill, table[LOW, j], table[HIGH, j]
             )
+    for k in range(len(ids)):
+        total += at_scores[k]
     for j in range(X.shape[1]):
         gradient[j] -= total * clip(0.0, table[LOW, j], table[HIGH, j])
+
+
+@inlined
+def _add_four(table: Array, X: Array, ids: Array, at_scores: Array, gradient: Array) -> None:
+    """Of rows with no NaN."""
+    width, rows = X.shape[1], (ids[0], ids[1], ids[2], ids[3])
+    factors = (at_scores[0], at_scores[1], at_scores[2], at_scores[3])
+    for j in range(0, width - N_LANES + 1, N_LANES):
+        lows, highs, sums = (
+            load(table, LOW * width + j),
+            load(table, HIGH * width + j),
+            load(gradient, j),
+        )
+        for k in range(4):
+            values = clip_lanes(load(X, rows[k] * width + j), lows, highs)
+            sums = add_product(sums, spread(factors[k]), values)
+        store(gradient, j, sums)
+    for j in leftover(width):
+        total = gradient[j]
+        for k in range(4):
+            total += factors[k] * clip(X[unsigned(rows[k]), j], table[LOW, j], table[HIGH, j])
+        gradient[j] = total

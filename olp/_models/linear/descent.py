@@ -12,14 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._core.balls import project_lp
-from olp._core.jit import by_type, helper, int64, kernel, unsigned
+from olp._core.jit import by_type, helper, inlined, int64, kernel, unsigned
+from olp._core.lean import allocating, lean
 from olp._core.rows import Rows, is_dense, prefetch
 from olp._core.types import Array
 from olp._models.linear import dense, sparse
+from olp._models.linear.sparse import Scratch, Store
 from olp._models.linear.whitening import deflate, whiten
 from olp._pairing.gradients import Side
-from olp._scaling.columns import FILL, INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due
+from olp._scaling.columns import INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due, share_kept
 from olp._scaling.dense import observe_and_score
+from olp._scaling.rare import N_PLACES
 
 # The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
 # factor by which a new iterate outweighs one from before the past began to fade.
@@ -28,18 +31,32 @@ SHRINK, NORM2, GRADIENT2, CARRY, MASS, BOOST, N_WHITENED = range(7)
 
 class Linear(NamedTuple):
     table: Array
+    cells: Array
+    tally: Array
     totals: Array
     whitening: Array  # see whitening.py; at least one of these two is empty
     leading: Array
     columns: Array  # scratch: the columns that this step touches
     gradient: Array  # scratch: their gradient, standardised
-    weights: Array  # scratch, dense rows only: the iterate in raw units
+    weights: Array  # scratch: for dense rows the iterate in raw units, and then the plain gradient
+    room: Array  # scratch, as is the next; see sparse.Scratch
+    others: Array
     eta: float
     alpha: float
     p: float
     radius: float
     jitter: float  # see `refresh_weighted`
     average: bool
+
+
+@inlined
+def store_of(model: Linear) -> Store:
+    return Store(model.table, model.cells, model.tally)
+
+
+@inlined
+def _scratch_of(model: Linear) -> Scratch:
+    return Scratch(model.columns, model.gradient, model.room, model.others)
 
 
 class Step(NamedTuple):
@@ -57,22 +74,22 @@ class Step(NamedTuple):
 def _score_dense(X: Rows, model: Linear, step: Step) -> int:
     table, weights, old = model.table, model.weights, step.old
     raw_weights(table, model.totals[SHRINK], 0.0, weights)
-    dense.score(table, step.stored, old.ids[: step.n_old], weights, old.scores)
+    dense.fetch_window(step.stored, old.ids[: step.n_old])
     is_finite = observe_and_score(table, X, step.start, step.stop, weights, step.new.scores)
+    dense.score(table, step.stored, old.ids[: step.n_old], weights, old.scores)
     _number_new_rows(step)
     return len(weights) if is_finite else -1
 
 
 def _score_sparse(X: Rows, model: Linear, step: Step) -> int:
     _number_new_rows(step)
-    n_listed, shrink = 0, model.totals[SHRINK]
+    used, shrink = (int64(0), int64(0)), model.totals[SHRINK]
     for are_new in (True, False):
         rows, side = (X, step.new) if are_new else (step.stored, step.old)
-        ids = side.ids[: step.stop - step.start if are_new else step.n_old]
-        lists = (model.columns, model.gradient, int64(n_listed))
-        moment = (are_new, step.n_rows, shrink)
-        n_listed = sparse.list_and_score(model.table, rows, ids, moment, side.scores, lists)
-    return n_listed
+        n_ids = step.stop - step.start if are_new else step.n_old
+        moment = (n_ids, are_new, step.n_rows, shrink)
+        used = sparse.list_and_score(store_of(model), rows, side, moment, _scratch_of(model), used)
+    return used[0]
 
 
 @by_type
@@ -102,9 +119,16 @@ def _gather_dense(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
     model.totals[NORM2] += refresh_all_due(table, step.n_rows, model.jitter)
     for j in range(n_touched):
         columns[j], gradient[j] = j, 0.0
-    dense.accumulate(table, X, new.ids[: step.stop - step.start], new.gradients, gradient)
     dense.accumulate(
-        table, step.stored, old.ids[: _drop_idle(old, step.n_old)], old.gradients, gradient
+        table, X, new.ids[: step.stop - step.start], new.gradients, gradient, step.stop
+    )
+    dense.accumulate(
+        table,
+        step.stored,
+        old.ids[: _drop_idle(old, step.n_old)],
+        old.gradients,
+        gradient,
+        int64(0),
     )
     for j in range(n_touched):
         gradient[j] *= table[INVERSE_SCALE, j]
@@ -116,23 +140,30 @@ def _gather_sparse(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
     model.totals[NORM2] += sparse.refresh_flagged(
         table, listed, gradient, step.n_rows, model.jitter
     )
-    n_entries = X.indptr[step.stop] - X.indptr[step.start]
-    sparse.accumulate(
-        table, X, new.ids[: step.stop - step.start], new.gradients, gradient, n_entries
-    )
-    sparse.accumulate(
-        table,
-        step.stored,
-        old.ids[: _drop_idle(old, step.n_old)],
-        old.gradients,
-        gradient,
-        int64(0),
-    )
+    # Rare columns seldom meet within a block, so their gradient's square is a sum over entries.
+    totals, n_new = model.totals, step.stop - step.start
+    for i in range(n_new):
+        totals[GRADIENT2] += new.gradients[i] ** 2 * new.lengths[i]
+    for k in range(step.n_old):
+        totals[GRADIENT2] += old.gradients[k] ** 2 * old.lengths[k]
+    rate, at = -_rate(model) / totals[SHRINK], int64(0)
+    for rows, side, n_ids in ((X, new, n_new), (step.stored, old, step.n_old)):
+        moment = (n_ids, rate, totals[CARRY])
+        at = sparse.accumulate(store_of(model), rows, side, moment, _scratch_of(model), at)
+
+
+@inlined
+def _rate(model: Linear) -> float:
+    squares = model.totals[GRADIENT2]
+    return model.eta / math.sqrt(squares) if squares > 1e-200 else 0.0
 
 
 @by_type
 def gather_gradient(kind: type) -> Callable[..., None]:
-    """``(X, model, step, n_touched)``: refresh the scales, then sum the weights' gradient."""
+    """``(X, model, step, n_touched)``: refresh the scales, then sum the weights' gradient.
+
+    Rare columns of sparse rows take their step here.
+    """
     return _gather_dense if is_dense(kind) else _gather_sparse
 
 
@@ -160,8 +191,9 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
         for k in range(n_touched):
             square += gradient[k] * gradient[k]
     totals[GRADIENT2] = decay * totals[GRADIENT2] + square
-    rate = model.eta / math.sqrt(totals[GRADIENT2]) if totals[GRADIENT2] > 1e-200 else 0.0
+    rate = _rate(model)
 
+    is_free = model.jitter > 1.0  # an average that leans on late steps may leave a ball
     stride = table.strides[1] // table.itemsize
     factor, carry, growth = -rate / totals[SHRINK], totals[CARRY], 0.0
     for k in range(n_touched):
@@ -169,7 +201,7 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
         j, change = unsigned(columns[k]), factor * gradient[k]
         growth += change * (2.0 * table[ITERATE, j] + change)
         table[ITERATE, j] += change
-        table[LAG, j] -= carry * change
+        table[LAG, j] -= carry * change * (1.0 - share_kept(table, j) if is_free else 1.0)
         table[PLACE, j] = 0.0
     totals[NORM2] += growth
     totals[SHRINK] /= 1.0 + rate * penalty
@@ -187,7 +219,9 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
 def _precondition(model: Linear, n_touched: int, penalty: float) -> float:
     """Turn the gradient g, with the penalty's added, into P·g over all columns. Returns g·P·g."""
     table, totals, width = model.table, model.totals, model.table.shape[1]
-    plain, square = np.zeros(width), 0.0
+    plain, square = model.weights, 0.0
+    for j in range(width):
+        plain[j] = 0.0
     for k in range(n_touched):
         plain[model.columns[k]] = model.gradient[k]
     for j in range(width):
@@ -202,15 +236,20 @@ def _precondition(model: Linear, n_touched: int, penalty: float) -> float:
     return whiten(model.whitening, totals[N_WHITENED], plain, square, model.gradient)
 
 
-@helper
+@allocating
 def _settle(model: Linear) -> None:
     """Apply the deferred factors to every column, and project on a ball other than L2."""
-    table, totals, iterate = model.table, model.totals, model.gradient
-    for j in range(table.shape[1]):
+    table, totals, iterate = model.table, model.totals, model.gradient[: model.tally[N_PLACES]]
+    for j in range(len(model.cells)):
+        cell = model.cells[j]
+        if cell["count"]:
+            cell["lag"] = (cell["lag"] + totals[CARRY] * cell["iterate"]) / totals[BOOST]
+            cell["iterate"] *= totals[SHRINK]
+    for j in range(len(iterate)):
         iterate[j] = totals[SHRINK] * table[ITERATE, j]
     project_lp(iterate, model.p, model.radius)
     square = 0.0
-    for j in range(table.shape[1]):
+    for j in range(len(iterate)):
         if table[INVERSE_SCALE, j] != 0.0 or table[ITERATE, j] != 0.0:  # spare untouched pages
             table[LAG, j] = (table[LAG, j] + totals[CARRY] * table[ITERATE, j]) / totals[BOOST]
             table[ITERATE, j] = iterate[j]
@@ -219,7 +258,7 @@ def _settle(model: Linear) -> None:
     totals[SHRINK], totals[NORM2], totals[CARRY], totals[BOOST] = 1.0, square, 0.0, 1.0
 
 
-@kernel
+@lean
 def served_mix(totals: Array, average: bool) -> tuple[float, float]:
     """The shares of ITERATE and of LAG in the model that is served."""
     if average and totals[MASS] > 0.0:
@@ -227,28 +266,43 @@ def served_mix(totals: Array, average: bool) -> tuple[float, float]:
     return totals[SHRINK], 0.0
 
 
-@kernel
+@helper
 def raw_weights(table: Array, of_iterate: float, of_lag: float, out: Array) -> None:
     for j in range(table.shape[1]):
         weight = of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]
         out[j] = weight * table[INVERSE_SCALE, j]
 
 
-def _predict_dense(X: Rows, table: Array, of_iterate: float, of_lag: float, out: Array) -> None:
+@kernel
+def served_weights(store: Store, totals: Array, average: bool) -> Array:
+    weights, mix = np.empty(store.table.shape[1]), served_mix(totals, average)
+    for j in range(len(weights)):
+        weights[j] = sparse.weight_and_fill(store, unsigned(j), mix)[0]
+    return weights
+
+
+def _predict_dense(X: Rows, store: Store, mix: tuple[float, float], out: Array) -> None:
     weights = np.empty(X.shape[1])
-    raw_weights(table, of_iterate, of_lag, weights)
-    dense.predict(table, X, weights, out)
+    raw_weights(store.table, mix[0], mix[1], weights)
+    dense.predict(store.table, X, weights, out)
+
+
+def _predict_sparse(X: Rows, store: Store, mix: tuple[float, float], out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = sparse.score_row(store, X, i, mix, True)
 
 
 @by_type
 def _predict(kind: type) -> Callable[..., None]:
-    return _predict_dense if is_dense(kind) else sparse.predict
+    return _predict_dense if is_dense(kind) else _predict_sparse
 
 
 @kernel
-def predict(table: Array, totals: Array, average: bool, X: Rows, out: Array) -> None:
-    of_iterate, of_lag = served_mix(totals, average)
-    _predict(X, table, of_iterate, of_lag, out)
+def predict(
+    arrays: tuple[Array, Array, Array], totals: Array, average: bool, X: Rows, out: Array
+) -> None:
+    """``arrays`` are a ``Store``'s: a plain tuple costs less to pass."""
+    _predict(X, Store(*arrays), served_mix(totals, average), out)
 
 
 class Snapshots(NamedTuple):
@@ -266,10 +320,11 @@ def take_snapshot(model: Linear, snapshots: Snapshots, taken: int, n_learned: in
     """Take the next copy if it is due, and return how many have been taken."""
     if taken == len(snapshots.rows) or snapshots.rows[taken] != n_learned:
         return taken
-    of_iterate, of_lag = served_mix(model.totals, model.average)
-    raw_weights(model.table, of_iterate, of_lag, snapshots.served[taken])
+    store, mix = store_of(model), served_mix(model.totals, model.average)
     for j in range(model.table.shape[1]):
-        snapshots.fills[taken, j] = model.table[FILL, j]
-    if len(snapshots.iterates):
-        raw_weights(model.table, model.totals[SHRINK], 0.0, snapshots.iterates[taken])
+        weight, fill = sparse.weight_and_fill(store, unsigned(j), mix)
+        snapshots.served[taken, j], snapshots.fills[taken, j] = weight, fill
+        if len(snapshots.iterates):
+            last = sparse.weight_and_fill(store, unsigned(j), (model.totals[SHRINK], 0.0))[0]
+            snapshots.iterates[taken, j] = last
     return taken + 1

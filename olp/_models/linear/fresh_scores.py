@@ -10,9 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from olp._core.jit import by_type, helper, inlined, kernel, unsigned
-from olp._core.rows import Rows, entries, is_dense
+from olp._core.rows import Rows, is_dense
 from olp._core.types import Array
-from olp._models.linear.descent import MASS, Linear, Step, raw_weights, served_mix
+from olp._models.linear.descent import MASS, Linear, Step, raw_weights, served_mix, store_of
+from olp._models.linear.sparse import score_row
 from olp._pairing.blocks import ROWS, NewRows
 from olp._pairing.gradients import Side
 from olp._scaling.columns import FILL, INVERSE_SCALE, ITERATE, LAG
@@ -40,16 +41,16 @@ def record_fresh(
     for k in range(first, last):
         low, high = min(low, step.old.scores[k]), max(high, step.old.scores[k])
     strides = _stride(totals[ROWS, 0]), _stride(totals[ROWS, 1])
-    n_chosen = 0
+    n_chosen, start = 0, rows.blocks.ends[b] - n_new  # the step may hold a copy of the block
     for i in range(n_new):
-        stride = strides[1] if rows.y[step.start + i] > 0.0 else strides[0]
+        stride = strides[1] if rows.y[start + i] > 0.0 else strides[0]
         stride = stride if (low < step.new.scores[i]) & (step.new.scores[i] < high) else 1
         room.ids[n_chosen], room.weights[n_chosen] = step.start + i, stride
         coin = (step.n_rows - i) * _GOLDEN
         n_chosen += (coin - np.floor(coin)) * stride < 1.0
     _score(rows.X, model, n_touched, room.ids[:n_chosen], room.scores)
     for k in range(n_chosen):
-        i = room.ids[k]
+        i = room.ids[k] - step.start + start
         record(bins, room.scores[k], rows.y[i], room.weights[k] * rows.weight[i], totals)
 
 
@@ -81,11 +82,7 @@ def _score_sparse(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Ar
         j = unsigned(model.columns[k])
         centre += _weight(table, j, mix) * _far_mean(table, j)
     for row in range(len(ids)):
-        total = -centre
-        for k in entries(X, ids[row]):
-            j, value = unsigned(X.indices[k]), X.data[k]
-            total += (value if value == value else table[FILL, j]) * _weight(table, j, mix)
-        scores[row] = total
+        scores[row] = score_row(store_of(model), X, ids[row], mix, False) - centre
 
 
 @by_type
@@ -120,6 +117,9 @@ def _far_mean(table: Array, j: int) -> float:
 def centre_of(model: Linear, columns: Array, sparse: bool) -> tuple[float, float]:
     """The present centre and unit. ``columns`` need list only those of a few dozen rows."""
     table, mix, centre = model.table, served_mix(model.totals, model.average), 0.0
-    for j in columns:
+    for column in columns:
+        j = model.cells[column]["place"] - 1 if len(model.cells) else column
+        if j < 0:  # rare, so its mean is near 0
+            continue
         centre += _weight(table, j, mix) * (_far_mean(table, j) if sparse else table[FILL, j])
     return centre, 1.0 if sparse else _norm(table, mix)

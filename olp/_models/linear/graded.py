@@ -54,7 +54,7 @@ def learn_graded(
     snapshots: Snapshots,
 ) -> bool:
     """Take one step a block. The result is as for ``learn_two_class``."""
-    X, y, weight, blocks, n_before, n_blocks_before = rows
+    X, y, weight, blocks, n_before, n_blocks_before, _ = rows
     new, old = new_side(grading.max_rows), new_side(grading.window)
     old_y, gaps = np.empty(grading.window), np.empty(grading.window)
     start = n_written = n_snapshots = 0
@@ -106,7 +106,7 @@ def learn_graded(
         if n_new >= 16:  # fewer rows seldom total both ways, and the stream is still short
             balance_graded(new, n_new, old, n_old)
 
-        gather_gradient(X, model, step, n_touched)
+        gather_gradient(X, stepper, step, n_touched)
         take_step(stepper, n_touched, exposure, mass, blocks.decays[b])
         n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
         start = stop
@@ -115,8 +115,8 @@ def learn_graded(
 
 @helper
 def _in_units(model: Linear, reach: float, unit: float) -> Linear:
-    arrays = (model.table, model.totals, model.whitening, model.leading)
-    scratch = (model.columns, model.gradient, model.weights)
+    arrays = (model.table, model.cells, model.tally, model.totals, model.whitening, model.leading)
+    scratch = (model.columns, model.gradient, model.weights, model.room, model.others)
     step = (model.eta * reach, model.alpha / unit, model.p, model.radius * unit)
     return Linear(*arrays, *scratch, *step, model.jitter, model.average)
 

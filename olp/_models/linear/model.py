@@ -8,7 +8,10 @@ from olp._core.state import State, Stateful, stored
 from olp._core.types import Array
 from olp._models.linear import descent
 from olp._models.linear.descent import Linear, Snapshots
-from olp._scaling.scales import Scales
+from olp._models.linear.rare import ROOM_FIELDS
+from olp._models.linear.sparse import Store
+from olp._scaling.columns import LINEAR_RARE_COUNT
+from olp._scaling.scales import Scales, SparseScales
 from olp._solvers.settings import AUTO_RADIUS, Setup
 
 DEFAULT_ETA = 1.5
@@ -33,11 +36,16 @@ class LinearModel(Stateful):
 
     def __init__(self, setup: Setup, p: float, jitter: float = JITTER) -> None:
         self.width = setup.width
-        self.scales = Scales(setup.width, setup.sparse)
         self.totals = np.zeros(len(_TOTALS))
         # A ball is Euclidean in the standardised coordinates, and so must be the steps within it.
         is_free = p == 2 and setup.radius >= AUTO_RADIUS
         is_narrow = setup.width <= setup.constant("max_whitened", MAX_WHITENED)
+        has_cells = is_free and not is_narrow and setup.sparse
+        self.scales = (
+            SparseScales(setup.width)
+            if has_cells
+            else Scales(setup.width, setup.sparse, LINEAR_RARE_COUNT)
+        )
         self.whitening = np.eye(setup.width if is_free and is_narrow else 0)
         is_deflated = is_free and not is_narrow and not setup.sparse
         self.leading = np.zeros(setup.width if is_deflated else 0)
@@ -49,22 +57,32 @@ class LinearModel(Stateful):
         self._scratch = (
             np.empty(setup.width + 1, np.int32),
             np.empty(setup.width),
-            np.empty(0 if setup.sparse else setup.width),
+            np.empty(0 if setup.sparse and not is_narrow else setup.width),
         )
+        self._room = np.empty((ROOM_FIELDS, 0), np.float32), np.empty(0, np.int32)
+
+    def make_room(self, X: Rows, ends: Array, stored: Rows, ids: Array, n_partners: int) -> None:
+        """For the entries of any of these sparse blocks, and of so many of the stored rows."""
+        bounds = X.indptr[np.concatenate([[0], ends])]
+        longest = int((stored.indptr[ids + 1] - stored.indptr[ids]).max(initial=0))
+        n_entries = int((bounds[1:] - bounds[:-1]).max()) + n_partners * longest
+        if n_entries > len(self._room[1]):
+            length = n_entries + n_entries // 4
+            self._room = np.empty((ROOM_FIELDS, length), np.float32), np.empty(length, np.int32)
+
+    def _arrays(self) -> tuple[Array, Array, Array]:
+        return self.scales.table, self.scales.cells, self.scales.tally
 
     def view(self) -> Linear:
-        state = (self.scales.table, self.totals, self.whitening, self.leading)
-        return Linear(*state, *self._scratch, self.eta, *self._rule, self.average)
+        state = (*self._arrays(), self.totals, self.whitening, self.leading)
+        return Linear(*state, *self._scratch, *self._room, self.eta, *self._rule, self.average)
 
     def served(self) -> Array:
-        weights = np.empty(self.width)
-        mix = descent.served_mix(self.totals, self.average)
-        descent.raw_weights(self.scales.table, *mix, weights)
-        return weights
+        return descent.served_weights(Store(*self._arrays()), self.totals, self.average)
 
     def score(self, X: Rows) -> Array:
         scores = np.empty(count_rows(X))
-        descent.predict(self.scales.table, self.totals, self.average, X, scores)
+        descent.predict(self._arrays(), self.totals, self.average, X, scores)
         return scores
 
     def to_ball_coordinates(self, X: Rows) -> Rows:

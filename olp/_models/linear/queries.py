@@ -19,7 +19,7 @@ def learn_in_queries(
     max_partners: int,
 ) -> bool:
     """Step once a block, on the sum over its segments of the mean loss of their pairs."""
-    X, y, weight, blocks, n_before, _ = rows
+    X, y, weight, blocks, n_before, _, _ = rows
     new, old = new_side(max_rows), new_side(max_partners)
     start = segment = first_row = first_partner = 0
     for b in range(len(blocks.ends)):

@@ -35,6 +35,7 @@ class LinearBlockSolver(BlockSolver):
 
     _fields = stored("model")
     finds_infinities = True
+    first_piece_rows = 2**14
     window_rows = 2 * WINDOW  # the most that one block is paired with
 
     def __init__(
@@ -62,6 +63,9 @@ class LinearBlockSolver(BlockSolver):
         windows = np.full((len(blocks.ends) * in_full, self.window_rows), -1)
         snapshots, (loop, settings) = self.model.snapshots(rows, windows), self.loop()
         new, buffers = self.new_rows(batch, blocks), self.reservoir.view()
+        if self.setup.sparse:
+            stored = buffers.X, np.arange(self.reservoir.store.n_rows), self.window_rows
+            self.model.make_room(batch.X, blocks.ends, *stored)
         if not loop(self.model.view(), settings, new, buffers, writes, snapshots):
             raise InfiniteValueError
         if self.observers:
@@ -112,6 +116,10 @@ class TwoClassSolver(LinearBlockSolver):
         self.window_rows = WINDOW + negatives_drawn(WINDOW, top_share)
         if top_share < 1:  # which pairs count then depends on the model
             self.loss = None
+
+    @property
+    def takes_float32(self) -> bool:
+        return not self.observers
 
     def set_negative(self, label: int) -> None:
         if self.pairing.top_share < 1:
@@ -167,5 +175,7 @@ class LinearRanking(BlockRanking, GradedSolver):
         block_ends = segments.partner_ends[segments.row_ends.searchsorted(blocks.ends)]
         sizes = self.max_block_rows, int(np.diff(block_ends, prepend=0).max())
         new = self.new_rows(batch, blocks)
+        if self.setup.sparse:
+            self.model.make_room(batch.X, blocks.ends, segments.X, segments.partners, sizes[1])
         if not learn_in_queries(self.model.view(), self.grading.loss, new, segments, *sizes):
             raise InfiniteValueError

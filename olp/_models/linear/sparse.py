@@ -1,14 +1,20 @@
 """The passes of the adaptive solver over sparse rows. Each costs the entries that it touches.
 
-A step lists the columns that it touches. A column's PLACE is one more than its place in that
-list, and 0 between steps. The table is far larger than the caches, so each pass asks for its
-columns ahead of time and avoids branches that wait for them.
+A step lists the table's places that it touches. The PLACE field is one more than the position in
+that list, and 0 between steps. A rare column is never listed: it steps entry by entry, in its cell.
+Cells are far larger than the caches, so each pass asks for them ahead of time.
 """
+
+from typing import NamedTuple
+
+import numpy as np
 
 from olp._core.arithmetic import clip
 from olp._core.jit import helper, inlined, int64, unsigned
 from olp._core.rows import SparseRows, entries, prefetch
 from olp._core.types import Array
+from olp._models.linear import rare
+from olp._pairing.gradients import Side
 from olp._scaling.columns import (
     FILL,
     HIGH,
@@ -16,6 +22,7 @@ from olp._scaling.columns import (
     ITERATE,
     LAG,
     LARGEST,
+    LINEAR_RARE_COUNT,
     LOW,
     N_FIELDS,
     N_MISSING,
@@ -27,53 +34,121 @@ from olp._scaling.columns import (
     is_due,
     refresh_weighted,
 )
+from olp._scaling.rare import (
+    N_PLACES,
+    N_ROWS,
+    fill_of,
+    inverse_size,
+    spell_out,
+)
 
-_AHEAD = 24  # entries
+_AHEAD = 48  # entries
+
+
+class Store(NamedTuple):
+    """The arrays of a ``Scales``. Without cells, a column's place in the table is its number."""
+
+    table: Array
+    cells: Array
+    tally: Array
+
+
+class Scratch(NamedTuple):
+    places: Array  # of the table, that this step touches
+    gradient: Array  # at those places; before that, whether each is due a refresh
+    room: Array  # see rare.py
+    others: Array  # the entries of one row that are left to the table
 
 
 @inlined
-def prefetch_column(table: Array, j: int) -> None:
+def _prefetch_place(table: Array, j: int) -> None:
     prefetch(table, j * N_FIELDS)
     prefetch(table, j * N_FIELDS + N_FIELDS - 1)
 
 
+@inlined
+def _prefetch_column(store: Store, indices: Array, k: int) -> None:
+    j = indices[unsigned(min(k, len(indices) - 1))]
+    if len(store.cells):
+        prefetch(store.cells, j)
+    else:
+        _prefetch_place(store.table, j)
+
+
 @helper
 def list_and_score(
-    table: Array,
+    store: Store,
     X: SparseRows,
-    ids: Array,
-    moment: tuple[bool, float, float],
-    scores: Array,
-    lists: tuple[Array, Array, int],
-) -> int:
-    """Score rows, list their columns, flag those due a refresh, and observe the rows if new."""
-    (data, indices, indptr), (are_new, n_rows, shrink), (columns, due, n_listed) = X, moment, lists
-    for row in range(len(ids)):
-        ahead, total = indptr[ids[min(row + 1, len(ids) - 1)]], 0.0
-        for k in entries(X, ids[row]):
-            prefetch_column(table, indices[min(ahead, len(indices) - 1)])
-            ahead += 1
-            j, value = unsigned(indices[k]), data[k]
-            inverse_scale = table[INVERSE_SCALE, j]
-            if value != value:
-                table[N_MISSING, j] += are_new
-                value = table[FILL, j]
-            elif are_new:
-                # A column that was never refreshed is all zeros, bounds included.
-                low = table[LOW, j] if inverse_scale > 0.0 else -LARGEST
-                high = table[HIGH, j] if inverse_scale > 0.0 else LARGEST
-                deviation = clip(value, low, high) - table[SHIFT, j]
-                table[RECENT_COUNT, j] += 1.0
-                table[RECENT_SUM, j] += deviation
-                table[RECENT_SQUARES, j] += deviation * deviation
-            total += value * (table[ITERATE, j] * inverse_scale)
+    side: Side,
+    moment: tuple[int, bool, float, float],
+    scratch: Scratch,
+    used: tuple[int, int],
+) -> tuple[int, int]:
+    """Score rows, list their places, flag those due a refresh, and observe the rows if new.
+
+    ``side.lengths`` gets the squared length of each row's rare part, standardised. ``used`` and
+    the result count the places listed, and the columns of the room that are taken.
+    """
+    (table, cells, tally), (data, indices, indptr), (places, due, room, others) = store, X, scratch
+    (n_ids, are_new, n_rows, shrink), (n_listed, at), ids = moment, used, side.ids
+    if len(cells):
+        stop = rare.visit(cells, X, ids[:n_ids], are_new, room, at)
+        rare.standardise(room, at, stop, are_new, n_rows)
+    for row in range(n_ids):
+        start, total, length = indptr[ids[row]], 0.0, 0.0
+        n_entries = n_others = indptr[ids[row] + 1] - start
+        if len(cells):
+            total, length, n_others = rare.sum_row(room, at, n_entries, n_rows)
+            n_others = rare.list_others(room, at, n_entries, others) if n_others else 0
+        ahead = indptr[ids[min(row + 1, n_ids - 1)]]
+        for other in range(n_others):
+            k = int64(others[unsigned(other)]) if len(cells) else other
+            j, value = unsigned(indices[unsigned(start + k)]), data[unsigned(start + k)]
+            if len(cells):
+                if cells[j]["place"] == 0:
+                    _promote(store, j, room, at + k, n_rows)
+                j = unsigned(cells[j]["place"] - 1)
+            else:
+                _prefetch_column(store, indices, ahead + k)
+            total += _observe(table, j, value, are_new)
             place = int64(table[PLACE, j])
-            columns[unsigned(n_listed)] = j  # stands only if the column is not listed yet
+            places[unsigned(n_listed)] = j  # stands only if it is not listed yet
             n_listed += place == 0
             place += n_listed * (place == 0)
             table[PLACE, j], due[unsigned(place - 1)] = place, is_due(table, j, n_rows)
-        scores[row] = shrink * total
-    return n_listed
+        side.scores[row], side.lengths[row] = shrink * total, length
+        at += n_entries
+    tally[N_ROWS] = n_rows
+    return n_listed, at
+
+
+@inlined
+def _observe(table: Array, j: int, value: float, is_new: bool) -> float:
+    """Returns the entry's part of the score."""
+    inverse_scale = table[INVERSE_SCALE, j]
+    if value != value:
+        table[N_MISSING, j] += is_new
+        value = table[FILL, j]
+    elif is_new:
+        # A column that was never refreshed is all zeros, bounds included.
+        low = table[LOW, j] if inverse_scale > 0.0 else -LARGEST
+        high = table[HIGH, j] if inverse_scale > 0.0 else LARGEST
+        deviation = clip(value, low, high) - table[SHIFT, j]
+        table[RECENT_COUNT, j] += 1.0
+        table[RECENT_SUM, j] += deviation
+        table[RECENT_SQUARES, j] += deviation * deviation
+    return float(value * (table[ITERATE, j] * inverse_scale))
+
+
+@helper
+def _promote(store: Store, j: int, room: Array, at: int, n_rows: float) -> None:
+    """Give a column a place, as it was before the entry that its cell could not hold."""
+    cell, place = store.cells[j], store.tally[N_PLACES]
+    cell["count"], cell["total"] = room[rare.COUNT, at], room[rare.TOTAL, at]
+    cell["squares"] = room[rare.SQUARES, at]
+    spell_out(cell, store.table, place, n_rows, LINEAR_RARE_COUNT)
+    cell["place"] = store.tally[N_PLACES] = place + 1
+    cell["count"] = np.inf
 
 
 @helper
@@ -86,7 +161,7 @@ def refresh_flagged(
         flag, due[unsigned(n_due)] = due[k], columns[k]
         n_due += flag != 0.0
     for k in range(n_due):
-        prefetch_column(table, int64(due[min(k + 4, n_due - 1)]))
+        _prefetch_place(table, int64(due[min(k + 4, n_due - 1)]))
         growth += refresh_weighted(table, unsigned(int64(due[k])), n_rows, jitter)
     for k in range(len(columns)):
         due[k] = 0.0
@@ -95,38 +170,68 @@ def refresh_flagged(
 
 @helper
 def accumulate(
-    table: Array, X: SparseRows, ids: Array, at_scores: Array, gradient: Array, later: int
-) -> None:
-    """Add Σ (gradient at the score)·(clip(x) − clip(0)) to the gradient of the listed columns.
+    store: Store,
+    X: SparseRows,
+    side: Side,
+    moment: tuple[int, float, float],
+    scratch: Scratch,
+    at: int,
+) -> int:
+    """Add Σ (gradient at the score)·(clip(x) − clip(0)) to the gradient of the listed places.
 
-    These are in the cache, so the idle memory starts on the columns ``later`` entries on.
+    Rare columns step at once. ``moment`` is the number of rows, the iterate's change for a unit of
+    gradient, and the average's carry. Returns the column of the room after these rows' own.
     """
-    data, indices, _ = X
-    for row in range(len(ids)):
-        factor = at_scores[row]
-        for k in entries(X, ids[row]):
-            ahead = indices[min(int64(k) + _AHEAD, len(indices) - 1)]
-            prefetch(table, ahead * N_FIELDS + PLACE)
-            if later:
-                prefetch(table, indices[min(int64(k) + later, len(indices) - 1)] * N_FIELDS)
-            j, value = unsigned(indices[k]), data[k]
+    (table, cells, tally), (data, indices, indptr) = store, X
+    (n_ids, rate, carry), (_, gradient, room, others) = moment, scratch
+    rate *= tally[N_ROWS] + LINEAR_RARE_COUNT
+    for row in range(n_ids):
+        factor, i = side.gradients[row], side.ids[row]
+        start, n_entries = indptr[i], indptr[i + 1] - indptr[i]
+        n_others = n_entries if factor != 0.0 else 0
+        if len(cells) and n_others:
+            is_done = rare.step_row(cells, X, i, room, at, (rate * factor, carry))
+            n_others = 0 if is_done else rare.list_others(room, at, n_entries, others)
+        for other in range(n_others):
+            k = start + (int64(others[unsigned(other)]) if len(cells) else other)
+            j, value = unsigned(indices[unsigned(k)]), data[unsigned(k)]
+            if len(cells):
+                j = unsigned(cells[j]["place"] - 1)
+            else:
+                _prefetch_column(store, indices, k + _AHEAD)
             low, high = table[LOW, j], table[HIGH, j]
             value = clip(value if value == value else table[FILL, j], low, high)
             change = factor * (value - clip(0.0, low, high)) * table[INVERSE_SCALE, j]
             gradient[unsigned(int64(table[PLACE, j]) - 1)] += change
+        at += n_entries
+    return at
 
 
-def predict(X: SparseRows, table: Array, of_iterate: float, of_lag: float, scores: Array) -> None:
-    """Score with the standardised weights ``of_iterate``·ITERATE + ``of_lag``·LAG."""
-    data, indices, _ = X
-    for i in range(len(scores)):
-        total = 0.0
-        for k in entries(X, i):
-            ahead = indices[min(int64(k) + _AHEAD, len(indices) - 1)]
-            prefetch(table, ahead * N_FIELDS + ITERATE)
-            j, value = unsigned(indices[k]), data[k]
-            weight = (of_iterate * table[ITERATE, j] + of_lag * table[LAG, j]) * table[
-                INVERSE_SCALE, j
-            ]
-            total += (value if value == value else table[FILL, j]) * weight
-        scores[i] = total
+@inlined
+def weight_and_fill(store: Store, j: int, mix: tuple[float, float]) -> tuple[float, float]:
+    """A column's raw weight, from these shares of iterate and lag, and what NaN reads as."""
+    table, cells, tally = store
+    if len(cells):
+        cell = cells[j]
+        if cell["place"] == 0:
+            weight = (mix[0] * cell["iterate"] + mix[1] * cell["lag"]) * inverse_size(cell)
+            return weight, fill_of(cell, tally[N_ROWS])
+        j = unsigned(cell["place"] - 1)
+    weight = mix[0] * table[ITERATE, j] + mix[1] * table[LAG, j]
+    return weight * table[INVERSE_SCALE, j], table[FILL, j]
+
+
+@inlined
+def score_row(
+    store: Store, X: SparseRows, i: int, mix: tuple[float, float], in_order: bool
+) -> float:
+    """``in_order`` says that the next row will be scored next."""
+    total = 0.0
+    for k in entries(X, i):
+        if in_order:
+            _prefetch_column(store, X.indices, int64(k) + _AHEAD)
+        j, value = unsigned(X.indices[k]), X.data[k]
+        if value != value:
+            value = weight_and_fill(store, j, mix)[1]
+        total += value * weight_and_fill(store, j, mix)[0]
+    return total

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._core.jit import helper, int64, kernel
+from olp._core.lean import allocating, lean
 from olp._core.types import Array
 from olp._models.linear.descent import (
     Linear,
@@ -16,7 +17,7 @@ from olp._models.linear.descent import (
     take_step,
 )
 from olp._models.linear.fresh_scores import record_fresh
-from olp._pairing.blocks import ROWS, WEIGHT, NewRows
+from olp._pairing.blocks import ROWS, WEIGHT, NewRows, load_block
 from olp._pairing.gradients import (
     Side,
     balance_two_classes,
@@ -52,9 +53,22 @@ def learn_two_class(
     snapshots: Snapshots,
 ) -> bool:
     """Take one step a block. False if a row holds an infinity, which spoils the model."""
-    X, y, weight, blocks, n_before, n_blocks_before = rows
     new, fresh = new_side(pairing.max_rows), new_side(pairing.max_rows)
     old = new_side(pairing.window + negatives_drawn(pairing.window, pairing.top_share))
+    return _learn(model, pairing, rows, buffers, writes, snapshots, (new, old, fresh))
+
+
+@lean
+def _learn(
+    model: Linear,
+    pairing: Pairing,
+    rows: NewRows,
+    buffers: Buffers,
+    writes: Array,
+    snapshots: Snapshots,
+    sides: tuple[Side, Side, Side],
+) -> bool:
+    (X, y, weight, blocks, n_before, n_blocks_before, singles), (new, old, fresh) = rows, sides
     start = n_written = n_snapshots = int64(0)
     for b in range(len(blocks.ends)):
         stop, totals = blocks.ends[b], blocks.totals[b]
@@ -64,7 +78,8 @@ def learn_two_class(
         for k in range(n_old if len(snapshots.windows) else 0):
             snapshots.windows[b, k] = old.ids[k]
 
-        step = Step(int64(start), stop, new, buffers.X, old, n_old, float(n_before + stop))
+        first = load_block(X, singles, start, stop)
+        step = Step(first, first + n_new, new, buffers.X, old, n_old, float(n_before + stop))
         n_touched = score_rows(X, model, step)
         if n_touched < 0:
             return False
@@ -140,7 +155,7 @@ def _weigh_new(new: Side, y: Array, weight: Array, totals: Array) -> float:
     return exposure
 
 
-@helper
+@allocating
 def _keep_top(pairing: Pairing, new: Side, y: Array, old: Side, n_low: int, n_old: int) -> None:
     """Give no weight to negatives outside the top share, for the partial AUC."""
     negative = pairing.negative
