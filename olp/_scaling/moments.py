@@ -1,7 +1,7 @@
 """Column statistics that can be pooled: what some rows added to a table of scales."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -35,6 +35,21 @@ class Moments:
     mean: Array
     m2: Array
     n_missing: Array
+    # Of the shards that these rows came in:
+    n_shards: int = 0
+    within: Array = field(default_factory=lambda: np.zeros(1))  # the sum of their `squares`
+    home: Array = field(default_factory=lambda: np.full(1, -1))  # the only one with values, or -1
+
+    def squares(self, n_rows: int) -> Array:
+        """Of the deviations from the mean of all the rows, zeros included."""
+        n_zeros = (n_rows - self.n_missing - self.count).clip(0)
+        return np.asarray(self.m2 + self.mean**2 * _ratio(self.count * n_zeros, self.count + n_zeros))
+
+    def between(self, n_rows: int) -> Array:
+        """The share of each column's variance that lies between the shards."""
+        squares = self.squares(n_rows)
+        squares[squares <= 1e-24 * self.mean**2 * self.count] = 0.0  # equal values, and rounding
+        return _ratio(squares - self.within, squares).clip(0, 1)
 
 
 def hold_scales(scales: Scales) -> None:
@@ -48,8 +63,8 @@ def hold_scales(scales: Scales) -> None:
     table[COUNT, held] = table[M2, held] = table[REFRESHED_AT, held] = np.inf
 
 
-def new_moments(scales: Scales, before: Scales) -> Moments:
-    """Of the rows since ``before``, a table that has no recent part."""
+def new_moments(scales: Scales, before: Scales, n_rows: int) -> Moments:
+    """Of the ``n_rows`` rows since ``before``, a table that has no recent part."""
     columns = scales.used()
     now, past = scales.read(columns), before.read(columns)
     is_held = np.isinf(now[COUNT])
@@ -67,21 +82,28 @@ def new_moments(scales: Scales, before: Scales) -> Moments:
     m2 = now[RECENT_SQUARES] - now[RECENT_SUM] * offset
     m2[m2 < 1e-12 * now[RECENT_SQUARES]] = 0.0  # equal values, and rounding
     recent = Moments(columns, now[RECENT_COUNT], now[SHIFT] + offset, m2, np.zeros(len(columns)))
-    return pool_moments([settled, recent])
+    moments = pool_moments([settled, recent])
+    moments.n_shards, moments.within = 1, moments.squares(n_rows)
+    moments.home = np.where(moments.count > 0, 0, -1)
+    return moments
 
 
 def pool_moments(parts: Sequence[Moments]) -> Moments:
     """Chan's update, which stays accurate beside a large offset."""
     columns = np.unique(np.concatenate([part.columns for part in parts]))
-    count, mean, m2, n_missing = np.zeros((4, len(columns)))
+    count, mean, m2, n_missing, within = np.zeros((5, len(columns)))
+    home, n_shards = np.full(len(columns), -1), 0
     for part in parts:
         at = columns.searchsorted(part.columns)
+        alone = np.where((count[at] == 0) & (part.home >= 0), n_shards + part.home, -1)
+        home[at], n_shards = np.where(part.count > 0, alone, home[at]), n_shards + part.n_shards
         gap, share = part.mean - mean[at], _ratio(part.count, count[at] + part.count)
         m2[at] += part.m2 + gap * gap * (count[at] * share)
         mean[at] += gap * share
         count[at] += part.count
         n_missing[at] += part.n_missing
-    return Moments(columns, count, mean, m2, n_missing)
+        within[at] += part.within
+    return Moments(columns, count, mean, m2, n_missing, n_shards, within, home)
 
 
 def add_moments(scales: Scales, before: Scales, moments: Moments, n_rows: int) -> None:

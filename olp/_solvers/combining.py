@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from olp._core.types import Array
+from olp._scaling.moments import Moments
 from olp._scaling.scales import Scales
 
 # A weight keeps its raw value unless the pooled column is over this many times as wide as the
@@ -64,6 +65,9 @@ class Combiner:
     def combine(self, base: Self, weights: Weights) -> None:
         """Set a new solver's weights. Its counts and scales are in place."""
         raise NotImplementedError
+
+    def level(self, base: Self, moments: Moments) -> None:
+        """After ``combine``: learn what no part could, if the parts were split on a column."""
 
     def _spreads(self, share: float) -> tuple[Array, Array]:
         """``columns`` and ``by_column``, with no share on a column that has not varied."""

@@ -101,7 +101,7 @@ def contribution(
     combiner, before = solver.combiner(), base.combiner()
     moments = None
     if solver.scales and base.scales:
-        moments = new_moments(solver.scales, base.scales)
+        moments = new_moments(solver.scales, base.scales, solver.n_seen - base.n_seen)
     return Contribution(
         n_rows=solver.n_seen - base.n_seen,
         counters={name: n - base.counters()[name] for name, n in solver.counters().items()},
@@ -145,6 +145,8 @@ def add_contribution(solver: Solver, base: Solver, added: Contribution, seed: in
     combiner.combine(before, added.weights)
     if solver.histogram and base.histogram and added.fresh_scores is not None:
         solver.histogram.join(base.histogram, added.fresh_scores, solver.class_totals())
+    if added.moments:
+        combiner.level(before, added.moments)
 
 
 def _reseed(solver: Solver, seed: int) -> None:

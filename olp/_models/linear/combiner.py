@@ -6,10 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from olp._core.balls import project_lp
+from olp._core.batch import Batch
 from olp._core.types import Array
 from olp._models.linear import descent
 from olp._models.linear.descent import CARRY, GRADIENT2, MASS, N_WHITENED, NORM2, SHRINK
+from olp._models.linear.levelling import find_changes
 from olp._scaling.columns import ITERATE, LAG
+from olp._scaling.moments import Moments
 from olp._scaling.rare import N_PLACES
 from olp._solvers.combining import LAST, SHARE, Combiner, Weights
 from olp.losses._loss import ENTROPY
@@ -67,6 +70,29 @@ class LinearCombiner(Combiner):
         mass = base.totals[MASS] + new_mass
         if mass:
             average += (before[1] - average) * (base.totals[MASS] / mass)
+        self._set_models(columns, last, average, mass)
+        squares = base.totals[GRADIENT2] + weights.sums["squares"]
+        inverse = np.linalg.inv(base._outer_products() + weights.sums["outer products"])
+        self.solver.model.whitening[:] = (inverse + inverse.T) / 2
+        self.solver.model.leading[:] = base._leading() + weights.sums["leading"]
+        self.totals[N_WHITENED] = base.totals[N_WHITENED] + weights.sums["n_whitened"]
+        self.totals[GRADIENT2] = squares
+
+    def level(self, base: Self, moments: Moments) -> None:
+        solver, n_before = self.solver, base.solver.n_seen
+
+        def buffered() -> tuple[Batch, Array]:
+            rows = solver.reservoir.contents()
+            return rows, solver.score(rows.X)
+
+        n_rows, loss = solver.n_seen - n_before, solver.pair_loss
+        changes = find_changes(moments, n_rows, self.scales, buffered, loss, not n_before)
+        if changes is not None:
+            last, average = self._models(moments.columns) + changes
+            self._set_models(moments.columns, last, average, self.totals[MASS])
+
+    def _set_models(self, columns: Array, last: Array, average: Array, mass: float) -> None:
+        """Of all the columns in use."""
         if self.solver.loss is not ENTROPY:  # whose ball is in y's units, which only a step knows
             for model in (last, average):
                 project_lp(model, self.solver.task.p, self.solver.task.radius)
@@ -74,9 +100,4 @@ class LinearCombiner(Combiner):
         fields[ITERATE], fields[LAG] = last, mass * average
         self.scales.write(columns, fields, self.solver.n_seen)
         squared_norm = np.sum(self.scales.table[ITERATE, : self.scales.tally[N_PLACES]] ** 2)
-        squares = base.totals[GRADIENT2] + weights.sums["squares"]
-        inverse = np.linalg.inv(base._outer_products() + weights.sums["outer products"])
-        self.solver.model.whitening[:] = (inverse + inverse.T) / 2
-        self.solver.model.leading[:] = base._leading() + weights.sums["leading"]
-        self.totals[N_WHITENED] = base.totals[N_WHITENED] + weights.sums["n_whitened"]
-        self.totals[[SHRINK, NORM2, GRADIENT2, MASS]] = 1.0, squared_norm, squares, mass
+        self.totals[[SHRINK, NORM2, MASS]] = 1.0, squared_norm, mass

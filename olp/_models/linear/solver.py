@@ -50,6 +50,7 @@ class LinearBlockSolver(BlockSolver):
         # A prediction needs the raw weights exactly, even from a column that drifts.
         self.model = LinearModel(setup, task.p, 2.0 if loss is ENTROPY else JITTER)
         self.task, self.loss, self.scales = task, loss, self.model.scales
+        self.pair_loss = loss  # which stays when `loss` is not the whole objective
 
     def loop(self) -> tuple[Callable[..., bool], Any]:
         """The kernel, and the settings that it takes."""

@@ -1,0 +1,148 @@
+"""After a merge: what no shard could learn, because the shards were split on a column.
+
+The merged buffer is a sample of all shards, so its pairs cross them. The merged weights are moved
+along a few directions to fit those pairs.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+
+from olp._core.batch import Batch, is_sparse, to_matrix
+from olp._core.types import Array
+from olp._scaling.columns import INVERSE_SCALE
+from olp._scaling.dense import standardise
+from olp._scaling.moments import Moments
+from olp._scaling.scales import Scales
+from olp.losses._loss import ENTROPY, MarginLoss
+
+_LEAST_BETWEEN = 0.1  # the share of a column's variance that lies between shards, if it split them
+_LEAST_AT_HOME = 8  # values; fewer fall in one shard by chance
+_MAX_COLUMNS, _ROWS_A_COLUMN = 256, 16
+_PAIRS_A_ROW = 8
+_LEAST_RIDGE = 1e-4
+_RIDGES = (1.0, 0.1, 0.01, 0.001, _LEAST_RIDGE)  # to try on the other columns
+_WILD = 1e4
+
+Objective = Callable[[Array], tuple[Array, Array]]  # from margins to their losses and slopes
+
+
+def find_changes(
+    moments: Moments,
+    n_rows: int,
+    scales: Scales,
+    buffered: Callable[[], tuple[Batch, Array]],
+    loss: MarginLoss,
+    were_apart: bool,
+) -> Array | None:
+    """What to add to the standardised weights of the moments' columns; None if none split them.
+
+    ``buffered`` gives the buffer's rows and their scores. Shards that ``were_apart`` met no rows
+    but their own, so their other weights may suit only those, and are fitted too.
+    """
+    between, columns = moments.between(n_rows), moments.columns
+    is_split = between > _LEAST_BETWEEN
+    # The categories of a split column may be too many to fit, but each shard's share one level.
+    at_home = (moments.home >= 0) & (moments.count >= _LEAST_AT_HOME)
+    at_home &= moments.m2 < 1e-4 * moments.count * moments.mean**2  # of one value, like a flag
+    at_home = np.flatnonzero(at_home & ~is_split & (moments.n_shards > 1))
+    if not is_split.any() and not len(at_home):
+        return None
+    rows, scores = buffered()
+    if not len(rows):
+        return None
+    X = to_matrix(rows.X, scales.table.shape[1])
+    order = np.lexsort((-moments.count, -between * is_split))
+    n_chosen = len(order) if were_apart else np.count_nonzero(is_split)
+    chosen = order[: min(n_chosen, _MAX_COLUMNS, len(rows) // _ROWS_A_COLUMN)]
+    values = X[:, columns[chosen]].toarray() if is_sparse(rows.X) else X[:, columns[chosen]]
+    Z = standardise(scales.read(columns[chosen]), np.ascontiguousarray(values))
+    homes = np.unique(moments.home[at_home], return_inverse=True)[1]
+    levels = scipy.sparse.csr_matrix(
+        (1 / moments.mean[at_home], homes, np.arange(len(homes) + 1)),
+        shape=(len(homes), homes.max(initial=-1) + 1),
+    )
+    counts = scipy.sparse.csr_matrix(X[:, columns[at_home]]) @ levels
+    Z = np.hstack([Z, np.nan_to_num(counts.toarray()).clip(0, 100)])
+
+    # The shards' own weights count by the share of the variance that lay within them. A pair's gap
+    # has twice a row's variance, and the logistic loss a curvature of about 1/8.
+    ridges = np.full(Z.shape[1], _LEAST_RIDGE)
+    if not were_apart:
+        ridges[: len(chosen)] += (1 - between[chosen]) / between[chosen] / 4
+    others = np.flatnonzero(~is_split[chosen])
+    if len(others):
+        # By position, so that a row that is buffered twice is in one half.
+        is_first = rows.position * 0x61C88647 & 2**31 > 0
+        halves = [_Pairs(rows, scores, Z, loss, half) for half in (is_first, ~is_first)]
+        ridges[others] = _best_ridge(halves, ridges, others)
+    pairs = _Pairs(rows, scores, Z, loss, slice(None))
+    found, changes = pairs.unit * pairs.fit(ridges), np.zeros(len(columns))
+    inverse_scale = scales.read(columns[at_home])[INVERSE_SCALE]
+    changes[at_home] = levels @ found[len(chosen) :] / np.where(inverse_scale, inverse_scale, np.inf)
+    changes[chosen] += found[: len(chosen)]
+    return changes
+
+
+def _best_ridge(halves: list["_Pairs"], ridges: Array, others: Array) -> float:
+    """Weaken the ridge for as long as a fit on each half does better on the other."""
+    best, least, trial = _RIDGES[0], np.inf, ridges.copy()
+    for ridge in _RIDGES:
+        trial[others] = ridge
+        risk = sum(test.risk(train.fit(trial))[0] for train, test in (halves, halves[::-1]))
+        if risk >= least:
+            break
+        best, least = ridge, risk
+    return best
+
+
+class _Pairs:
+    """Random pairs of some buffered rows, whose scores can move along the columns of Z."""
+
+    def __init__(self, rows: Batch, scores: Array, Z: Array, loss: MarginLoss, part: Array | slice) -> None:
+        y, weight, scores, self.Z = rows.y[part], rows.weight[part], scores[part], Z[part]
+        first = np.tile(np.arange(len(y)), _PAIRS_A_ROW)
+        second = np.random.default_rng(0).permutation(first)
+        self.unit, signs, self.objective = 1.0, np.sign(y[first] - y[second]), _of_loss(loss)
+        if loss is ENTROPY:
+            errors = scores - y
+            self.unit = float(np.median(np.abs(errors[first] - errors[second]))) or 1.0
+            signs, scores, self.objective = np.ones(len(first)), errors / self.unit, _soft_absolute
+        kept = (signs != 0) & (np.abs(scores[first] - scores[second]) < _WILD)
+        self.high, self.low = np.where(signs > 0, (first, second), (second, first))[:, kept]
+        self.scores, self.weights = scores, weight[self.high] * weight[self.low]
+        self.weights /= self.weights.sum() or 1.0
+
+    def risk(self, changes: Array) -> tuple[float, Array]:
+        """The mean loss, and its gradient."""
+        moved = self.scores + self.Z @ changes
+        losses, slopes = self.objective(moved[self.high] - moved[self.low])
+        high, low = (np.bincount(side, slopes * self.weights, len(moved)) for side in (self.high, self.low))
+        return float(self.weights @ losses), (high - low) @ self.Z
+
+    def fit(self, ridges: Array) -> Array:
+        def penalised(changes: Array) -> tuple[float, Array]:
+            risk, gradient = self.risk(changes)
+            return risk + ridges @ changes**2 / 2, gradient + ridges * changes
+
+        start, options = np.zeros(len(ridges)), {"maxiter": 60, "ftol": 1e-6}
+        if not len(start):
+            return start
+        found = scipy.optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options=options)
+        return np.asarray(found.x)
+
+
+def _of_loss(loss: MarginLoss) -> Objective:
+    def objective(margins: Array) -> tuple[Array, Array]:
+        tried = margins.clip(-80, 80)  # a user's loss is known to be finite only here
+        slopes = loss.derivatives(tried)
+        return loss.values(tried) + slopes * (margins - tried), slopes
+
+    return objective
+
+
+def _soft_absolute(gaps: Array) -> tuple[Array, Array]:
+    """As deaf to outliers as a convex loss can be."""
+    lengths = np.hypot(1.0, gaps)
+    return lengths, gaps / lengths
