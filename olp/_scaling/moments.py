@@ -43,7 +43,9 @@ class Moments:
     def squares(self, n_rows: int) -> Array:
         """Of the deviations from the mean of all the rows, zeros included."""
         n_zeros = (n_rows - self.n_missing - self.count).clip(0)
-        return np.asarray(self.m2 + self.mean**2 * _ratio(self.count * n_zeros, self.count + n_zeros))
+        return np.asarray(
+            self.m2 + self.mean**2 * _ratio(self.count * n_zeros, self.count + n_zeros)
+        )
 
     def between(self, n_rows: int) -> Array:
         """The share of each column's variance that lies between the shards."""

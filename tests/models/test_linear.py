@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from olp import AUCClassifier, PairwiseRanker
 from olp._scaling.columns import HIGH, LOW
 from olp._scaling.scales import Scales
+from tests.estimators.common import assert_same_state
 from tests.published.twin import SLOPES, project
 
 
@@ -364,3 +365,13 @@ def test_max_fpr_serves_the_top_of_the_ranking(flip):
     top = AUCClassifier(max_fpr=0.05, pos_label=not flip, random_state=0).fit(*make(0))
     plain = AUCClassifier(pos_label=not flip, random_state=0).fit(*make(0)).set_params(max_fpr=0.05)
     assert top.score(*make(1)) > plain.score(*make(1)) + 0.02
+
+
+@pytest.mark.parametrize("call_rows", [30_000, 777])
+def test_float32_rows_give_the_model_of_their_float64_copy(call_rows):
+    X, y = data(30_000)
+    X, model = X.astype(np.float32), AUCClassifier(random_state=0)
+    X[::50, 2] = np.nan
+    for start in range(0, len(y), call_rows):
+        model.partial_fit(X[start : start + call_rows], y[start : start + call_rows])
+    assert_same_state(model, AUCClassifier(random_state=0).fit(X.astype(np.float64), y))

@@ -80,7 +80,9 @@ def find_changes(
     pairs = _Pairs(rows, scores, Z, loss, slice(None))
     found, changes = pairs.unit * pairs.fit(ridges), np.zeros(len(columns))
     inverse_scale = scales.read(columns[at_home])[INVERSE_SCALE]
-    changes[at_home] = levels @ found[len(chosen) :] / np.where(inverse_scale, inverse_scale, np.inf)
+    changes[at_home] = (
+        levels @ found[len(chosen) :] / np.where(inverse_scale, inverse_scale, np.inf)
+    )
     changes[chosen] += found[: len(chosen)]
     return changes
 
@@ -100,7 +102,9 @@ def _best_ridge(halves: list["_Pairs"], ridges: Array, others: Array) -> float:
 class _Pairs:
     """Random pairs of some buffered rows, whose scores can move along the columns of Z."""
 
-    def __init__(self, rows: Batch, scores: Array, Z: Array, loss: MarginLoss, part: Array | slice) -> None:
+    def __init__(
+        self, rows: Batch, scores: Array, Z: Array, loss: MarginLoss, part: Array | slice
+    ) -> None:
         y, weight, scores, self.Z = rows.y[part], rows.weight[part], scores[part], Z[part]
         first = np.tile(np.arange(len(y)), _PAIRS_A_ROW)
         second = np.random.default_rng(0).permutation(first)
@@ -118,7 +122,9 @@ class _Pairs:
         """The mean loss, and its gradient."""
         moved = self.scores + self.Z @ changes
         losses, slopes = self.objective(moved[self.high] - moved[self.low])
-        high, low = (np.bincount(side, slopes * self.weights, len(moved)) for side in (self.high, self.low))
+        high, low = (
+            np.bincount(side, slopes * self.weights, len(moved)) for side in (self.high, self.low)
+        )
         return float(self.weights @ losses), (high - low) @ self.Z
 
     def fit(self, ridges: Array) -> Array:
@@ -129,7 +135,9 @@ class _Pairs:
         start, options = np.zeros(len(ridges)), {"maxiter": 60, "ftol": 1e-6}
         if not len(start):
             return start
-        found = scipy.optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options=options)
+        found = scipy.optimize.minimize(
+            penalised, start, jac=True, method="L-BFGS-B", options=options
+        )
         return np.asarray(found.x)
 
 
