@@ -48,7 +48,7 @@ def _define(
     def typer(typing_context: Any, *kinds: Any) -> Any:
         return result(types.StarArgTuple.from_types(kinds)), generate
 
-    return intrinsic(typer) if IS_COMPILED else in_python  # type: ignore[no-any-return]
+    return intrinsic(typer) if IS_COMPILED else in_python
 
 
 def _address(builder: Any, data: Any, offset: Any) -> Any:

@@ -66,8 +66,12 @@ class Combiner:
         """Set a new solver's weights. Its counts and scales are in place."""
         raise NotImplementedError
 
-    def level(self, base: Self, moments: Moments) -> None:
-        """After ``combine``: learn what no part could, if the parts were split on a column."""
+    def level(self, base: Self, moments: Moments) -> bool:
+        """After ``combine``: learn what no part could, if the parts were split on a column.
+
+        Returns whether the model changed.
+        """
+        return False
 
     def _spreads(self, share: float) -> tuple[Array, Array]:
         """``columns`` and ``by_column``, with no share on a column that has not varied."""

@@ -143,10 +143,10 @@ def add_contribution(solver: Solver, base: Solver, added: Contribution, seed: in
     if solver.scales and base.scales and added.moments:
         add_moments(solver.scales, base.scales, added.moments, solver.n_seen)
     combiner.combine(before, added.weights)
+    if added.moments and combiner.level(before, added.moments) and not base.n_seen:
+        return  # the parts' scores say little of this model's, so the buffer alone calibrates it
     if solver.histogram and base.histogram and added.fresh_scores is not None:
         solver.histogram.join(base.histogram, added.fresh_scores, solver.class_totals())
-    if added.moments:
-        combiner.level(before, added.moments)
 
 
 def _reseed(solver: Solver, seed: int) -> None:

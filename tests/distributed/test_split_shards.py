@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics import log_loss
 
 import olp
 
@@ -44,6 +45,8 @@ def test_a_classifier(kind, params):
     models = one_and_merged(lambda: olp.AUCClassifier(random_state=0, **params), X, y, shard)
     one, merged = (model.score(X[N_TRAIN:], y[N_TRAIN:]) for model in models)
     assert merged > one - 0.01
+    one, merged = (log_loss(y[N_TRAIN:], model.predict_proba(X[N_TRAIN:])) for model in models)
+    assert merged < one + 0.02
 
 
 @pytest.mark.parametrize("kind", [olp.PairwiseRanker, olp.EntropyRegressor])

@@ -78,7 +78,7 @@ class LinearCombiner(Combiner):
         self.totals[N_WHITENED] = base.totals[N_WHITENED] + weights.sums["n_whitened"]
         self.totals[GRADIENT2] = squares
 
-    def level(self, base: Self, moments: Moments) -> None:
+    def level(self, base: Self, moments: Moments) -> bool:
         solver, n_before = self.solver, base.solver.n_seen
 
         def buffered() -> tuple[Batch, Array]:
@@ -90,6 +90,7 @@ class LinearCombiner(Combiner):
         if changes is not None:
             last, average = self._models(moments.columns) + changes
             self._set_models(moments.columns, last, average, self.totals[MASS])
+        return changes is not None
 
     def _set_models(self, columns: Array, last: Array, average: Array, mass: float) -> None:
         """Of all the columns in use."""

@@ -44,9 +44,9 @@ def find_changes(
     between, columns = moments.between(n_rows), moments.columns
     is_split = between > _LEAST_BETWEEN
     # The categories of a split column may be too many to fit, but each shard's share one level.
-    at_home = (moments.home >= 0) & (moments.count >= _LEAST_AT_HOME)
-    at_home &= moments.m2 < 1e-4 * moments.count * moments.mean**2  # of one value, like a flag
-    at_home = np.flatnonzero(at_home & ~is_split & (moments.n_shards > 1))
+    is_home = (moments.home >= 0) & (moments.count >= _LEAST_AT_HOME)
+    is_home &= moments.m2 < 1e-4 * moments.count * moments.mean**2  # of one value, like a flag
+    at_home = np.flatnonzero(is_home & ~is_split & (moments.n_shards > 1))
     if not is_split.any() and not len(at_home):
         return None
     rows, scores = buffered()

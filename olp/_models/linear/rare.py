@@ -76,7 +76,7 @@ def sum_row(room: Array, first: int, n: int, n_rows: float) -> tuple[float, floa
         score += room[_SCORE, k]
         length += room[_LENGTH, k]
         n_others += _ONE if room[_CHANGE, k] == _ZERO else _ZERO
-    return np.float64(score), length * (n_rows + LINEAR_RARE_COUNT), int(n_others)
+    return np.float64(score), float(length * (n_rows + LINEAR_RARE_COUNT)), int(n_others)
 
 
 @inlined
