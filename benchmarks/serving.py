@@ -120,10 +120,10 @@ def cold_start(code: str, folder: Path, library: Path) -> tuple[float, float]:
     """The seconds and MB of a new process, up to its first score."""
     last = "print(time.time(), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     command = [sys.executable, "-c", f"import time; {code}; {last}"]
-    start = time.time()
-    printed = subprocess.check_output(
-        command, cwd=folder, env=os.environ | {"PYTHONPATH": str(library)}
-    )
+    # With compiled bytecode, as an installed package has. The first run writes it.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    settings, start = os.environ | bytecode | {"PYTHONPATH": str(library)}, time.time()
+    printed = subprocess.check_output(command, cwd=folder, env=settings)
     end, kilobytes = map(float, printed.split()[-2:])
     return end - start, kilobytes / 1000
 

@@ -74,7 +74,10 @@ class Turns:
                 if self.changer is not None and not self._long:
                     self.readers.discard(reader)
                     self._moved.notify_all()
-                    self._moved.wait_for(lambda: reader in self.readers)
+                    while not self._moved.wait_for(lambda: reader in self.readers, 1.0):
+                        if self.learner.acquire(blocking=False):  # Ctrl-C cut its way out short
+                            self.__exit__()
+                            self.learner.release()
             finally:
                 self._waiting.discard(reader)
 

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
@@ -27,7 +29,7 @@ from olp._solvers.base import InfiniteValueError, Solver
 from olp._solvers.settings import make_setup
 from olp._tables.batches import TableRows, with_rows
 from olp._tables.columns import Options
-from olp._tables.one_row import Event, learn_cells, read_event
+from olp._tables.one_row import Event, learn_cells, learn_usual_cells, read_event
 from olp._tables.sources import Source, is_raw
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
@@ -217,10 +219,11 @@ class PairwiseEstimator(SavedEstimator):
     def _check_may_continue(self) -> None:
         if self._serving_only:
             raise ValueError("This model was saved without its buffers, so it cannot learn more.")
-        current = vars(self)
-        for name, value in self._settings.items():
-            if current.get(name) is not value and name not in ("n_passes", "random_state"):
-                self._check_unchanged(name, value)
+        settings = self._settings
+        differ = map(operator.is_not, map(vars(self).get, settings), settings.values())
+        for name in itertools.compress(settings, differ):
+            if name not in ("n_passes", "random_state"):
+                self._check_unchanged(name, settings[name])
 
     def _check_unchanged(self, name: str, value: Any) -> None:
         current = getattr(self, name)
@@ -315,12 +318,17 @@ class PairwiseEstimator(SavedEstimator):
         if label is None:
             targets = self._check_targets(y, 1, weights, **extras)
         self._check_room(solver, 1)
-        with DeferredInterrupt(), self._turns:
-            y = targets(slice(1)) if label is None else np.array([label])
-            if weights is None or weights[0]:
-                rows, position = learn_cells(event), np.array([solver.n_seen])
-                weight = _ONE if weights is None else weights
-                solver.learn(Batch(rows, y, weight, position, extras.get("qid")))
+        with self._turns:
+            # Most events change so little that Ctrl-C cannot leave it half done.
+            rows = learn_usual_cells(event) if label is not None and weights is None else None
+            if label is not None and rows is not None and solver.learn_row(rows, label):
+                return
+            with DeferredInterrupt():
+                y = targets(slice(1)) if label is None else np.array([label])
+                if weights is None or weights[0]:
+                    rows = learn_cells(event) if rows is None else rows
+                    weight, position = _ONE if weights is None else weights, solver.n_seen
+                    solver.learn(Batch(rows, y, weight, np.array([position]), extras.get("qid")))
 
     def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
         """As the solver takes it, if ``_check_targets`` would find nothing to refuse or note."""

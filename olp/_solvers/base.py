@@ -138,6 +138,10 @@ class Solver(Stateful):
         """Take one row by a short cut, if there is one. False leaves the row to ``learn``."""
         return False
 
+    def learn_row(self, X: Rows, label: float) -> bool:
+        """The same for a row that is known to be finite. Ctrl-C must not leave it half done."""
+        return self.hold_row(X, label)
+
     @property
     def n_learned(self) -> int:
         """The rows that the served model reflects. It changes whenever that model does."""

@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from olp._core.batch import Batch
+from olp._core.rows import Rows
 from olp._core.state import State, stored
 from olp._core.types import Array
 from olp._pairing.blocks import MAX_BLOCK_ROWS, Blocks, NewRows, cut_blocks, hold_row
 from olp._solvers.base import Solver, Steps
+from olp._solvers.holding import hold_sparse_row
 from olp._solvers.settings import Setup
 from olp.buffers._store import RowStore
 
@@ -76,6 +78,18 @@ class BlockSolver(Solver):
             (self.max_block_rows, self.growth),
         )
         if not hold_row(X, label, self.n_seen, held, pending.n_rows, self.totals, rule):
+            return False
+        pending.n_rows += 1
+        self.n_seen += 1
+        return True
+
+    def learn_row(self, X: Rows, label: float) -> bool:
+        pending, room = self.pending, self.pending.room
+        if not self.setup.sparse or self.observers or pending.n_rows == len(room.y):
+            return self.hold_row(X, label)
+        held, n_held = (*room.X, room.y, room.weight, room.position), pending.n_rows
+        rule = self.max_block_rows, self.growth
+        if not hold_sparse_row(X[:2], label, self.n_seen, held, n_held, self.totals, rule):
             return False
         pending.n_rows += 1
         self.n_seen += 1

@@ -163,9 +163,12 @@ class Columns:
             name_values(self, head)
         self.is_closed = True
 
-    def learn(self, values: Array, names_at: Callable[[int, Array], list[str]]) -> None:
+    def mark_seen(self, values: Array) -> None:
         if len(self._categories):
             mark_seen(np.ascontiguousarray(values), self._categories, self._seen)
+
+    def learn(self, values: Array, names_at: Callable[[int, Array], list[str]]) -> None:
+        self.mark_seen(values)
         if self.frequent.looks_at(values.shape[1]):
             categories = [] if self.slots else self._categories.tolist()  # slots have names
             texts = {j: self.used[j].notation for j in self.texts}
@@ -318,6 +321,7 @@ class RecordReader:
             (j, field.kind == "number" and not field.notation.codes, {}, field)
             for j, field in enumerate(self._used)
         ]
+        self.last: tuple[Sequence[Any], list[Any]] = (), []  # one dict's cells, and their reading
         self._match = functools.lru_cache(256)(self._matched)
 
     def select(self, record: Any, row: int, learn: bool) -> Sequence[Any]:

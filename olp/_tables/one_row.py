@@ -4,6 +4,7 @@ The row is the very one that ``Columns.rows`` gives; a test holds them equal.
 """
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,15 @@ from olp._tables.values import MAX_WORDS, CellError
 
 
 def read_record(columns: Columns, record: dict[Any, Any], learn: bool = False) -> list[Any]:
-    """A cell a column: a number, or a text's keys or None."""
+    """A cell a column: a number, or a text's keys or None. The list must not be changed."""
     reader = columns._reader
     try:
-        return reader.read(reader.select(record, 0, learn), 0)
+        given, (last, read) = reader.select(record, 0, learn), reader.last
+        # An event is often learned just after it was scored.
+        if not (learn and last and all(map(operator.is_, given, last))):
+            read = reader.read(given, 0)
+            reader.last = given, read
+        return read
     except CellError as error:
         error.spell = spell_columns
         raise
@@ -27,7 +33,7 @@ def read_record(columns: Columns, record: dict[Any, Any], learn: bool = False) -
 
 def encode_record(columns: Columns, record: dict[Any, Any]) -> Rows:
     """A row to score."""
-    cells = read_record(columns, record)
+    cells = list(read_record(columns, record))
     for j in columns.empties:
         cells[j] = math.nan
     return row_of(columns, cells)
@@ -59,6 +65,19 @@ def learn_cells(event: Event) -> Rows:
 
     values = np.array([_counted(columns.texts, cells) if columns.texts else cells], np.float64)
     columns.learn(values.T, names_at)
+    return row_of(columns, cells) if columns.slots or columns.texts else values
+
+
+def learn_usual_cells(event: Event) -> Rows | None:
+    """``learn_cells``, unless a value may have to be named. Then None, and nothing has changed."""
+    columns, _, cells = event
+    slots = columns.slots
+    if (slots and slots.would_name(cells, columns.kinds)) or columns.frequent.looks_at(1):
+        return None
+    if slots:
+        slots.learn_dates(cells, columns.kinds)
+    values = np.array([_counted(columns.texts, cells) if columns.texts else cells], np.float64)
+    columns.mark_seen(values.T)
     return row_of(columns, cells) if columns.slots or columns.texts else values
 
 

@@ -94,17 +94,27 @@ class Slots:
         self.sparse = max(sizes, default=0) > MAX_DENSE_SLOTS
 
     def learn(self, cells: Array, kinds: Sequence[str], names_at: Callable[..., Any]) -> None:
-        row = cells[:, 0].tolist() if cells.shape[1] == 1 else None
+        is_one = cells.shape[1] == 1
         for j, block in self.blocks.items():
-            if row and kinds[j] == "date":
-                block.low, block.high = min(block.low, row[j]), max(block.high, row[j])  # not NaN
-            elif row and (row[j] in block.places or len(block.keys) == block.n_named):
-                continue
-            elif kinds[j] == "category":
+            if kinds[j] == "category" and not (is_one and cells[j, 0] in block.places):
                 block.learn(np.fmax(cells[j], 0), lambda rows, j=j: names_at(j, rows))  # type: ignore[misc]
             elif kinds[j] == "date":
                 block.low = float(np.fmin.reduce(cells[j], initial=block.low))
                 block.high = float(np.fmax.reduce(cells[j], initial=block.high))
+
+    def would_name(self, row: Sequence[Any], kinds: Sequence[str]) -> bool:
+        """Whether one row has a value for which a slot is still free."""
+        for j, block in self.blocks.items():
+            if kinds[j] == "category" and len(block.places) < block.n_named:
+                key = row[j] if row[j] > 0 else 0.0
+                if key not in block.places:
+                    return True
+        return False
+
+    def learn_dates(self, row: Sequence[Any], kinds: Sequence[str]) -> None:
+        for j, block in self.blocks.items():
+            if kinds[j] == "date":  # NaN, coming second, is passed over
+                block.low, block.high = min(block.low, row[j]), max(block.high, row[j])
 
     def rows(self, cells: Array, words: Words, kinds: Sequence[str]) -> Matrix:
         if not self.blocks:

@@ -8,7 +8,7 @@ from olp._core.batch import Batch, is_sparse
 from olp._core.types import Array
 from olp.buffers._builtin import policy_name
 from olp.buffers._merging import Sample, joined, merge_samples
-from olp.buffers._reservoir import _NO_WRITES, Reservoir
+from olp.buffers._reservoir import NO_WRITES, Reservoir
 from olp.buffers._sampler import Sampler
 
 _MAX_WAITING_CELLS = 2**25
@@ -41,7 +41,7 @@ class RecordingReservoir(Reservoir):
         self._waiting.append(batch.take(np.arange(len(batch))) if is_reused else batch)
         X = batch.X
         self._n_cells += 3 * len(batch) + int(np.ptp(X.indptr) if is_sparse(X) else X.size)
-        return _NO_WRITES if self._is_read_only else super().admit(batch)
+        return NO_WRITES if self._is_read_only else super().admit(batch)
 
     def new_samples(self) -> list[Sample]:
         """For each group, what an empty buffer would hold after the new rows alone."""

@@ -25,7 +25,7 @@ from olp.buffers._slots import (
 )
 from olp.buffers._store import RowStore, batch_state
 
-_NO_WRITES = np.empty((0, 4), np.int64)
+NO_WRITES = np.empty((0, 4), np.int64)
 
 
 class Reservoir(Stateful):
@@ -58,13 +58,12 @@ class Reservoir(Stateful):
 
     def admit(self, batch: Batch) -> Array:
         """Plan the batch's writes and store their rows. The caller must make all the writes."""
-        if len(batch.y) == 1:
-            group = len(self.samplers) > 1 and batch.y.item() != 0
-            if self.samplers[group].passes_over():
-                return _NO_WRITES
+        if len(batch.y) == 1 and (sampler := self.sampler_of(batch.y.item())).will_pass():
+            sampler.n_seen += 1
+            return NO_WRITES
         plans = self._plan(batch)
         if not plans:
-            return _NO_WRITES
+            return NO_WRITES
         writes = np.empty((sum(len(plan.rows) for plan in plans.values()), 4), np.int64)
         sources = np.full(len(writes), -1)
         start = 0
@@ -88,6 +87,9 @@ class Reservoir(Stateful):
         if any(plan.sources is not None for plan in plans.values()):
             resolve_copies(self.slots.copy(), writes, sources)
         return writes
+
+    def sampler_of(self, label: float) -> Sampler:
+        return self.samplers[label != 0 and len(self.samplers) > 1]
 
     def add(self, batch: Batch) -> None:
         """Offer rows, with no step taken between them."""

@@ -48,13 +48,11 @@ class Sampler(Stateful):
         self.n_seen += n_rows
         return plan
 
-    def passes_over(self) -> bool:
-        """A short cut for one row. True if it has been counted, and is not to be kept."""
+    def will_pass(self) -> bool:
+        """True if the next row is known not to be kept, so that it need only be counted."""
         if type(self.policy) is not RSx or self.n_seen <= self.capacity:
             return False
-        is_passed: bool = self.policy.state["clock"].item() > self.n_seen + 1
-        self.n_seen += is_passed
-        return is_passed
+        return bool(self.policy.state["clock"].item() > self.n_seen + 1)
 
     def slots_after(self, n_rows: int) -> int:
         """At most how many slots are filled once that many more rows have come."""
@@ -122,7 +120,7 @@ class FadingSampler(Sampler):
         settings = (self.half_life, self.capacity, self.in_turn)
         return Plan(*fading_writes(self.memory, positions, *settings, self.rng).T)
 
-    def passes_over(self) -> bool:
+    def will_pass(self) -> bool:
         return False
 
     def slots_after(self, n_rows: int) -> int:

@@ -165,6 +165,12 @@ def test_a_long_read_holds_up_learning_but_no_other_read(pool):
     assert task.result(LONG).n_samples_seen_ == 2 * len(y)
 
 
+def test_a_change_that_ctrl_c_left_open_holds_up_no_read(pool):
+    model = olp.AUCClassifier().fit(*stream())
+    model._turns.__enter__()
+    assert pool.submit(lambda: model.n_samples_seen_).result(LONG) == 300
+
+
 def test_merge_certify_and_trackers_read_beside_learning(pool):
     X, y = stream(200_000)
     model = olp.AUCClassifier(trackers=[LiveAUC()], random_state=0).fit(X[:100], y[:100])

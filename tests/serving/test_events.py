@@ -67,6 +67,22 @@ def test_with_weights_sorted_text_labels_and_other_settings(features, more):
     assert_same_state(single, whole)
 
 
+@pytest.mark.parametrize("kind", [olp.AUCClassifier, olp.PairwiseRanker])
+@pytest.mark.parametrize("features", FAMILIES)
+@pytest.mark.parametrize("shape", ["dates", "mixed", "text"])
+def test_later_in_the_stream_where_most_events_are_only_counted(kind, features, shape):
+    rows, y, single, whole = twins(kind, shape, features, 1500, buffer_size=16)
+    single.partial_fit(rows[:1100], y[:1100])
+    whole.partial_fit(rows[:1100], y[:1100]).partial_fit(rows[1100:], y[1100:])
+    event = {}
+    for k in range(1100, len(y)):
+        event.update(rows[k - k % 3])  # one dict, changed in place between scoring and learning
+        single.predict(event)
+        event.update(rows[k])
+        single.partial_fit(event, y[k])
+    assert_same_state(single, whole)
+
+
 @pytest.mark.parametrize("features", FAMILIES)
 def test_queries_and_stated_pairs_between_events(features):
     rows, y, single, whole = twins(olp.PairwiseRanker, "dates", features, 200)
@@ -138,7 +154,7 @@ def test_ctrl_c_waits_for_the_event(monkeypatch):
     rows, y, model, same = twins(olp.AUCClassifier, "mixed", "effects")
     with warnings.catch_warnings(action="ignore"):
         model.fit(rows, y), same.fit(rows, y).partial_fit(rows[0], 1)
-    admit = model._solver.reservoir.admit
+    admit = model._solver.reservoir.admit  # which the first event after an upkeep goes through
     monkeypatch.setattr(
         model._solver.reservoir, "admit", lambda b: signal.raise_signal(signal.SIGINT) or admit(b)
     )

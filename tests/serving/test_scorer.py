@@ -136,7 +136,7 @@ for path in sys.argv[2:]:
 first = {"pyarrow", "scipy.sparse", "scipy.linalg"} & set(sys.modules)
 for path in sys.argv[2:]:
     scorer = olp.Scorer.load(path)
-    scorer.predict([event, event]), scorer.threshold_for(0.1)
+    scorer.predict([event, event]), scorer.threshold_for(0.1), scorer.explain(event, top=2)
 print(json.dumps([scores, sorted(first), sorted({"pandas", "sklearn"} & set(sys.modules))]))"""
 
 

@@ -109,9 +109,13 @@ class EffectsModel(Stateful):
         kernel(self.effects, self.stream, X, scores, NO_PARTS if parts is None else parts)
         return scores
 
+    @property
+    def has_followed(self) -> bool:
+        return self.columns is None or self.columns.kinds == self._kinds_seen
+
     def follow_kinds(self) -> bool:
         """True if a column that was empty has taken its kind."""
-        if self.columns is None or self.columns.kinds == self._kinds_seen:
+        if self.columns is None or self.has_followed:
             return False
         kinds, self._kinds_seen = self._current_kinds(), list(self.columns.kinds)
         has_changed = not np.array_equal(kinds, self.kinds)

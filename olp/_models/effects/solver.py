@@ -25,9 +25,11 @@ from olp._solvers.graph import Graph
 from olp._solvers.ranking import PAIRS, STREAM, RankingSolver
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
+from olp.buffers._reservoir import NO_WRITES
 from olp.buffers._sampler import UNBOUNDED
 
 _SAMPLE_ROWS = 4096  # that the knots are placed by
+_ONE = np.ones(1)
 
 
 class EffectsSolver(Solver):
@@ -41,6 +43,7 @@ class EffectsSolver(Solver):
         self.model = EffectsModel(setup, link, two_classes)
         self.refreshed_at = self.reviewed_at = 0
         self.is_branch = False  # whose terms and knots must stay those of its siblings
+        self._label, self._score = np.zeros((2, 1))  # room for `learn_row`
 
     @property
     def n_columns(self) -> int:
@@ -54,6 +57,21 @@ class EffectsSolver(Solver):
         scores = self.learn_events(batch, NO_PARTS)
         if self.observers:
             self.publish(Steps(batch, scores=scores))
+
+    def learn_row(self, X: Rows, label: float) -> bool:
+        model, reservoir = self.model, self.reservoir
+        sampler = reservoir.sampler_of(label)
+        if self.observers or not (model.has_followed and self._is_quiet() and sampler.will_pass()):
+            return False
+        if (kernel := model.direct.get(learn_stream)) is None:
+            return False  # its first call runs Python code
+        self._label[0] = label
+        new, buffers = NewEvents(X, self._label, _ONE, self._score, NO_PARTS), reservoir.view()
+        # Python looks for Ctrl-C only at calls, so nothing comes between these three lines.
+        sampler.n_seen += 1
+        self.n_seen += 1
+        kernel(model.effects, model.stream, new, (0, 1), buffers, NO_WRITES, 0)
+        return True
 
     def learn_events(self, batch: Batch, parts: Array) -> Array:
         """Each row's score before it was learned. ``parts`` is as for ``score_rows``."""

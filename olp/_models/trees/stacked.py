@@ -45,6 +45,9 @@ class TreesOnEffects(EffectsSolver):
         self.trees.observers = [_Blending(self)] if self.observers else []
         self.trees.learn(replace(batch, X=parts))
 
+    def learn_row(self, X: Rows, label: float) -> bool:
+        return False  # the trees must see it too
+
     def score(self, X: Rows) -> Array:
         parts = np.empty((count_rows(X), self._width))
         self.model.score(X, parts)
