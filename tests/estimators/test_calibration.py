@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -114,12 +115,13 @@ def test_the_far_tail_of_a_stream_that_dwarfs_its_buffer(features):
     X, y, _ = rows(200_000, offset=-4.5)
     model = learned(X, y, features=features, buffer_size=256)
     X, _, chances = rows(300_000, offset=-4.5, seed=1)
-    top = flagged(model, X, alert_rate=0.01)
+    scores, threshold = model.decision_function(X), model.threshold_for
+    top = scores > threshold(0.01)
     assert top.mean() == pytest.approx(0.01, rel=0.2)
-    assert flagged(model, X, alert_rate=0.003).mean() == pytest.approx(0.003, rel=0.25)
+    assert np.mean(scores > threshold(0.003)) == pytest.approx(0.003, rel=0.25)
     assert model.predict_proba(X[top])[:, 1].mean() == pytest.approx(chances[top].mean(), rel=0.1)
-    assert chances[flagged(model, X, precision=0.4)].mean() == pytest.approx(0.4, abs=0.03)
-    found = chances[flagged(model, X, recall=0.7)].sum() / chances.sum()
+    assert chances[scores > threshold(precision=0.4)].mean() == pytest.approx(0.4, abs=0.03)
+    found = chances[scores > threshold(recall=0.7)].sum() / chances.sum()
     assert found == pytest.approx(0.7, abs=0.03)
 
 
@@ -151,7 +153,7 @@ def test_a_stream_sorted_by_label(features, sign):
     order = np.argsort(sign * y, kind="stable")
     model = learned(X[order], y[order], features=features)
     assert 0.6 < overconfidence(model, X_test, y_test) < 1.6
-    assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(y_test.mean(), rel=0.25)
+    assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(y_test.mean(), rel=0.15)
     assert 0.05 < flagged(model, X_test, alert_rate=0.1).mean() < 0.2
 
 
@@ -172,20 +174,38 @@ def test_a_threshold_never_lets_a_large_tie_through(features):
 
 
 @pytest.mark.parametrize("features", FAMILIES)
-def test_cutting_reading_and_saving_change_nothing(features, tmp_path):
+@pytest.mark.parametrize("by_label", [0, 1])
+def test_cutting_reading_and_saving_change_nothing(features, by_label, tmp_path):
     X, y, _ = rows(9000 if features == "linear" else 500)
+    X, y = (part[np.argsort(by_label * y, kind="stable")] for part in (X, y))
     whole, model = (
         learned(X, y, features=features),
         AUCClassifier(features=features, random_state=0),
     )
-    for part in np.array_split(np.arange(len(y)), [1, 3, 77, 78, 400]):
+    for part in np.array_split(np.arange(len(y)), [1, 3, 77, 78, 400, len(y) - 1]):
         model.partial_fit(X[part], y[part]).threshold_for(0.1)
-        model.save(tmp_path / "model.olp")
-        model = olp.load(tmp_path / "model.olp")
+        if part[-1] < 100:
+            model.save(tmp_path / "model.olp")
+            model = olp.load(tmp_path / "model.olp")
     model.save(tmp_path / "model.olp", buffers=False)
     for one in (model, olp.load(tmp_path / "model.olp")):
         assert_array_equal(one.predict_proba(X), whole.predict_proba(X))
         assert one.threshold_for(precision=0.8) == whole.threshold_for(precision=0.8)
+
+
+@pytest.mark.parametrize("features", ["effects", "nonlinear"])
+def test_a_frozen_model_on_later_dates(features):
+    """Each shop has good and bad days, which fade from a model that learns no more."""
+    rng, n_rows = np.random.default_rng(0), 12_000
+    X, shops, hours = rows(n_rows)[0], rng.integers(20, size=n_rows), np.arange(n_rows) // 10
+    odds = X[:, 0] + rng.normal(size=20)[shops] + rng.normal(0, 0.5, (20, 50))[shops, hours // 24]
+    y = odds + rng.logistic(size=n_rows) > 2.5
+    frame = pd.DataFrame({"x": X[:, 0], "shop": [f"s{shop}" for shop in shops]})
+    frame["at"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, unit="h")
+    model, new = learned(frame[:8000], y[:8000], features=features), frame[8000:]
+    for days in (7, 365):
+        later = new.assign(at=new["at"] + pd.Timedelta(days=days))
+        assert 0.025 < flagged(model, later, alert_rate=0.05).mean() < 0.1
 
 
 def test_thresholds_follow_a_half_life():

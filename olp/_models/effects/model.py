@@ -15,7 +15,16 @@ from olp._models.effects.link import Link
 from olp._models.effects.recent import N_SCALES
 from olp._models.effects.review import review
 from olp._models.effects.step import Effects, Terms, Tracked
-from olp._models.effects.stream import CREDIT, FADE, N_TIMES, N_TOTALS, Stream, score_rows
+from olp._models.effects.stream import (
+    CREDIT,
+    FADE,
+    N_TIMES,
+    N_TOTALS,
+    RUN,
+    SURPRISE,
+    Stream,
+    score_rows,
+)
 from olp._models.effects.tables import N_BUCKETS, N_RECORDS, CellTable, RecordTable
 from olp._models.effects.terms import TermSet
 from olp._models.effects.views import (
@@ -102,6 +111,15 @@ class EffectsModel(Stateful):
     def class_totals(self) -> Array:
         """A view, as [ROWS or WEIGHT, class]."""
         return self.totals[:4].reshape(2, 2)
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether most of a class has come in the present run, which chance cannot explain."""
+        run = self.totals.item(RUN)
+        if abs(run) < SURPRISE or not self.two_classes:
+            return False
+        own, other = self.totals.item(int(run > 0)), self.totals.item(int(run < 0))
+        return bool(2 * abs(run) > own and abs(run) * other > SURPRISE * (own + other))
 
     def score(self, X: Rows, parts: Array | None = None) -> Array:
         scores = np.empty(count_rows(X))

@@ -22,6 +22,7 @@ from olp._pairing.queries import stated_pairs
 from olp._solvers.base import ScoreEvidence, Solver, Steps
 from olp._solvers.combining import Combiner
 from olp._solvers.graph import Graph
+from olp._solvers.histogram import MIDDLES
 from olp._solvers.ranking import PAIRS, STREAM, RankingSolver
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
@@ -51,7 +52,8 @@ class EffectsSolver(Solver):
 
     @property
     def n_learned(self) -> int:
-        return self.refreshed_at  # the scores that calibration reads change only then
+        """The calibrator's evidence changes at a refresh, but with each row of a sorted stream."""
+        return -self.n_seen if self.model.is_sorted else self.refreshed_at
 
     def learn(self, batch: Batch) -> None:
         scores = self.learn_events(batch, NO_PARTS)
@@ -175,7 +177,17 @@ class EffectsSolver(Solver):
 
     def score_evidence(self) -> ScoreEvidence:
         """No buffered rows: their scores change with every row, and hold their own labels."""
-        return ScoreEvidence(self.model.calibration_totals, None, self.model.scores)
+        totals, histogram, centre = self.model.calibration_totals, self.model.scores, 0.0
+        if self.model.is_sorted and histogram.any(axis=1).all():
+            # The scores' level has moved with the class shares. The buffer's mean shows where to,
+            # since the fit raises one class about as much as it lowers the other.
+            rows = self.scored_buffer()
+            counts = np.bincount(labels := rows.y.astype(np.intp), minlength=2)
+            if counts.all():
+                held = np.bincount(labels, rows.scores) / counts
+                fresh = np.sum(histogram * MIDDLES, axis=1) / histogram.sum(axis=1)
+                centre = float(np.average(held - fresh, weights=totals[0]))
+        return ScoreEvidence(totals, None, histogram, centre)
 
     def set_negative(self, label: int) -> None:
         self.model.link.negative = label
