@@ -96,7 +96,8 @@ def _shuffling_effects(model: Any, X: Matrix, shares: Array) -> Array:
     methods = ("predict", "transform")
     output = next((getattr(model, name) for name in methods if hasattr(model, name)), None)
     effects = np.zeros(X.shape[1])
-    if output is None or X.shape[1] > 20 * _SHUFFLED_COLUMNS:
+    is_embedded = X.shape[1] != model._fitted_solver().setup.width  # as on landmarks
+    if output is None or is_embedded or X.shape[1] > 20 * _SHUFFLED_COLUMNS:
         return effects
     generator = np.random.default_rng(0)
     rows = X[generator.choice(X.shape[0], _SHUFFLED_ROWS, p=shares / shares.sum())]

@@ -86,6 +86,11 @@ def test_a_metric_has_no_reasons():
     assert "no score" in refusal("predict b.csv --model m.olp --reasons 1")
 
 
+def test_inspect_takes_a_metric_whose_buffer_holds_no_raw_rows():
+    path = Path(__file__).parents[1] / "fixtures" / "format-1" / "more" / "landmarks-olp.olp"
+    assert run("inspect", [str(path)]).startswith("MetricLearner")
+
+
 def test_training_names_the_flags_for_suspect_columns():
     X, y = shops()
     write("a.csv", X.assign(**{"closed on": np.where(y, 3.0, np.nan)}), y)
