@@ -152,7 +152,7 @@ def compare_auc(
     difference, width = rows.mean(gains), rows.half_width(gains, confidence)
     if width is None:
         ranks = [np.unique(scores, return_inverse=True)[1] for scores in (first, second)]
-        width = 0.0 if np.array_equal(*ranks) else 2 * rows.hoeffding_width(confidence)
+        width = 0.0 if np.array_equal(ranks[0], ranks[1]) else 2 * rows.hoeffding_width(confidence)
     return AUCDifference(difference, max(-1.0, difference - width), min(1.0, difference + width))
 
 

@@ -39,7 +39,7 @@ def planned(given: Flags) -> Iterator[Flags]:
 
     with _locked(model):
         path = plan_path(model)
-        for file in (model, checkpoint_path(model), path, given.get("report", model)):
+        for file in (model, checkpoint_path(model), path, str(given.get("report", model))):
             clear_drafts(file)
         earlier = _read(path) if given["resume"] else None
         if earlier is not None:

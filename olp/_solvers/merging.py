@@ -109,7 +109,7 @@ def contribution(
         samples=samples,
         moments=moments,
         weights=combiner.weights_since(before, float(share), n_branches),
-        fresh_scores=solver.histogram and solver.histogram.rows,
+        fresh_scores=None if solver.histogram is None else solver.histogram.rows,
     )
 
 
