@@ -256,12 +256,23 @@ def grouped_ndcg(
     check_choice("gain", gain, ("linear", "exponential"))
     k = None if k is None else check_count("k", k)
     scores = as_numbers(y_score, "y_score")
-    relevance = as_numbers(y_true, "y_true", len(scores)).astype(np.float64).clip(min=0)
+    relevance = as_numbers(y_true, "y_true", len(scores)).astype(np.float64)
     queries = (
         np.zeros(len(scores), np.intp) if qid is None else as_codes(qid, "qid", len(scores))[0]
     )
+    values = _query_ndcgs(relevance, scores, queries, k, gain)
+    if not len(values):
+        warnings.warn("NDCG is undefined: no query has two rows and a relevant one.", stacklevel=2)
+    result = NDCG(np.mean(values) if len(values) else math.nan)
+    result.n_queries, result.n_skipped = len(values), len(np.bincount(queries)) - len(values)
+    return result
 
-    sizes = np.bincount(queries)
+
+def _query_ndcgs(
+    relevance: Array, scores: Array, queries: Array, k: int | None, gain: str
+) -> Array:
+    """Of the queries that have two rows and a relevant one."""
+    relevance, sizes = relevance.clip(min=0), np.bincount(queries)
     best = np.zeros(len(sizes))
     np.maximum.at(best, queries, relevance)
     counted = (best > 0) & (sizes > 1)
@@ -273,11 +284,7 @@ def grouped_ndcg(
         gains = np.exp2(relevance - top) * -np.expm1(-math.log(2) * relevance)
 
     earned, ideal = _dcg(gains, scores, queries, k), _dcg(gains, relevance, queries, k)
-    if not counted.any():
-        warnings.warn("NDCG is undefined: no query has two rows and a relevant one.", stacklevel=2)
-    result = NDCG(np.mean(earned[counted] / ideal[counted]) if counted.any() else math.nan)
-    result.n_queries, result.n_skipped = int(counted.sum()), int((~counted).sum())
-    return result
+    return np.asarray(earned[counted] / ideal[counted])
 
 
 def _dcg(gains: Array, scores: Array, queries: Array, k: int | None) -> Array:

@@ -123,7 +123,7 @@ class PairwiseEstimator(SavedEstimator):
         for tracker in self.trackers_:
             tracker._start(solver, self._two_classes)
             tracker._own_turns = self._turns
-        solver.observers = list(self.trackers_)
+        solver.observers = [tracker for tracker in self.trackers_ if not tracker._tests_rows]
         self._solver, self._settings, self._pace = solver, settings, Pace(solver.first_piece_rows)
 
     def _begin(self, head: Any, options: Options) -> None:
@@ -274,6 +274,8 @@ class PairwiseEstimator(SavedEstimator):
                 check_values(self, X, self._allows_nan)
         saved = self._get_fitted_state() if may_fail or solver.runs_user_code else None
         turns, pace, unit = self._turns, self._pace, 2 if extras.get("are_pairs") else 1
+        # Users' code may not be blind to the cuts, and a tracker that tests rows is not.
+        is_paced = not solver.runs_user_code and len(solver.observers) == len(self.trackers_)
         with DeferredInterrupt() as interrupt, ExitStack() as change:
             try:
                 for part, rows in _cut(pieces, solver, pace, unit):
@@ -281,7 +283,7 @@ class PairwiseEstimator(SavedEstimator):
                     pace.start()
                     batch = _as_batch(rows, targets(part), part, weights, extras.get("qid"))
                     self._learn_piece(batch, checked)
-                    if not solver.runs_user_code:  # which may not be blind to the cuts
+                    if is_paced:
                         pace.stop(part.stop - part.start)
                     change.close()
                     interrupt.deliver()

@@ -2,12 +2,12 @@
 
 import numbers
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
-import scipy.sparse as sp
 
+from olp._core.batch import Batch, interleave
 from olp._core.concordance import ordered_share
 from olp._core.state import stored
 from olp._core.turns import reads
@@ -22,6 +22,7 @@ from olp._estimators.inputs import (
 )
 from olp._estimators.scorer import Scorer
 from olp._estimators.scoring import RankScoring
+from olp._pairing.unpaired import Unpaired
 from olp._solvers.ranking import (
     PAIRS,
     QUERIES,
@@ -32,6 +33,7 @@ from olp._tables.batches import TableRows, source_for
 from olp._tables.sources import Pairs, Source
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
+from olp.trackers._live_ranking import LiveNDCG, LiveRanking
 
 
 class PairwiseRanker(RankScoring, ExplainedEstimator):
@@ -72,6 +74,7 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
 
     _fields = stored(has_queries="_has_queries")
     _takes_tables = True
+    _unpaired: Unpaired | None = None  # until the first pair, or the warning
     columns: Mapping[Any, str] | None = None  # which older pickles lack
 
     def __init__(
@@ -163,10 +166,7 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
             raise ValueError(f"X_preferred has {n_pairs} rows, but X_other {other.shape[0]}.")
         check_values(self, preferred, self._allows_nan, "X_preferred")
         check_values(self, other, self._allows_nan, "X_other")
-        if sp.issparse(preferred) or sp.issparse(other):
-            stacked = sp.vstack([sp.csr_matrix(other), sp.csr_matrix(preferred)], format="csr")
-            return stacked[np.arange(2 * n_pairs).reshape(2, -1).T.ravel()]
-        return np.stack([other, preferred], axis=1).reshape(2 * n_pairs, other.shape[1])
+        return interleave(other, preferred)
 
     def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
         before = self.n_queries_evicted_
@@ -180,6 +180,32 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
                 "came, and those pairs were lost. Sort the rows by qid, or raise buffer_size.",
                 stacklevel=4,
             )
+        if self._unpaired is not None and self._unpaired.is_telling:
+            self._check_learned()
+
+    def _start(self, width: int, sparse: bool, seed: int, constants: Mapping[str, Any]) -> None:
+        super()._start(width, sparse, seed, constants)
+        self._unpaired = Unpaired()
+
+    def _learn_piece(self, batch: Batch, checked: bool) -> None:
+        solver, is_first = self._ranking_solver(), not self._ranking_solver().n_seen
+        if self._unpaired is not None:
+            # A model that was loaded may have met its pairs long ago.
+            is_resumed = not is_first and not self._unpaired.n_queries
+            if is_resumed or solver.source == PAIRS or self._unpaired.finds_pair(batch):
+                self._unpaired = None
+        testers = [
+            t for t in self.trackers_ if isinstance(t, LiveRanking) and t._source == solver.source
+        ]
+        for lot in _lots(batch, solver.n_seen) if testers else [batch]:
+            for tracker in testers:
+                tracker._test(solver, lot)
+            super()._learn_piece(lot, checked)
+
+    def _check_learned(self) -> None:
+        if self._unpaired is not None and self._unpaired.n_queries:
+            warnings.warn(self._unpaired.message(), stacklevel=4)
+            self._unpaired = None
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         y, qid = check_real_target(y, n_rows), extras.get("qid")
@@ -187,11 +213,13 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
         if qid is not None:
             check_column("qid", qid, n_rows)
         is_idle = not n_rows or (weights is not None and not weights.any())
-        if source != STREAM and self.trackers_:
+        if source != STREAM and self._fitted_solver().observers:
             raise ValueError(
-                "Regret is defined on pairs drawn from the whole stream, so trackers cannot follow "
-                "queries or stated pairs."
+                "Regret is defined on pairs drawn from the whole stream, so its trackers cannot "
+                "follow queries or stated pairs. LiveNDCG and LivePreferences do."
             )
+        if source == STREAM and any(isinstance(t, LiveNDCG) for t in self.trackers_):
+            raise ValueError("LiveNDCG measures queries, so give qid or leave the tracker out.")
         if source != PAIRS and not is_idle and self._has_queries == (qid is None):
             began = "with" if self._has_queries else "without"
             raise ValueError(f"This model began {began} qid, so every call must come {began} it.")
@@ -237,6 +265,20 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
         y, weights = check_real_target(y, len(scores)), check_weights(sample_weight, len(scores))
         qid = None if qid is None else check_column("qid", _check_queries(qid), len(scores))
         return ordered_share(y, scores, weights, qid)
+
+
+def _lots(batch: Batch, n_seen: int) -> Iterator[Batch]:
+    """Short runs of whole pairs or queries, so that each is tested by a fresh model."""
+    query, size, start = batch.query, 2 * max(16, n_seen // 1024), 0
+    ends = np.arange(len(batch)) if query is None else np.flatnonzero(query[1:] != query[:-1]) + 1
+    ends = np.append(ends, len(batch))
+    while start < len(batch):
+        stop = int(ends[ends.searchsorted(min(start + size, len(batch)))])
+        lot = batch.cut(start, stop)
+        lot.position = np.arange(stop - start)
+        lot.query = None if query is None else query[start:stop]
+        yield lot
+        start = stop
 
 
 def _check_queries(qid: Any) -> Array | None:

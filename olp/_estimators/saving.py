@@ -20,7 +20,7 @@ from olp.trackers._base import Tracker
 
 _REBUILT = (
     *("_solver", "_settings", "_columns", "_plain_columns", "_pace", "_suspicions"),
-    *("trackers_", "features_", "n_features_in_", "feature_names_in_"),
+    *("_unpaired", "trackers_", "features_", "n_features_in_", "feature_names_in_"),
 )
 
 

@@ -146,7 +146,7 @@ def _without_code(settings: State) -> dict[str, Any]:
     buffer, loss, eta = settings["buffer"], settings["loss"], settings["eta0"]
     return settings | {
         "buffer": buffer["builtin"] or "rs" if isinstance(buffer, dict) else buffer,
-        "loss": "logistic" if isinstance(loss, dict) else loss,
+        "loss": "hinge" if isinstance(loss, dict) else loss,
         "eta0": "auto" if isinstance(eta, str) else eta,
         "trackers": None,
     }

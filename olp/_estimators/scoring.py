@@ -10,18 +10,20 @@ from typing import Any, cast
 import numpy as np
 import scipy
 
-from olp._core.batch import chunks, for_kernel
+from olp._core.batch import chunks, for_kernel, interleave
 from olp._core.labels import Labels
 from olp._core.rows import Rows
 from olp._core.state import stored
 from olp._core.turns import reads
 from olp._core.types import Array, Matrix
+from olp._core.wording import note
 from olp._estimators.finite import check_values
 from olp._estimators.fitted import FittedModel
 from olp._models import family_of
 from olp._solvers.base import Solver
 from olp._solvers.calibration import Calibration
 from olp._solvers.calibrator import Calibrator
+from olp._solvers.ranking import RankingSolver
 from olp._solvers.settings import Settings, Setup
 from olp._solvers.sigmoid import probabilities
 from olp._tables.columns import Columns, Encoded, plain_columns
@@ -228,3 +230,26 @@ class RankScoring(Scoring):
     def predict(self, X: Any) -> Array:
         """Each row's score. Only the order of scores has a meaning."""
         return self._scores(X)
+
+    @reads
+    def predict_preference(self, X_a: Any, X_b: Any) -> Array:
+        """Row by row, the probability that the row of ``X_a`` is preferred to that of ``X_b``.
+
+        Swapping the two gives 1 minus it. The effects model also counts how sure it is, so a row
+        with values that it has seldom met gets a probability nearer to a half.
+        """
+        self._fitted_solver()
+        if self._settings["loss"] != "logistic":
+            note(
+                'Only loss="logistic" learns log-odds; these probabilities just give the order.'
+            )
+        return probabilities(self._preferences(X_a, X_b), 1.0)[:, 1]
+
+    def _preferences(self, X_a: Any, X_b: Any) -> Array:
+        """As log-odds."""
+        solver = cast(RankingSolver, self._fitted_solver())
+        a, b = self._check_new_rows(X_a), self._check_new_rows(X_b)
+        if a.shape[0] != b.shape[0]:
+            raise ValueError(f"X_a has {a.shape[0]} rows, but X_b {b.shape[0]}.")
+        pieces = chunks(interleave(b, a), solver.setup.sparse, unit=2)
+        return _finite(np.concatenate([solver.preferences(rows) for _, rows in pieces]))

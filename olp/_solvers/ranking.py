@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from olp._core.batch import Batch
+from olp._core.rows import Rows
 from olp._core.state import State, stored
 from olp._core.types import Array
 from olp._pairing.blocks import cut_blocks
@@ -31,6 +32,11 @@ class RankingSolver(Solver):
 
     def set_source(self, source: str) -> None:
         self.source = source
+
+    def preferences(self, X: Rows) -> Array:
+        """For rows that come as pairs: the log-odds that the second is preferred."""
+        scores = self.score(X)
+        return np.asarray(scores[1::2] - scores[::2])
 
     def new_query_buffers(self) -> QueryBuffers:
         setup = self.setup

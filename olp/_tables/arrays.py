@@ -168,7 +168,7 @@ def read_keys(column: Column, notation: Notation) -> Array:
     """As ``Notation.key``."""
     column = whole(column)
     if types.is_dictionary(column.type) and len(column.dictionary) > len(column):
-        if not is_text(column.dictionary):
+        if not (is_text(column.dictionary) or types.is_integer(column.type.value_type)):
             return _each(column, notation.key)
         column = column.dictionary_decode()
     if types.is_dictionary(column.type):

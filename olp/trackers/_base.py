@@ -19,6 +19,7 @@ class Tracker(Stateful, TakesTurns):
 
     # Whether the records must hold the iterates and the partners, not just the served model.
     _needs_iterates = False
+    _tests_rows = False  # itself, before they are learned, in place of watching the solver
     _is_started = False
 
     def report(self) -> Any:

@@ -1,7 +1,5 @@
 """The loop for pairs that are stated, or confined to a query. A step is on two rows' difference."""
 
-import numpy as np
-
 from olp._core.jit import kernel
 from olp._core.lean import lean
 from olp._core.rows import Rows
@@ -21,7 +19,6 @@ from olp._models.effects.step import (
 )
 from olp._models.effects.stream import (
     FADE,
-    PREFERENCE,
     NewEvents,
     Stream,
     coin,
@@ -31,7 +28,6 @@ from olp._models.effects.stream import (
     moment_of,
     preference,
     relative_weight,
-    tabulated,
     tick,
 )
 from olp._pairing.queries import Segments
@@ -46,9 +42,8 @@ def learn_pairs(
     new: NewEvents,
     span: tuple[int, int],
     segments: Segments,
-    margins: Array,
 ) -> None:
-    """Each row is a segment. ``margins`` gets its last pair's, before that was learned, or NaN."""
+    """Each row is a segment."""
     own, other, totals, y = new_reading(model), new_reading(model), stream.totals, new.y
     for i in range(*span):
         count_row(stream, y[i], new.weight[i])
@@ -57,11 +52,7 @@ def learn_pairs(
         ]
         unequal = partners[segments.y[partners] != y[i]]
         unpack(new.X, i, model, own)
-        moment, n_pairs, margins[i] = (
-            tick(model, totals, own),
-            min(len(unequal), MAX_PARTNERS),
-            np.nan,
-        )
+        moment, n_pairs = tick(model, totals, own), min(len(unequal), MAX_PARTNERS)
         for k in range(max(n_pairs, 1)):
             unpack(new.X, i, model, own)
             look_up(model, own, moment, totals[FADE], True)
@@ -76,22 +67,20 @@ def learn_pairs(
                 weight = relative_weight(stream, 0.0, new.weight[i]) / n_pairs
                 weight *= relative_weight(stream, 0.0, segments.weight[row])
                 sign = 1.0 if y[i] > segments.y[row] else -1.0
-                margins[i] = sign * _learn_pair(
-                    model, stream, own, other, sign, weight, moment.time
-                )
+                _learn_pair(model, stream, own, other, sign, weight, moment.time)
 
 
 @kernel
-def pair_margins(model: Effects, stream: Stream, X: Rows, margins: Array) -> None:
+def pair_log_odds(model: Effects, stream: Stream, X: Rows, log_odds: Array) -> None:
     """For rows that come as pairs: the log-odds that the second is preferred."""
     own, other, totals = new_reading(model), new_reading(model), stream.totals
-    for i in range(2 * len(margins)):
+    for i in range(2 * len(log_odds)):
         reading = own if i % 2 else other
         unpack(X, i, model, reading)
         look_up(model, reading, moment_of(model, totals, reading), totals[FADE], True)
         if i % 2:
             mean, variance = _difference(model, own, other)
-            margins[i // 2] = tabulated(stream.link, PREFERENCE, mean * certainty(variance))
+            log_odds[i // 2] = mean * certainty(variance)
 
 
 @lean
@@ -103,7 +92,7 @@ def _learn_pair(
     sign: float,
     weight: float,
     time: float,
-) -> float:
+) -> None:
     mean, variance = _difference(model, own, other)
     shrink = certainty(variance)
     p = preference(stream, shrink * mean)
@@ -115,7 +104,6 @@ def _learn_pair(
         weigh_evidence(model, side, at_side, curvature)
         step_fading(model, side, at_side, curvature, time)
         step_lasting(model, side, at_side, curvature, stream.totals[FADE])
-    return tabulated(stream.link, PREFERENCE, shrink * mean)
 
 
 @lean

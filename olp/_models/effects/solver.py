@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from olp._core.batch import Batch, to_matrix
+from olp._core.batch import Batch, count_rows, to_matrix
 from olp._core.rows import Rows
 from olp._core.state import State, stored
 from olp._core.types import Array
@@ -15,7 +15,7 @@ from olp._models.effects.combiner import EffectsCombiner
 from olp._models.effects.explain import effect_shares, measure_effects
 from olp._models.effects.link import Link
 from olp._models.effects.model import NO_PARTS, EffectsModel
-from olp._models.effects.pairs import learn_pairs
+from olp._models.effects.pairs import learn_pairs, pair_log_odds
 from olp._models.effects.review import FIRST_ROWS
 from olp._models.effects.stream import FADE, N_STEPS, NewEvents, learn_stream
 from olp._pairing.queries import stated_pairs
@@ -232,9 +232,12 @@ class EffectsRanking(RankingSolver, EffectsSolver):
         else:
             segments = self.queries.admit(batch, batch.query.tolist(), np.arange(len(batch)) + 1)
         for span in self._spans(len(batch)):
-            learn_pairs(
-                self.model.effects, self.model.stream, new, span, segments, np.empty(len(batch))
-            )
+            learn_pairs(self.model.effects, self.model.stream, new, span, segments)
+
+    def preferences(self, X: Rows) -> Array:
+        log_odds = np.empty(count_rows(X) // 2)
+        pair_log_odds(self.model.effects, self.model.stream, X, log_odds)
+        return log_odds
 
     def _is_quiet(self) -> bool:
         return self.source == STREAM and super()._is_quiet()

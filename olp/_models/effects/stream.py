@@ -28,7 +28,8 @@ from olp._solvers.histogram import bin_of
 from olp.buffers._slots import ROW, Buffers, apply_writes
 
 # The running totals. The first four are indexed by the class, or for graded labels by 0.
-ROWS_OF, WEIGHT_OF, FADE, RUN, CREDIT, N_STEPS, N_TIMES, TIMES = 0, 2, 4, 5, 6, 7, 8, 9
+ROWS_OF, WEIGHT_OF = 0, 2
+FADE, RUN, CREDIT, N_REPLAYED, N_STEPS, N_TIMES, TIMES = range(4, 11)
 N_TOTALS = TIMES + 5
 REACH = 16.0  # of the link's tables, either side of 0
 LINK_A_UNIT = 4  # knots of the link's tables
@@ -45,6 +46,7 @@ class Stream(NamedTuple):
     peers: Array  # [label or score or weight, slot]: recent rows, for graded labels
     decay: float  # of the past, with each row
     two_classes: bool
+    tune: Array
 
 
 SHAPE, FOCUS, PREFERENCE = range(3)
@@ -230,6 +232,7 @@ def learn_stream(
             moment = tick(model, totals, reading)
         else:
             totals[CREDIT] -= 1.0
+            totals[N_REPLAYED] += 1.0
             row = _draw_other(stream, buffers, new.y[i - 1])
             if row < 0:
                 continue
@@ -248,6 +251,8 @@ def learn_stream(
                 base = (1.0 - 2.0 * label) * math.log(rate) if stream.two_classes else 0.0
             i += 1
         weight = relative_weight(stream, label, weight)
+        if not is_live:
+            weight *= _replay_weight(stream, buffers, new.y[i - 1])
         if others > 0.0:
             gradient, curvature = _pair_gradient(
                 stream, label, weight, (mean, variance), base, is_live
@@ -309,14 +314,29 @@ def _follow_run(stream: Stream, label: float) -> float:
             n_peers += is_filled
         below, above = below / n_peers, above / n_peers
     side = (above == 0.0) * 1.0 - (below == 0.0) * 1.0
+    totals[N_REPLAYED] *= side * totals[RUN] > 0.0
     totals[RUN] = totals[RUN] + side if side * totals[RUN] > 0.0 else side
     return below + above
 
 
 @lean
+def _other_group(buffers: Buffers, label: float) -> int:
+    return 1 - int(label) if len(buffers.filled) == 2 else 0
+
+
+@lean
+def _replay_weight(stream: Stream, buffers: Buffers, label: float) -> float:
+    """A run's steps shrink once it has gone through the buffer, lest it learn that by heart."""
+    n_held = buffers.filled[_other_group(buffers, label)]
+    return float(
+        min(1.0, stream.tune[0] * n_held / (stream.totals[N_REPLAYED] + 1.0)) ** stream.tune[1]
+    )
+
+
+@lean
 def _draw_other(stream: Stream, buffers: Buffers, label: float) -> int:
     """A buffered row of another label, or −1."""
-    group = 1 - int(label) if len(buffers.filled) == 2 else 0
+    group = _other_group(buffers, label)
     n_filled = buffers.filled[group]
     first = int(coin(stream.totals, 1) * n_filled)
     for k in range(min(n_filled, 256)):

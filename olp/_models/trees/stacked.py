@@ -106,6 +106,11 @@ class StackedRanking(TreesOnEffects, EffectsRanking):
         EffectsRanking.__init__(self, setup, Link(LOGISTIC, 1.0))
         self.trees = BoostedRanking(self.tree_setup(), loss)
 
+    def preferences(self, X: Rows) -> Array:
+        parts = np.empty((count_rows(X), self._width))
+        self.model.score(X, parts)
+        return (super().preferences(X) + self.trees.preferences(parts)) / 2
+
     def set_source(self, source: str) -> None:
         super().set_source(source)
         self.trees.set_source(source)
