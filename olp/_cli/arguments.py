@@ -55,6 +55,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=TASKS, help="default: rank if there are query ids, otherwise auc")
     add("--positive", metavar="LABEL", help="the label to score high, against all others")
     add("--qid", metavar="COL", help="pair rows only within the queries of this column")
+    _pair(parser)
     add("--weight", metavar="COL", help="the column of row weights")
     add("--ignore", action="append", metavar="COL", help="leave a column out; may be repeated")
     add("--categorical", action="append", metavar="COL", help="read it as categories")
@@ -80,6 +81,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _file_and_model(parser, help="the model file")
     parser.add_argument("--id", action="append", metavar="COL", help="copy a column to the output")
     parser.add_argument("-o", "--output", metavar="OUT", help="default: stdout")
+    _pair(parser)
+    _switch(parser, "--single", "score single rows, though the model learned from pairs")
     goals = parser.add_argument_group(
         "a column of alerts, for one goal"
     ).add_mutually_exclusive_group()
@@ -95,6 +98,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     _switch(parser, "--json", "print one JSON object")
     parser.add_argument("--target", metavar="COL", help="default: as in training")
     parser.add_argument("--qid", metavar="COL", help="default: as in training")
+    _pair(parser)
     parser.add_argument("--weight", metavar="COL", help="how many rows each one stands for")
     _report(parser)
     _reading(parser, labelled=True)
@@ -109,6 +113,17 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
 def _file_and_model(parser: argparse.ArgumentParser, **of_model: Any) -> None:
     parser.add_argument("file", metavar="FILE", help="a file as for train; - is stdin")
     parser.add_argument("--model", required=True, metavar="M", **of_model)
+
+
+def _pair(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pair",
+        action="append",
+        nargs=3,
+        metavar=("NAME", "FIRST", "SECOND"),
+        help="rows are pairs, and these two columns hold NAME for each side; the first side is "
+        "preferred, unless --target says who won; may be repeated, and may hold a *",
+    )
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

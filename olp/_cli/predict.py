@@ -3,7 +3,6 @@
 import argparse
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
             results = outputs(model, rows, probability=True)
             results += [alerts(results[0])] if alerts else []
             if not has_header:  # only now, so that a fault in the first rows precedes any output
-                has_header = bool(file.write(_header(model, ids, len(results), extras)))
+                has_header = bool(file.write(_header(scoring, len(results), extras)))
             copied = [_cells(chunk.cells[name], chunk.features is not None) for name in ids]
             computed: list[Iterable[str]] = [map(repr, column.tolist()) for column in results]
             for names, shares in scoring.reasons(rows, n_reasons):
@@ -44,13 +43,15 @@ def run(arguments: argparse.Namespace) -> None:
             file.write("\n".join(map(",".join, zip(*copied, *computed, strict=True))) + "\n")
             file.flush()
         if not has_header:
-            file.write(_header(model, ids, 0, extras))
+            file.write(_header(scoring, 0, extras))
 
 
-def _header(model: Any, ids: list[str], n_results: int, extras: list[str]) -> str:
+def _header(scoring: Scoring, n_results: int, extras: list[str]) -> str:
+    model, ids = scoring.model, scoring.feed.ids
     results = [f"component_{index}" for index in range(n_results)]
     if hasattr(model, "predict"):
         results = ["score", "probability"] if is_auc(model) else ["score"]
+    results = ["preference"] if scoring.feed.schema.pairs else results
     results += extras
     kept = [f"input_{name}" if name in results else name for name in ids]
     return ",".join([*map(_as_text, kept), *results]) + "\n"

@@ -6,7 +6,7 @@ from olp._reports.describe import SORTED, facts
 from olp._reports.importance import weightiest
 from olp._reports.page import write_training
 from olp._runs.flags import Flags
-from olp._runs.progress import live_auc_text
+from olp._runs.progress import live_figures
 from olp._runs.signals import Signals
 from olp._runs.training import Audience, save_finished, train
 
@@ -18,8 +18,8 @@ def run(flags: Flags, signals: Signals) -> None:
     if record.flags.get("no_buffers") and record.n_rows and not hasattr(model, "explain"):
         record.importance = weightiest(model, record, _N_KEPT_FEATURES)[:2]
     save_finished(model, record, path)
-    if auc := live_auc_text(model):
-        warn(f"{record.n_rows:,} rows, live AUC {auc}")
+    for topic, text in live_figures(model):
+        warn(f"{record.n_rows:,} rows, {topic} {text}")
     say("Learned", *(f"  {topic:<12}{text}" for topic, text in facts(model, record)))
     if record.sorted_by_label:
         say(f"  {'note':<12}{SORTED}")

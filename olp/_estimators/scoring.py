@@ -240,9 +240,7 @@ class RankScoring(Scoring):
         """
         self._fitted_solver()
         if self._settings["loss"] != "logistic":
-            note(
-                'Only loss="logistic" learns log-odds; these probabilities just give the order.'
-            )
+            note('Only loss="logistic" learns log-odds; these probabilities just give the order.')
         return probabilities(self._preferences(X_a, X_b), 1.0)[:, 1]
 
     def _preferences(self, X_a: Any, X_b: Any) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from olp._core.types import Array
 from olp._core.wording import some
-from olp._runs.progress import live_auc_text, live_tracker
+from olp._runs.progress import live_figures, live_tracker
 from olp._runs.record import Record
 
 _N_FILES = 8
@@ -18,6 +18,8 @@ def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
     # A model saved for serving does not count its unfinished block; one may also learn in Python.
     n_rows = max(model.n_samples_seen_, record.n_rows - record.n_weightless if record else 0)
     lines = [("rows seen", f"{n_rows:,}")]
+    if record and record.schema.pairs:
+        lines = [("pairs seen", f"{record.n_rows - record.n_weightless:,}")]
     if record is None:
         lines.append(("features", f"{model.n_features_in_:,}"))
         if hasattr(model, "classes_"):
@@ -26,8 +28,7 @@ def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:
         lines += _run_facts(record)
     if full := _full_categories(model):
         lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
-    if auc := live_auc_text(model):
-        lines.append(("live AUC", auc))
+    lines += live_figures(model)
     measured = [entry for entry in (record.inputs if record else ()) if entry.live_auc is not None]
     if record and measured and len(record.inputs) > 1:
         latest = [

@@ -13,12 +13,13 @@ from sklearn.neighbors import NearestNeighbors
 from olp._core.limits import check_size
 from olp._core.types import Array
 from olp._reports.charts import Scored
-from olp._runs.feed import Rows
+from olp._runs.feed import Rows, located
 from olp._runs.flags import Flags
 from olp._runs.progress import Progress
 from olp._runs.scoring import Scoring, is_auc, outputs
 from olp._tables.readers.opening import is_pipe
 from olp.metrics import AUCDifference, auc_interval, compare_auc, grouped_ndcg
+from olp.trackers._live_ranking import preference_figures
 
 Measures = dict[str, float | int | None]
 
@@ -32,6 +33,8 @@ _LINES = {
     "partial_auc": ("partial AUC", "{partial_auc:.4f} up to {max_fpr:.3g} false positive rate"),
     "average_precision": ("average precision", "{average_precision:.4f}"),
     "precision_top_1_percent": ("precision, top 1%", "{precision_top_1_percent:.4f}"),
+    "accuracy": ("accuracy", "{accuracy:.4f}"),
+    "log_loss": ("log loss", "{log_loss:.4f}"),
     "queries": ("queries", "{queries:,}, and {skipped_queries:,} with nothing to rank"),
     "ndcg": ("NDCG", "{ndcg:.4f}"),
     "ndcg_at_10": ("NDCG@10", "{ndcg_at_10:.4f}"),
@@ -53,6 +56,8 @@ def evaluate(scoring: Scoring, keep_scores: bool = False) -> tuple[Measures, Sco
             measures = _auc(scored, getattr(scoring.model, "max_fpr", None) or _MAX_FPR)
         elif schema.weight is not None:
             raise ValueError("--weight is for models of two classes. Leave it out for this one.")
+        elif schema.pairs:
+            measures = _preferences(scoring, rows)
         elif schema.task == "rank":
             measures = _ndcg(scoring, rows)
         else:
@@ -160,6 +165,15 @@ def _top_precision(scored: Scored) -> float:
     flagged, hits = (np.bincount(ranks, w).cumsum() for w in (weight, weight * scored.positive))
     top = flagged[-1] * math.ceil(len(weight) / 100) / len(weight)
     return float(np.interp(top, np.append(0.0, flagged), np.append(0.0, hits)) / top)
+
+
+def _preferences(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:
+    sums = np.zeros(2)
+    for rows in chunks:
+        with located(rows.place):
+            sums += preference_figures(scoring.model._preferences(rows.X, rows.other)).sum(axis=0)
+    _need_rows(scoring.n_rows)
+    return dict(zip(("accuracy", "log_loss"), (sums / scoring.n_rows).tolist(), strict=True))
 
 
 def _ndcg(scoring: Scoring, chunks: Iterator[Rows]) -> Measures:

@@ -38,6 +38,7 @@ class Schema:
     qid: str | None = None
     weight: str | None = None
     header: bool | None = None
+    pairs: list[list[str]] = field(default_factory=list)  # a feature, and its two columns
     # For the AUC task: labels in canonical form, and what the estimator calls the two classes.
     # While there is a ``negative``, a third label is refused.
     positive: str | None = None
@@ -65,20 +66,27 @@ class Rows:
     qid: Array | None = None
     weight: Array | None = None
     labels: Array | None = None  # canonical, before they became two classes
+    other: Any = None  # for pairs: the rows that X's are preferred to
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
     def __getitem__(self, rows: slice | Array) -> "Rows":
-        is_table = isinstance(self.X, pa.Table) and not isinstance(rows, slice)
-        parts = (self.y, self.qid, self.weight, self.labels)
+        def cut(part: Any) -> Any:
+            is_table = isinstance(part, pa.Table) and not isinstance(rows, slice)
+            return None if part is None else part.take(rows) if is_table else part[rows]
+
         return Rows(
-            self.X.take(rows) if is_table else self.X[rows],
+            cut(self.X),
             lambda row: self.place(int(np.arange(len(self))[rows][row])),
-            *(None if part is None else part[rows] for part in parts),
+            *map(cut, (self.y, self.qid, self.weight, self.labels, self.other)),
         )
 
     def teach(self, model: Any, schema: Schema) -> None:
+        if self.other is not None:
+            with located(self.place):
+                model.partial_fit_pairs(self.X, self.other, self.weight)
+            return
         options = {"qid": self.qid, "sample_weight": self.weight}
         if schema.task == "auc":
             options["classes"] = np.array(schema.classes)
@@ -142,6 +150,8 @@ class Feed:
     sparse input. A model of plain arrays has no ``Columns`` of its own, and needs ``as_array``.
     """
 
+    _label_names, _no_label = staticmethod(label_names), "the label is missing"
+
     def __init__(
         self, schema: Schema, layout: Any, flags: Flags, *, labelled: bool, as_array: bool = False
     ) -> None:
@@ -161,7 +171,12 @@ class Feed:
             words = dict.fromkeys([*(encoder.missing or []), *(missing or [])])
             encoder.missing = list(words) or None
         self._notation = Notation(decimal)
-        self._kinds: dict[str, str] = {} if encoder is None else encoder.kinds_
+        self._kinds = self._file_kinds()
+
+    def _file_kinds(self) -> dict[str, str]:
+        if self._columns:
+            return dict(zip(self._columns.names, self._columns.kinds, strict=True))
+        return {} if self._encoder is None else dict(self._encoder.kinds_)
 
     def _takes_floats(self, name: str) -> bool:
         if name in self.ids:
@@ -189,8 +204,7 @@ class Feed:
             options = replace(options, header=schema.header)
         if start is not None and start.stop is None:  # format 1 knew one way to quote
             options = replace(options, quoting=options.quoting or "double")
-        if self._columns:  # an empty column may have got its kind since the last file
-            self._kinds = dict(zip(self._columns.names, self._columns.kinds, strict=True))
+        self._kinds = self._file_kinds()  # an empty column may have got its kind since
         wanted = [*self._kinds, *self._roles.values()]
         expected = Expected(wanted, known.get("delimiter"), known.get("encoding"), schema.hashed)
         with contextlib.ExitStack() as stack:
@@ -229,6 +243,8 @@ class Feed:
             source = {name: source.get(name, name) for name in wanted}
         elif absent:
             mend = ", or pass --no-header, --skip or --delimiter if those are not the names"
+            if self.schema.pairs and not self._labelled:
+                mend = ", or pass --single to score rows that are not pairs"
             raise ValueError(
                 f"{reader.name} lacks the column{'s' * (len(absent) > 1)} {some(absent)}, which "
                 f"the model needs. It has {some(names)}. Add what is missing (cells may be "
@@ -291,14 +307,14 @@ class Feed:
 
     def _labelled_rows(self, chunk: Chunk) -> Chunk:
         target = self._roles["target"]
-        codes, names = label_names(chunk.cells[target])
+        codes, names = self._label_names(chunk.cells[target])
         if "" not in names:
             return chunk
         has_label = np.array([name != "" for name in names], dtype=bool)[codes]
         if not self.flags.get("skip_unlabelled"):
             mend = ("skip_unlabelled", "", "to pass over such rows")
             with located(chunk.place):
-                raise CellError(target, int(has_label.argmin()), "the label is missing", [mend])
+                raise CellError(target, int(has_label.argmin()), self._no_label, [mend])
         kept = np.flatnonzero(has_label)
         return replace(
             chunk,
@@ -320,7 +336,7 @@ class Feed:
                 third = np.array([name not in known for name in names], dtype=bool)[codes]
                 problem = f"is a third label, beside {' and '.join(map(schema.shown, known))}"
                 mend = ("positive", str(schema.positive), "to set that one against all others")
-                _refuse(cells, target, third, problem, [mend])
+                refuse_cells(cells, target, third, problem, [mend])
             positive = np.array([name == schema.positive for name in names], dtype=np.int64)
             rows.y = np.array(schema.classes)[positive[codes]]
         if (qid := self._roles.get("qid")) and schema.n_features and not schema.hashed:
@@ -328,10 +344,13 @@ class Feed:
         elif qid:
             codes, values = distinct(cells[qid])
             rows.qid = np.array([written(value).strip() for value in values], dtype=object)[codes]
-            _refuse(cells, qid, rows.qid == "", "is no query id")
+            refuse_cells(cells, qid, rows.qid == "", "is no query id")
+        self._add_weights(rows, cells)
+
+    def _add_weights(self, rows: Rows, cells: pa.Table) -> None:
         if weight := self._roles.get("weight"):
             rows.weight = self._plain_numbers(cells, weight, "a weight must be a number")
-            _refuse(cells, weight, rows.weight < 0, "is a negative weight")
+            refuse_cells(cells, weight, rows.weight < 0, "is a negative weight")
 
     def _plain_numbers(self, cells: pa.Table, name: str, rule: str) -> Array:
         try:
@@ -339,7 +358,7 @@ class Feed:
         except CellError as error:
             mends = [mend for mend in error.mends if mend[0] == "decimal"]
             raise CellError(name, error.row, f"{error.problem}; {rule}", mends) from None
-        _refuse(cells, name, np.isnan(numbers), f"is missing; {rule}")
+        refuse_cells(cells, name, np.isnan(numbers), f"is missing; {rule}")
         return numbers
 
 
@@ -347,7 +366,7 @@ def layout_of(model: Any) -> Any:
     return model._columns or model._encoder
 
 
-def _refuse(
+def refuse_cells(
     cells: pa.Table, name: str, bad: Array, problem: str, mends: Sequence[Any] = ()
 ) -> None:
     if bad.any():

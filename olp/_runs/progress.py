@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from olp.trackers._live_auc import LiveAUC
+from olp.trackers import LiveAUC, LiveNDCG, LivePreferences
 
 
 class Progress:
@@ -17,13 +17,21 @@ class Progress:
     def close(self) -> None: ...
 
 
-def live_auc_text(model: Any) -> str | None:
-    """The test-then-train AUC with its interval, once there is one."""
-    tracker = live_tracker(model)
-    report = None if tracker is None else tracker.report()
-    if report is None or not report.n_rounds:
-        return None
-    return f"{report.auc:.4f} (95% interval {report.low:.4f} to {report.high:.4f})"
+def live_figures(model: Any) -> list[tuple[str, str]]:
+    """The test-then-train figures that there are so far, each with its name."""
+    figures = []
+    for tracker in model.trackers_:
+        if isinstance(tracker, LiveAUC) and (auc := tracker.report()).n_rounds:
+            interval = f"(95% interval {auc.low:.4f} to {auc.high:.4f})"
+            figures.append(("live AUC", f"{auc.auc:.4f} {interval}"))
+        elif isinstance(tracker, LivePreferences) and (pairs := tracker.report()).n_pairs:
+            figures.append(
+                ("live pairs", f"accuracy {pairs.accuracy:.4f}, log loss {pairs.log_loss:.4f}")
+            )
+        elif isinstance(tracker, LiveNDCG) and (queries := tracker.report()).n_queries:
+            depth = f" at {tracker.k}" if tracker.k else ""
+            figures.append(("live NDCG", f"{queries.ndcg:.4f}{depth}"))
+    return figures
 
 
 def live_rounds(model: Any) -> list[float]:

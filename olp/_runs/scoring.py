@@ -11,9 +11,10 @@ import numpy as np
 import olp
 from olp._core.types import Array
 from olp._core.wording import flag, note
-from olp._runs.feed import Feed, Rows, Schema, column_named, layout_of, located, read_options
+from olp._runs.feed import Rows, Schema, column_named, layout_of, located, read_options
 from olp._runs.flags import ALERT_GOALS, TASKS, Flags
 from olp._runs.naming import renamer
+from olp._runs.pairs import feature_names, feed_type, find_pairs
 from olp._runs.progress import Progress
 from olp._runs.record import Record
 from olp._runs.watching import DriftWatch
@@ -39,6 +40,8 @@ def outputs(model: Any, rows: Rows, probability: bool = False) -> list[Array]:
     with located(rows.place):
         if not hasattr(model, "predict"):
             return list(np.asarray(model.transform(rows.X)).T)
+        if rows.other is not None:
+            return [model.predict_preference(rows.X, rows.other)]
         if not is_auc(model):
             return [model.predict(rows.X)]
         if not probability:
@@ -89,11 +92,23 @@ class Scoring:
                 roles = {role: flags[role] for role in ("target", "qid") if role in flags}
                 schema, layout = replace(self.record.schema, **roles), layout_of(self.model)
                 known, flags = self.record.flags, _as_in_training(self.record, path) | flags
-            if self._labelled and schema.target is None:
+            if "pair" in flags:
+                if schema.task != "rank":
+                    raise ValueError("--pair is for rankers. Leave it out for this model.")
+                opened = opened or stack.enter_context(
+                    open_reader(path, read_options(flags), Expected())
+                )
+                pairs = find_pairs(flags["pair"], opened)
+                schema = replace(schema, pairs=pairs, target=flags.get("target"), qid=None)
+            elif schema.pairs and (flags.get("single") or "qid" in flags):
+                schema = replace(schema, pairs=[], target=flags.get("target"))
+            if self._labelled and schema.target is None and not schema.pairs:
                 raise ValueError("The model does not know its label's column. Pass --target.")
             schema = replace(schema, weight=flags.get("weight"))
             as_array = self.model._columns is None
-            self.feed = Feed(schema, layout, flags, labelled=self._labelled, as_array=as_array)
+            self.feed = feed_type(schema)(
+                schema, layout, flags, labelled=self._labelled, as_array=as_array
+            )
             chunks = stack.enter_context(self.feed.open(path, opened=opened, known=known))
             yield stack.enter_context(contextlib.closing(self._rows(name_of(path), chunks)))
 
@@ -158,9 +173,10 @@ def _guess_schema(model: Any, reader: Reader, flags: Flags) -> tuple[Schema, Any
         return schema, None
     weight = column_named(flags["weight"], "weight", reader) if "weight" in flags else None
     others = {schema.target, schema.qid, weight, *flags.get("id", [])}
-    names = list(
-        getattr(model, "feature_names_in_", [c for c in reader.columns if c not in others])
-    )
+    unnamed = [column for column in reader.columns if column not in others]
+    if "pair" in flags:
+        unnamed = feature_names(find_pairs(flags["pair"], reader), unnamed)
+    names = list(getattr(model, "feature_names_in_", unnamed))
     if len(names) != model.n_features_in_:
         raise ValueError(
             f"{reader.name} has {len(names)} columns of features, but the model takes "

@@ -14,6 +14,7 @@ import olp
 from olp._core.wording import flag, some
 from olp._runs.feed import Schema, column_named, label_names, located, read_options
 from olp._runs.flags import KIND_FLAGS, PARAMETERS, TASKS, Flags, parameter_value
+from olp._runs.pairs import feature_names, find_pairs, in_turns
 from olp._tables.arrays import Column, distinct
 from olp._tables.columns import Options
 from olp._tables.readers.base import Chunk, Expected, Reader, Request, selected
@@ -23,7 +24,7 @@ from olp._tables.readers.libsvm import LABEL, QUERY, LibsvmReader
 from olp._tables.readers.opening import is_pipe, open_reader
 from olp._tables.readers.vowpal import DEFAULT_WIDTH, WEIGHT, VowpalReader
 from olp._tables.values import PLAIN_NUMBER, canonical, find_columns, spelled, written
-from olp.trackers import LiveAUC
+from olp.trackers import LiveAUC, LiveNDCG, LivePreferences
 
 _YES = ("1", "true", "yes", "y", "t", "positive", "pos")
 _NO = ("0", "-1", "false", "no", "n", "f", "negative", "neg")
@@ -52,21 +53,39 @@ class Survey:
         self.lines = [f"Reading {reader.name}: {reader.description}"]
         head = None if reader.is_sparse else self._head()
         roles = self._roles()
-        task = flags.get("task", "rank" if "qid" in roles else "auc")
+        pairs = find_pairs(flags["pair"], reader) if "pair" in flags else []
+        task = flags.get("task", "rank" if "qid" in roles or pairs else "auc")
+        if pairs and (task != "rank" or "qid" in roles):
+            raise ValueError(
+                "--pair trains a ranker on the pairs alone. Leave out --task and --qid."
+            )
+        if not set(roles.values()).isdisjoint(side for pair in pairs for side in pair):
+            raise ValueError("--target and --weight must name columns that --pair does not.")
         if task != "rank" and "qid" in flags:
             raise ValueError(f"--qid is for --task rank, not {task}. Use --ignore for the column.")
         if task != "auc" and "positive" in flags:
             raise ValueError(f"--positive is for --task auc, not {task}. Leave it out.")
-        target, qid = roles["target"], roles.get("qid") if task == "rank" else None
+        target, qid = roles.get("target", ""), roles.get("qid") if task == "rank" else None
         self.schema = Schema(
-            task, reader.columns, target, qid, roles.get("weight"), flags.get("header")
+            task,
+            reader.columns,
+            target or None,
+            qid,
+            roles.get("weight"),
+            flags.get("header"),
+            pairs,
         )
         self.model = self._new_model()
         if head is None:
             head = self._measure()
         else:
-            with located(head.place, settled=False):
-                self._begin(head.cells.drop_columns(list(roles.values())))
+            cells, rows_a_line = head.cells.drop_columns(list(roles.values())), 1 + bool(pairs)
+            if pairs:
+                cells = in_turns(pairs, cells, feature_names(pairs, cells.column_names))
+                self._tell("pairs", some([f"{name} = {a} or {b}" for name, a, b in pairs], 30))
+            place = head.place
+            with located(lambda row: place(row // rows_a_line), settled=False):
+                self._begin(cells)
         if task == "auc":
             target += ", " + self._choose_labels(head.cells[target])
         for role, name in (("target", target), ("queries", qid), ("weights", self.schema.weight)):
@@ -86,6 +105,8 @@ class Survey:
         """Whether to begin, though a slow pipe has more to come."""
         if len(head.cells) < _FEW_ROWS:
             return False
+        if "pair" in self._flags:
+            return True
         at = find_columns([self._roles()["target"]], head.cells.column_names)[0]
         labels = set() if at is None else set(label_names(head.cells.column(at))[1])
         return "positive" in self._flags or len(labels - {""}) > 1
@@ -96,7 +117,7 @@ class Survey:
         roles = {role: name for role, name in own.items() if name in reader.columns}
         roles = roles if reader.is_sparse else {}
         roles |= {role: column_named(flags[role], role, reader) for role in own if role in flags}
-        if "target" not in roles:
+        if "target" not in roles and "pair" not in flags:
             raise ValueError(f"Name the label's column with --target: {some(reader.columns)}.")
         if len(set(roles.values())) < len(roles):
             raise ValueError("--target, --qid and --weight must name different columns.")
@@ -109,8 +130,10 @@ class Survey:
         for name in chosen:
             if name not in model.get_params():
                 raise ValueError(f"{flag(name)} does not apply to --task {task}. Leave it out.")
-        if task == "auc" and "scheduler" not in flags:
+        if "scheduler" not in flags and task == "auc":
             chosen["trackers"] = [LiveAUC()]
+        elif "scheduler" not in flags and (self.schema.pairs or self.schema.qid):
+            chosen["trackers"] = [LivePreferences() if self.schema.pairs else LiveNDCG()]
         return model.set_params(**chosen)
 
     def _measure(self) -> Chunk:
@@ -219,14 +242,16 @@ class Survey:
             for part in [text] if text in reader.columns else text.split(","):
                 inner = [name for name in reader.columns if name.startswith(f"{part}.")]
                 is_known = find_columns([part], reader.columns) != [None]
-                if inner and not is_known:
+                if any(part == pair[0] for pair in self.schema.pairs):
+                    names.append(part)
+                elif inner and not is_known:
                     names += inner
                 elif reader.is_open_ended and not is_known:
                     self._tell("note", f"the first rows have no {part!r} for {flag(option)}")
                     names.append(part)
                 else:
                     names.append(column_named(part, option, reader))
-        return names
+        return feature_names(self.schema.pairs, names)
 
     def _choose_labels(self, column: Column) -> str:
         schema, chosen = self.schema, self._flags.get("positive")

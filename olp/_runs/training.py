@@ -13,10 +13,11 @@ import numpy as np
 
 import olp
 from olp._core.wording import some
-from olp._runs.feed import Feed, Rows, layout_of, read_options
+from olp._runs.feed import Rows, layout_of, read_options
 from olp._runs.flags import CHECKPOINT_EVERY, Flags
+from olp._runs.pairs import feed_type
 from olp._runs.plan import checkpoint_path, plan_path
-from olp._runs.progress import Progress, live_auc_text, live_rounds
+from olp._runs.progress import Progress, live_figures, live_rounds
 from olp._runs.record import Input, Record
 from olp._runs.signals import Interrupted, Signals
 from olp._runs.survey import Survey
@@ -99,7 +100,9 @@ class Training:
             audience.watch,
         )
         self._path, self._checkpoint = path, checkpoint
-        self._feed = Feed(record.schema, layout_of(model), record.flags, labelled=True)
+        self._feed = feed_type(record.schema)(
+            record.schema, layout_of(model), record.flags, labelled=True
+        )
         self._every = record.flags.get("checkpoint_every", CHECKPOINT_EVERY)
         self._sampling = "report" in record.flags and record.schema.task == "auc"
         self.checkpointed, self._saved_at = False, time.monotonic()
@@ -200,8 +203,8 @@ class Training:
         record.count(rows)
 
     def _status(self) -> str:
-        auc = live_auc_text(self._model)
-        return f"{self._record.n_rows:,} rows" + (f", live AUC {auc}" if auc else "")
+        figures = (f", {topic} {text}" for topic, text in live_figures(self._model))
+        return f"{self._record.n_rows:,} rows{''.join(figures)}"
 
     def _save_checkpoint(self) -> None:
         self._record.attach(self._model)
@@ -221,6 +224,8 @@ def save_finished(model: Any, record: Record, path: str) -> None:
             f"{schema.shown(schema.positive)}; the labels are {labels}. "
             "Check --positive and --target."
         )
+    if schema.task == "rank":
+        model._check_learned()
     record.attach(model)
     model.save(path, buffers=not record.flags.get("no_buffers"))
     with contextlib.suppress(FileNotFoundError):

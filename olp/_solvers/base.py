@@ -49,6 +49,7 @@ class Steps:
     learned: bool = True
     # [row], from a model that is not linear, in place of `served`. `model_rows` is still needed.
     scores: Array | None = None
+    is_moving: bool = False  # each score is from a model that has learned the row before it
 
 
 class Observer(Protocol):

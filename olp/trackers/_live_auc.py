@@ -28,6 +28,7 @@ from olp.trackers._rounds import (
 )
 
 _MARKS_PER_DOUBLING = 4
+_LEAST_LOT, _MOST_LOT = 16, 1024
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,9 @@ class LiveAUC(Tracker):
     of those models, however often you look, if the rows are independent. It does not cover the
     final model, future data, or a sorted or autocorrelated stream. Sample weights are ignored.
 
+    The effects model changes with every row, so there each row has the score that it got on
+    arrival, and the rounds are played on lots of up to 1,024 rows in a shuffled order.
+
     Parameters
     ----------
     confidence : float, default=0.95
@@ -93,9 +97,9 @@ class LiveAUC(Tracker):
 
     __module__ = "olp.trackers"
     _fields = stored(
-        tally="_tally", run="_run", recent="_recent", history="_entries", positive="_positive"
+        tally="_tally", run="_run", recent="_recent", history="_entries", positive="_positive", lot="_lot"
     )
-    _growing = ("history", "run")
+    _growing = ("history", "run", "lot")
 
     def __init__(self, *, confidence: float = 0.95, window: int = 1000) -> None:
         self.confidence = confidence
@@ -105,7 +109,9 @@ class LiveAUC(Tracker):
     def report(self) -> AUCReport:
         """The figures for every row so far."""
         self._check_started()
-        return self._as_report(self._entry())
+        entry = self._entry()
+        entry[:2] += np.bincount(self._lot[:, 0].astype(np.intp), minlength=2)
+        return self._as_report(entry)
 
     @property
     @reads
@@ -125,6 +131,7 @@ class LiveAUC(Tracker):
         check_size(8 * window, f"A window of {window:,} rounds", "Use a smaller window.")
         self._tally, self._run = np.zeros(RUN_LABEL + 1), np.zeros(RUN_SCORES)
         self._recent, self._entries = np.zeros(window), np.empty((0, 6))
+        self._lot = np.empty((0, 2))  # labels and scores that wait to be shuffled
         # Neither is ever written to, so they may be one array.
         self._current = self._frozen = np.zeros((2, width))
         self._positive, self._is_started = 1, True
@@ -134,7 +141,10 @@ class LiveAUC(Tracker):
 
     def _observe(self, steps: Steps) -> None:
         if steps.scores is not None:
-            self._observe_scores(steps.batch, steps.scores, steps.model_rows)
+            if steps.is_moving:
+                self._observe_moving(steps.batch, steps.scores)
+            else:
+                self._observe_scores(steps.batch, steps.scores, steps.model_rows)
             return
         weights = self._current[:0] if steps.served is None else steps.served
         fills = weights if steps.fills is None else steps.fills
@@ -147,6 +157,20 @@ class LiveAUC(Tracker):
                 self._frozen = np.array([weights[owner], fills[owner]])
         if len(weights):
             self._current = np.array([weights[-1], fills[-1]])
+
+    def _observe_moving(self, batch: Batch, scores: Array) -> None:
+        """In stream order, the row that ends a round would be scored by a model that has just
+        learned the round's other class, and pure noise would get an AUC of 0.45.
+        """
+        n_played = int(self._tally[0] + self._tally[1])
+        new = slice(n_played + len(self._lot) - int(batch.position[0]), None)
+        rows = np.concatenate([self._lot, np.array([batch.y[new], scores[new]]).T])
+        while len(rows) >= (size := min(max(n_played // 4, _LEAST_LOT), _MOST_LOT)):
+            y, scores = rows[np.random.default_rng(n_played).permutation(size)].T.copy()
+            lot = Batch(scores, y, y, n_played + np.arange(size))
+            self._observe_scores(lot, scores, np.empty(0, np.int64))
+            rows, n_played = rows[size:], n_played + size
+        self._lot = rows.copy()
 
     def _observe_scores(self, batch: Batch, scores: Array, changes: Array) -> None:
         """A model that only hands out scores cannot be frozen, so a change restarts the round."""
@@ -205,6 +229,8 @@ class LiveAUC(Tracker):
             0 <= self._tally[RUN_LENGTH] <= len(self._run)
             and self._run.dtype == float
             and self._run.ndim == 1
+            and self._lot.shape[1:] == (2,)
+            and np.isin(self._lot[:, 0], (0, 1)).all()
             and 0 <= self._tally[ROUNDS] < 2**53
         ):
             raise ValueError("the saved LiveAUC is not in any round")

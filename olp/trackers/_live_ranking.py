@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class LiveRanking(Tracker):
     """Running means of some figures. The ranker has it test rows before it learns them."""
 
     _fields = stored(sums="_sums", recent="_recent", history="_entries")
-    _growing = ("recent", "history")
+    _growing: ClassVar[tuple[str, ...]] = ("recent", "history")
     _tests_rows = True
     _source: str  # the kind of rows that it measures
     _n_figures: int

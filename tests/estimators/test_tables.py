@@ -73,7 +73,7 @@ def keyed(monkeypatch):
     return given
 
 
-def test_what_auto_becomes(keyed):
+def test_what_auto_becomes():
     assert new("auto").fit(X, Y).features_ == "effects"
     assert new("auto", alpha=0.1).fit(X, Y).features_ == "linear"
     for numbers in (X[["amount"]], X[["amount"]].to_numpy(), pa.table(X[["amount"]])):
@@ -305,7 +305,7 @@ def test_merging_needs_equal_kinds_and_slots(keyed):
         olp.merge([new().fit(X, Y), new().fit(X.assign(shop="east"), Y)])
 
 
-def test_dask_with_the_keys_layout(keyed):
+def test_dask_with_the_keys_layout():
     parts = dd.from_pandas(X.assign(y=Y, late=None), npartitions=3)
     model = olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
     assert (model.features_, model.kinds_) == ("effects", KINDS | {"late": "empty"})

@@ -61,6 +61,11 @@ def test_the_entropy_short_cut():
 @pytest.mark.parametrize("name", [name for name in WITH_LOSS if "nonlinear" not in name])
 def test_a_copy_gives_the_built_in_model(name, loss):
     """A copy takes no short cut, so this also holds those to the definitions."""
+    if name.endswith("effects") and loss == "squared":
+        for given in (loss, COPIES[loss]):
+            with pytest.raises(ValueError, match="rises again"):
+                ESTIMATORS[name](loss=given).fit(X, Y)
+        return
     built_in, copy = (
         outputs(ESTIMATORS[name](loss=given, buffer_size=32, random_state=0).fit(X, Y), X)
         for given in (loss, COPIES[loss])

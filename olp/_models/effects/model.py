@@ -49,7 +49,6 @@ N_KNOTS = (7, 40)  # about, at the coarse and the fine level
 BY_CLOCK, BY_ROWS = (1800, 6 * 3600, 14 * 86400, 700 * 86400), (2**7, 2**10, 2**13, 2**17)
 N_PEERS = 128
 NO_PARTS = np.empty((0, 0))
-TUNE = (1e9, 1)
 
 
 class EffectsModel(Stateful):
@@ -106,7 +105,6 @@ class EffectsModel(Stateful):
         self.new_scores, self.scores = np.zeros((2, 2, N_BINS * two_classes))
         self.calibration_totals = np.zeros((2, 2))  # the class totals that go with those
         self.terms = TermSet()
-        self._kinds_seen: list[str] = []
         self.review(np.empty((0, n_columns)), 0)
 
     @property
@@ -186,13 +184,7 @@ class EffectsModel(Stateful):
             self.clock,
         )
         self.stream = Stream(
-            self.totals,
-            self.new_scores,
-            self.link.tables,
-            self.peers,
-            self.decay,
-            self.two_classes,
-            np.array(TUNE, float),
+            self.totals, self.new_scores, self.link.tables, self.peers, self.decay, self.two_classes
         )
         self.direct = Direct()  # for one row a call
         self._kinds_seen = []

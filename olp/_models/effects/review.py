@@ -14,6 +14,7 @@ from olp._models.effects.recent import N_SCALES
 from olp._models.effects.terms import (
     FADING,
     GAIN_MEMORY,
+    LOG_VARIANCE,
     N_ROWS,
     SINCE,
     SPARED,
@@ -52,11 +53,10 @@ from olp._models.effects.views import (
 MAIN, INTEGER_ID, FINE_KNOT, OF_RANK, OF_COUNT, WORD, FADES = 0.5, 0.1, 0.05, 0.3, 0.03, 0.3, 0.01
 FIRST_PAIR, LATER_TERM = 0.1, 0.02
 # Past these numbers, columns and first pairs share out the variance that so many would have had.
-FEW_COLUMNS, FEW_PAIRS = 30, 80
+FEW_COLUMNS, FEW_PAIRS = 12, 80
 
 BUDGET, FIRST_BUDGET = 64, 128  # joint terms, beyond one a column
 FIRST_ROWS = 64  # during which the first budget holds
-WIDE_TRIAL, INHERIT, PAIR_SHARE = 0.0, 0, 0.2
 N_ON_TRIAL = 8  # new terms at one review
 LEAST_ROWS, TRIAL_SHARE = 2000, 0.3  # a term is judged once it has seen this share of the stream
 LONG_STREAM = 30_000  # rows, from which a term is also dropped for not being worth its time
@@ -85,8 +85,7 @@ def review(
     budget = len(kinds) + (FIRST_BUDGET if n_seen < FIRST_ROWS else BUDGET)
     n_idle = sum(rates[term] < floor for term in judged) if n_seen >= LONG_STREAM else 0
     # Room for trials, and a slow descent from the first budget.
-    n_trials = max(N_ON_TRIAL, int(WIDE_TRIAL * len(kinds) ** 0.5))
-    n_over = min(len(joint) + n_trials - budget, 2 * n_trials)
+    n_over = min(len(joint) + N_ON_TRIAL - budget, 2 * N_ON_TRIAL)
     n_dropped = max(n_idle, n_over)
     terms.dropped = {term: row for term, row in terms.dropped.items() if RETRY * row > n_seen}
     terms.dropped |= dict.fromkeys(judged[:n_dropped], n_seen)
@@ -99,22 +98,9 @@ def review(
     fresh = [term for term in promises if term not in kept and term not in terms.dropped]
     fresh.sort(key=lambda term: (-promises[term], term))
     n_room = max(budget - len(kept), n_dropped // 2, 0)
-    added = fresh[: n_room if n_seen < FIRST_ROWS else min(n_room, n_trials)]
+    added = fresh[: n_room if n_seen < FIRST_ROWS else min(n_room, N_ON_TRIAL)]
     first = FIRST_PAIR * min(1.0, FEW_PAIRS / max(len(added) + len(kept), 1))
     new = own | dict.fromkeys(added, first if n_seen < FIRST_ROWS else LATER_TERM)
-    if INHERIT and n_seen >= FIRST_ROWS:
-        best = [t for t in sorted(kept, key=lambda t: -rates[t])[:8] if rates[t] > 0]
-        main = defaultdict(float)
-        for t in old:
-            if len(t) == 1 and kind_of(t[0]) in (VALUE, COARSE_EVEN, HOUR_EVEN):
-                main[column_of(t[0])] += math.exp(old[t][0])
-        for t in added:
-            if INHERIT == 1 and best:
-                new[t] = PAIR_SHARE * math.exp(sum(old[b][0] for b in best) / len(best))
-            if INHERIT == 2:
-                new[t] = PAIR_SHARE * math.prod(main[column_of(v)] or MAIN for v in t) ** (
-                    1 / len(t)
-                )
     terms.replace(
         kept | {t: old[t] if t in old else new_statistics(v, n_seen) for t, v in new.items()}
     )

@@ -58,7 +58,7 @@ class EffectsSolver(Solver):
     def learn(self, batch: Batch) -> None:
         scores = self.learn_events(batch, NO_PARTS)
         if self.observers:
-            self.publish(Steps(batch, scores=scores))
+            self.publish(Steps(batch, scores=scores, is_moving=True))
 
     def learn_row(self, X: Rows, label: float) -> bool:
         model, reservoir = self.model, self.reservoir
@@ -129,7 +129,8 @@ class EffectsSolver(Solver):
 
     def _refresh_row(self) -> int:
         last = self.refreshed_at
-        return last + min(max(2, min(last // 4, 16), last // 32), self._longest(8192, 4))
+        gap = min(max(2, min(last // 4, 16), last // 32), self._longest(8192, 4))
+        return last + gap - gap % 2  # not inside a stated pair
 
     def _review_row(self) -> int:
         """After twice as many rows at first, and then a quarter more."""

@@ -46,7 +46,6 @@ class Stream(NamedTuple):
     peers: Array  # [label or score or weight, slot]: recent rows, for graded labels
     decay: float  # of the past, with each row
     two_classes: bool
-    tune: Array
 
 
 SHAPE, FOCUS, PREFERENCE = range(3)
@@ -328,9 +327,7 @@ def _other_group(buffers: Buffers, label: float) -> int:
 def _replay_weight(stream: Stream, buffers: Buffers, label: float) -> float:
     """A run's steps shrink once it has gone through the buffer, lest it learn that by heart."""
     n_held = buffers.filled[_other_group(buffers, label)]
-    return float(
-        min(1.0, stream.tune[0] * n_held / (stream.totals[N_REPLAYED] + 1.0)) ** stream.tune[1]
-    )
+    return float(min(1.0, 1.5 * n_held / (stream.totals[N_REPLAYED] + 1.0)) ** (2 / 3))
 
 
 @lean

@@ -15,7 +15,7 @@ from olp._core.state import State, Stateful
 from olp._core.types import Array
 from olp._models.effects.recent import N_SCALES
 from olp._models.effects.step import GAIN, SLOPE
-from olp._models.effects.views import COUNT, kind_of
+from olp._models.effects.views import COARSE_ODD, COUNT, FINE_ODD, HOUR_ODD, kind_of
 
 # A term is its views in rising order. That of a text column's words is (WORDS, view), and a
 # fading effect's is (FADING − scale, view).
@@ -55,7 +55,7 @@ class TermSet(Stateful):
         rows = [(*(view for view in term if view > 0), 0, 0, 0)[:3] for term in lasting]
         self.views = np.array(rows, np.uint32).reshape(-1, 3)
         # Only `coef_` needs these to differ: it finds each cell's prior by them.
-        names = np.array([zlib.crc32(repr(term).encode()) for term in lasting], np.uint32)
+        names = np.array([zlib.crc32(_name(term)) for term in lasting], np.uint32)
         self.ids = (names % np.uint32(0xFFFF) + np.uint32(1)) << np.uint32(16)
         self.n_plain, self.n_uncounted = len(plain), sum(not _has_count(term) for term in plain)
         self.tracked = np.array(
@@ -105,6 +105,12 @@ def new_statistics(variance: float, n_seen: int) -> list[float]:
 
 def is_joint(term: Term) -> bool:
     return len(term) > 1 and term[0] > 0
+
+
+def _name(term: Term) -> bytes:
+    """A knot changes between odd and even as others come and go, and must keep its cell."""
+    is_odd = len(term) == 1 and kind_of(term[0]) in (COARSE_ODD, FINE_ODD, HOUR_ODD)
+    return repr((term[0] - 1,) if is_odd else term).encode()
 
 
 def _has_count(term: Term) -> bool:

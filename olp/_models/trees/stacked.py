@@ -109,7 +109,7 @@ class StackedRanking(TreesOnEffects, EffectsRanking):
     def preferences(self, X: Rows) -> Array:
         parts = np.empty((count_rows(X), self._width))
         self.model.score(X, parts)
-        return (super().preferences(X) + self.trees.preferences(parts)) / 2
+        return np.asarray(super().preferences(X) + self.trees.preferences(parts)) / 2
 
     def set_source(self, source: str) -> None:
         super().set_source(source)
@@ -126,7 +126,8 @@ class _Blending:
 
     def _observe(self, steps: Steps) -> None:
         assert steps.scores is not None
-        self._solver.publish(replace(steps, scores=_blend(steps.batch.X, steps.scores)))
+        scores = _blend(steps.batch.X, steps.scores)
+        self._solver.publish(replace(steps, scores=scores, is_moving=True))
 
 
 def _blend(parts: Array, of_trees: Array) -> Array:

@@ -1,0 +1,302 @@
+"""The effects model: against its slow twin, and on streams that are meant to trouble it."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+import olp
+from olp import AUCClassifier, PairwiseRanker
+from olp._models.effects import model as effects_model
+from olp._models.effects.link import Link
+from olp._models.effects.stream import LINK_A_UNIT, REACH, SHAPE
+from olp._solvers.histogram import MIDDLES
+from olp._tables.columns import Options
+from olp.losses._loss import as_loss
+from olp.trackers import AllPairsRegret, LiveAUC
+from tests.estimators.common import assert_same_state
+from tests.models.effects_twin import Twin
+
+FAMILIES = ["effects", "nonlinear"]
+
+
+def events(n_rows, seed=0, base=-1.5, start="2024-01-01"):
+    """Risk depends on the user, the hour, and the shop and amount together."""
+    rng = np.random.default_rng(seed)
+    user, shop = rng.integers(100, size=n_rows), rng.integers(4, size=n_rows)
+    amount = rng.normal(size=n_rows)
+    time = pd.Timestamp(start) + pd.to_timedelta(rng.exponential(600, n_rows).cumsum() // 1, "s")
+    truth = 1.5 * np.sin(user) + 1.5 * amount * (-1.0) ** shop + (time.hour < 6) + base
+    frame = pd.DataFrame(
+        {
+            "time": time.as_unit("s"),
+            "user": np.char.add("u", user.astype(str)),
+            "shop": np.array(["north", "east", "south", "west"])[shop],
+            "amount": np.where(rng.random(n_rows) < 0.02, np.nan, amount),
+        }
+    )
+    return frame, (truth + rng.logistic(size=n_rows) > 0).astype(int), np.asarray(truth)
+
+
+X, Y, TRUTH = events(12_000)
+TRAIN, TEST = slice(9000), slice(9000, None)
+BEST = roc_auc_score(Y[TEST], TRUTH[TEST])
+
+
+def new(features="effects", **settings):
+    return AUCClassifier(features=features, random_state=0, **settings)
+
+
+def held_out_auc(frame=X, order=TRAIN, **settings):
+    model = new(**settings).fit(frame.iloc[order], Y[order])
+    return roc_auc_score(Y[TEST], model.decision_function(frame[TEST]))
+
+
+def test_the_kernel_against_its_twin():
+    frame, y = X[:700].assign(count=np.arange(700) % 9), np.r_[0, Y[1:700]]
+    model, twin = new(), Twin()
+    model._begin(frame, Options())
+    solver, found, expected = model._fitted_solver(), [], []
+    for k, row in enumerate(model._check_new_rows(frame)):
+        found.append(solver.score(row[None].copy())[0])
+        expected.append(twin.score_and_learn(solver.model, row, y[k]))
+        model.partial_fit(frame[k : k + 1], y[k : k + 1], classes=[0, 1])
+    assert np.std(found) > 0.3
+    assert_allclose(found, expected, atol=2e-4)
+
+
+def test_the_kernel_for_pairs_against_its_twin():
+    winners = X[:400]
+    losers = X[400:800].assign(time=winners.time.to_numpy(), shop=winners.shop.to_numpy())
+    model, twin = PairwiseRanker(random_state=0), Twin()
+    model._begin(winners, Options())
+    rows, found, expected = [model._check_new_rows(side) for side in (winners, losers)], [], []
+    for k, pair in enumerate(zip(*rows, strict=True)):
+        sides = winners[k : k + 1], losers[k : k + 1]
+        found.append(model.predict_preference(*sides)[0])
+        expected.append(expit(twin.predict_and_learn_pair(model._fitted_solver().model, *pair)))
+        model.partial_fit_pairs(*sides)
+    assert np.std(found) > 0.05
+    assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["logistic", "squared_hinge"])
+def test_the_link_is_the_ratio_of_the_two_pair_gradients(name):
+    rng, loss = np.random.default_rng(0), as_loss(name)
+    scores = rng.normal(-1, 1, 50_000), rng.normal(1, 1.5, 50_000)
+    link = Link(loss, 1.0)
+    bins = np.r_[-np.inf, (MIDDLES[1:] + MIDDLES[:-1]) / 2, np.inf]
+    link.update(np.array([np.histogram(its, bins)[0] for its in scores], float))
+    z = np.arange(-2, 2.1, 0.5)
+
+    def slopes(margins):  # every loss gets a little of the logistic one's
+        return -loss.derivatives(margins) - 0.02 * loss.derivatives(0.0) * expit(-margins)
+
+    if_positive = slopes(z[:, None] - scores[0]).mean(axis=1)
+    if_negative = slopes(scores[1] - z[:, None]).mean(axis=1)
+    shape = link.tables[SHAPE, ((z + REACH) * LINK_A_UNIT).astype(int)]
+    assert np.ptp(shape + z - np.log(if_negative / if_positive)) < 0.05
+
+
+@pytest.mark.parametrize("features", FAMILIES)
+def test_it_finds_ids_hours_and_interactions(features):
+    assert held_out_auc(features=features) > BEST - 0.025 > held_out_auc(features="linear") + 0.05
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"loss": "hinge"}, {"loss": "squared_hinge"}, {"max_fpr": 0.1}, {"half_life": 20_000}]
+    + [{"buffer": name} for name in ("rs", "fifo", "all")]
+    + [{"stratify": False}, {"buffer_size": 64}],
+    ids=str,
+)
+def test_every_setting_learns(settings):
+    assert held_out_auc(**settings) > BEST - 0.035
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"solver": "olp"}, "for linear models"),
+        ({"alpha": 0.1}, "for linear models"),
+        ({"loss": "squared"}, "rises again"),
+        ({"eta0": 0.1}, "variance sets its step"),
+        ({"n_passes": 2}, "rows twice"),
+        ({"trackers": [AllPairsRegret()]}, "Regret needs"),
+    ],
+)
+def test_what_makes_no_sense_is_refused_or_makes_auto_linear(settings, reason):
+    frame = X[:50].drop(columns="amount")
+    with pytest.raises(ValueError, match=reason):
+        new(**settings).fit(frame, Y[:50])
+    assert new("auto", **settings).fit(frame, Y[:50]).features_ == "linear"
+
+
+@pytest.mark.parametrize("features", FAMILIES)
+@pytest.mark.parametrize("half_life", [None, 40])
+def test_any_cutting_and_saving_gives_the_same_model(features, half_life, tmp_path):
+    rng, n = np.random.default_rng(1), 4000
+    frame = X[:n].assign(
+        note=[f"from the {shop} shop, no {k}" for k, shop in enumerate(X.shop[:n])]
+    )
+    frame["late"] = frame.user.where(frame.index > 1234)
+    y = Y[:n].copy()
+    y[2000:2500] = 0  # a run, which replays the buffer
+    weights = rng.choice([0, 1, 3], n, p=[0.05, 0.8, 0.15])
+    kinds = {"user": "category", "note": "text", "late": "category"}
+    whole, cut = (new(features, columns=kinds, half_life=half_life) for _ in range(2))
+    whole.fit(frame, y, weights)
+    ends = np.unique([0, 300, 301, 302, 2100, *rng.integers(300, n, size=12), n])
+    for start, stop in itertools.pairwise(ends):
+        cut.partial_fit(frame[start:stop], y[start:stop], sample_weight=weights[start:stop])
+        if start in ends[::4]:
+            cut.save(tmp_path / "model.olp")
+            cut = olp.load(tmp_path / "model.olp")
+    assert_same_state(whole, cut)
+
+
+def test_weights_count_within_a_class():
+    shop = np.tile(["a", "a", "b", "b"], 1000)
+    y, frame = np.tile([0, 1], 2000), pd.DataFrame({"shop": shop})
+    weights = np.where((shop == "a") == y, 3.0, 1.0)
+    for scale in (1, 1e6):
+        chances = new().fit(frame, y, scale * weights).predict_proba(frame[1:3])[:, 1]
+        assert_allclose(chances, [0.75, 0.25], atol=0.03)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rows_sorted_by_label(sign):
+    order = np.argsort(sign * Y[TRAIN], kind="stable")
+    assert held_out_auc(order=order) > BEST - 0.06
+
+
+def test_a_long_sorted_run_does_not_learn_the_buffer_by_heart():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({f"noise {j}": rng.choice(list("abcdefgh"), 40_000) for j in range(8)})
+    frame["x"] = rng.normal(size=40_000)
+    y = (2 * frame.x + rng.logistic(size=40_000) > 0).to_numpy(int)
+    order = np.argsort(y[:35_000], kind="stable")
+    model = new(buffer_size=512).fit(frame.iloc[order], y[order])
+    assert model.score(frame[35_000:], y[35_000:]) > roc_auc_score(y, frame.x) - 0.06
+
+
+def test_a_burst_is_followed_and_then_fades():
+    frame, y = X[TRAIN].copy(), Y[TRAIN].copy()
+    for start in range(200, 9000, 220):  # each time, one user turns bad for five hours
+        frame.loc[start : start + 30 : 3, "user"], y[start : start + 31 : 3] = f"u{start % 97}", 1
+    model = new().fit(frame[: start + 31], y[: start + 31])
+    event = frame.iloc[[start + 30] * 2].assign(amount=0.0)
+    event["time"] += pd.to_timedelta([0, 364], "D")
+    now, later = model.decision_function(event)
+    assert now > later + 0.5
+
+
+def test_a_half_life_follows_a_reversal():
+    y = np.r_[1 - Y[:7000], Y[7000:9000]]
+    fading, lasting = (
+        new(half_life=h).fit(X[TRAIN], y).score(X[TEST], Y[TEST]) for h in (500, None)
+    )
+    assert fading > BEST - 0.1 > lasting
+
+
+def spoil_times(how):
+    rng, time = np.random.default_rng(0), X.time.to_numpy().copy()
+    some = np.flatnonzero(rng.random(len(X)) < 0.03)
+    some = some[some > 2000]
+    if how == "jumbled":
+        time += rng.integers(-86400, 86400, len(X)) * (np.arange(len(X)) > 2000) // 86400 * 86400
+    elif how == "going back":
+        time[4500:9000] -= np.timedelta64(700, "D")
+    else:
+        time[some] = {"missing": "NaT", "9999": "9999-12-31", "1970": "1970-01-01"}[how]
+    return time
+
+
+@pytest.mark.parametrize("how", ["jumbled", "going back", "missing", "9999", "1970"])
+def test_bad_times_do_no_harm(how):
+    model = new().partial_fit(X[:2000], Y[:2000])
+    model.partial_fit(X.assign(time=spoil_times(how))[2000:9000], Y[2000:9000])
+    assert model.score(X[TEST], Y[TEST]) > held_out_auc() - 0.01
+
+
+@pytest.mark.parametrize("features", FAMILIES)
+def test_a_date_is_no_trend(features):
+    frame, y, _ = events(9000)
+    y = y | (np.random.default_rng(0).random(9000) < np.linspace(0, 0.2, 9000))
+    model = new(features).fit(frame, y)
+    means = [
+        model.predict_proba(X[TEST].assign(time=X.time + pd.Timedelta(days=days)))[:, 1].mean()
+        for days in (7, 364, 3640)
+    ]
+    assert 0.8 * y.mean() < min(means) <= max(means) < 1.2 * y[-2000:].mean()
+
+
+def test_ever_new_ids_do_not_wear_a_full_table_down(monkeypatch):
+    with_ids = X.assign(event=np.char.add("e", np.arange(len(X)).astype(str)))
+    monkeypatch.setattr(effects_model, "N_BUCKETS", 1024)
+    monkeypatch.setattr(effects_model, "N_RECORDS", 1024)
+    model = new().fit(with_ids[TRAIN], Y[TRAIN])
+    assert np.count_nonzero(model.coef_) > 0.8 * model.coef_.size
+    assert model.score(with_ids[TEST], Y[TEST]) > BEST - 0.04
+
+
+def test_a_column_that_starts_constant_and_one_that_moves():
+    constant = X.assign(amount=X.amount.where(X.index > 5000, 0.0))
+    assert held_out_auc(constant) > BEST - 0.05
+    moved = X.assign(amount=X.amount * np.where(X.index > 3000, 1e6, 1) + 1e9 * (X.index > 3000))
+    assert held_out_auc(moved) > BEST - 0.05
+
+
+def test_integer_ids_need_no_hint():
+    integers = X.assign(user=X.user.str[1:].astype(int) * 7919 % 1009)
+    assert held_out_auc(integers) > held_out_auc() - 0.01
+
+
+@pytest.mark.parametrize("features", FAMILIES)
+@pytest.mark.parametrize("rate", [0.5, 0.05])
+def test_the_live_auc_of_noise_is_a_half(features, rate):
+    y = np.random.default_rng(1).random(len(X)) < rate
+    report = new(features, trackers=[LiveAUC()]).fit(X, y).trackers_[0].report()
+    assert report.low < 0.5 < report.high
+    assert abs(report.auc - 0.5) < 2 / np.sqrt(report.n_rounds)
+
+
+def test_the_live_auc_is_near_the_held_out_one():
+    model = new(trackers=[LiveAUC()]).fit(X[TRAIN], Y[TRAIN])
+    assert model.trackers_[0].report().recent_auc == pytest.approx(held_out_auc(), abs=0.03)
+
+
+@pytest.mark.parametrize("split", ["in turn", "by time"])
+def test_merged_shards_come_near_one_pass(split):
+    keys = {"in turn": X.index % 3, "by time": X.index // 3000}[split][TRAIN]
+    shards = (np.flatnonzero(keys == key) for key in set(keys))
+    merged = olp.merge([new().fit(X.iloc[rows], Y[rows]) for rows in sorted(shards, key=min)])
+    assert merged.score(X[TEST], Y[TEST]) > held_out_auc() - 0.02
+    assert merged.partial_fit(X[:500], Y[:500]).n_samples_seen_ == 9500
+
+
+def test_the_coefficients_and_the_size_of_a_small_model():
+    model = new().fit(X[:200], Y[:200])
+    assert model.coef_.shape == (1, 5 * effects_model.N_BUCKETS)
+    assert 100 < np.count_nonzero(model.coef_) < 5000
+    assert len(pickle.dumps(model)) < 200_000
+    assert_array_equal(pickle.loads(pickle.dumps(model)).coef_, model.coef_)
+
+
+@pytest.mark.parametrize("with_queries", [False, True])
+def test_graded_labels(with_queries):
+    grades = np.digitize(TRUTH + np.random.default_rng(0).normal(size=len(X)), [-3, -1.5, 0, 1])
+    qid = np.arange(len(X)) // 10
+    given, tested = ({"qid": qid[part]} if with_queries else {} for part in (TRAIN, TEST))
+    scores = [
+        PairwiseRanker(features=features, random_state=0)
+        .fit(X[TRAIN], grades[TRAIN], **given)
+        .score(X[TEST], grades[TEST], **tested)
+        for features in ("auto", "nonlinear", "linear")
+    ]
+    assert min(scores[:2]) > 0.85 > scores[2] + 0.1
