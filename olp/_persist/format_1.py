@@ -94,6 +94,8 @@ def _tracker(state: State) -> State:
 
 def _tracker_fields(fields: State) -> State:
     fields = _without_underscores(fields)
+    if "tally" in fields:  # a LiveAUC
+        fields["lot"] = np.empty((0, 2))
     return {"history" if name == "entries" else name: value for name, value in fields.items()}
 
 

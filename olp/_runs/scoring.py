@@ -116,6 +116,8 @@ class Scoring:
         """Each row's weightiest term with its share of the score, then its second, and so on."""
         if not n:
             return []
+        if rows.other is not None:
+            raise ValueError("--reasons explains single rows, not pairs. Leave it out.")
         with located(rows.place):
             table = self.model._explanation(rows.X, n)
         rename = renamer(self.feed.schema)

@@ -39,8 +39,9 @@ class DriftWatch:
         chosen = np.sort(generator.choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False))
         sample = rows if len(chosen) == len(rows) else rows[chosen]
         with located(sample.place):
-            for readout in self._model._readouts(sample.X):
-                self._comparison.add(readout, weight=turn * len(rows) / len(sample))
+            for side in [sample.X] + [sample.other] * (sample.other is not None):
+                for readout in self._model._readouts(side):
+                    self._comparison.add(readout, weight=turn * len(rows) / len(sample))
         if self._is_endless and self._comparison.n_rows >= _PIPE_ROWS:
             self.tell()
 

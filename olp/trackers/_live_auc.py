@@ -97,7 +97,12 @@ class LiveAUC(Tracker):
 
     __module__ = "olp.trackers"
     _fields = stored(
-        tally="_tally", run="_run", recent="_recent", history="_entries", positive="_positive", lot="_lot"
+        tally="_tally",
+        run="_run",
+        recent="_recent",
+        history="_entries",
+        positive="_positive",
+        lot="_lot",
     )
     _growing = ("history", "run", "lot")
 

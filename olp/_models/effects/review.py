@@ -14,7 +14,6 @@ from olp._models.effects.recent import N_SCALES
 from olp._models.effects.terms import (
     FADING,
     GAIN_MEMORY,
-    LOG_VARIANCE,
     N_ROWS,
     SINCE,
     SPARED,
