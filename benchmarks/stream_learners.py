@@ -24,7 +24,7 @@ def prepared(frame: pd.DataFrame) -> pd.DataFrame:
             columns |= {"days": days, "hour": hour, "weekday": column.dt.weekday}
         else:
             is_number = pd.api.types.is_numeric_dtype(column)
-            columns[name] = column if is_number else column.astype("category")
+            columns[name] = column if is_number else column.fillna("").astype("category")
     return pd.DataFrame(columns)
 
 

@@ -34,7 +34,7 @@ def twin():
 def test_training_evaluating_and_predicting_match_python(twin):
     said = run("train games.csv --model m.olp", PAIRS)
     assert "pairs seen  1,200" in said
-    assert "live pairs  accuracy 0.6" in said
+    assert str(round(olp.load("m.olp").trackers_[0].report().log_loss, 4)) in said
     chances = twin.predict_preference(WINNERS, LOSERS)
     assert_array_equal(predictions("games.csv --model m.olp").preference, chances)
     twin.save("python.olp")

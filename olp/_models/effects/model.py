@@ -44,7 +44,7 @@ from olp._solvers.settings import Setup
 
 KINDS = {"empty": EMPTY, "number": NUMBER, "category": CATEGORY, "text": TEXT, "date": DATE}
 MAX_COLUMNS = 4096
-N_KNOTS = (7, 40)  # about, at the coarse and the fine level
+N_KNOTS = (5, 30)  # about, at the coarse and the fine level
 # The fading effects' time scales: in seconds by the table's clock, or without one in rows.
 BY_CLOCK, BY_ROWS = (1800, 6 * 3600, 14 * 86400, 700 * 86400), (2**7, 2**10, 2**13, 2**17)
 N_PEERS = 128

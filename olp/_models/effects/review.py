@@ -49,7 +49,7 @@ from olp._models.effects.views import (
 )
 
 # The first prior variances. They only set where learning starts.
-MAIN, INTEGER_ID, FINE_KNOT, OF_RANK, OF_COUNT, WORD, FADES = 0.5, 0.1, 0.05, 0.3, 0.03, 0.3, 0.01
+MAIN, INTEGER_ID, FINE_KNOT, OF_RANK, OF_COUNT, WORD, FADES = 0.35, 0.1, 0.05, 1.0, 0.03, 0.3, 0.04
 FIRST_PAIR, LATER_TERM = 0.1, 0.02
 # Past these numbers, columns and first pairs share out the variance that so many would have had.
 FEW_COLUMNS, FEW_PAIRS = 12, 80

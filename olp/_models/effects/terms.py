@@ -22,9 +22,9 @@ from olp._models.effects.views import COARSE_ODD, COUNT, FINE_ODD, HOUR_ODD, kin
 Term: TypeAlias = tuple[int, ...]
 WORDS, FADING = -1, -2
 
-STEP = 0.6  # of AdaGrad, on a log variance
+STEP = 0.8  # of AdaGrad, on a log variance
 STEP_MEMORY = 0.995  # of its squared slopes, from one step to the next
-LEAST_VARIANCE, MOST_VARIANCE, MOST_FADING_VARIANCE = 1e-4, 16.0, 0.5
+LEAST_VARIANCE, MOST_VARIANCE, MOST_FADING_VARIANCE = 1e-4, 16.0, 1.0
 GAIN_MEMORY = 0.7  # from one review to the next
 
 # Of each term: its prior, AdaGrad's sum, the loss spared, over how many rows, and its first row.
