@@ -6,6 +6,7 @@ cache lines. That is also why a linear model's weights sit in the same table.
 """
 
 import math
+from typing import NamedTuple
 
 from olp._core.jit import helper, inlined
 from olp._core.types import Array
@@ -24,8 +25,13 @@ N_FIELDS = 16
 LARGEST = 1e140  # even an inactive column is clipped here, so that squares stay finite
 CLIP_WIDTH = 10.0
 RARE_COUNT = 300.0  # a column with far fewer nonzeros than this is not scaled up
-LINEAR_RARE_COUNT = 150.0  # the same for a linear model
 RARE_SHARE = 0.25  # of the rows; a column that is nonzero in more of them is not rare
+
+
+class Rescaling(NamedTuple):
+    jitter: float  # a change of scale within this factor is sampling noise
+    # For many columns: a weight does not grow as its column grows rarer, and see `share_kept`.
+    spares_rare: bool
 
 
 @inlined
@@ -53,20 +59,20 @@ def _zeros_m2(table: Array, j: int, n_rows: float) -> float:
 
 
 @inlined
-def refresh_weighted(table: Array, j: int, n_rows: float, jitter: float) -> float:
+def refresh_weighted(table: Array, j: int, n_rows: float, rule: Rescaling) -> float:
     """Refresh a column that carries a weight; return the gain in the iterate's squared norm.
 
-    A weight follows the spread of its column's values, where that really changes. It stays put in
-    raw units when the change is within the factor ``jitter``, which is sampling noise, and when
-    the column only grows rarer. With a ``jitter`` of 1 it always stays put in standardised units.
+    A weight stays put in standardised coordinates, so that it follows a column that really
+    changes scale. The rule names the changes over which it stays put in raw units.
     """
     before, iterate = table[INVERSE_SCALE, j], table[ITERATE, j]
     reach = table[HIGH, j] - table[LOW, j]  # a multiple of the spread
-    refresh(table, j, n_rows, LINEAR_RARE_COUNT)
-    if jitter == 1.0 or before == 0.0 or table[INVERSE_SCALE, j] == 0.0:
+    refresh(table, j, n_rows)
+    if before == 0.0 or table[INVERSE_SCALE, j] == 0.0:
         return 0.0
-    ratio, widening = before / table[INVERSE_SCALE, j], (table[HIGH, j] - table[LOW, j]) / reach
-    if not (widening < jitter) & (widening * jitter > 1.0):
+    ratio = before / table[INVERSE_SCALE, j]
+    widening = (table[HIGH, j] - table[LOW, j]) / reach if rule.spares_rare else ratio
+    if not (widening < rule.jitter) & (widening * rule.jitter > 1.0):
         ratio /= widening
     table[ITERATE, j] *= ratio
     table[LAG, j] *= ratio
@@ -74,13 +80,13 @@ def refresh_weighted(table: Array, j: int, n_rows: float, jitter: float) -> floa
 
 
 @helper
-def refresh_all_due(table: Array, n_rows: float, jitter: float) -> float:
+def refresh_all_due(table: Array, n_rows: float, rule: Rescaling) -> float:
     n_due, growth = 0, 0.0
     for j in range(table.shape[1]):  # this loop vectorises, and most often finds none
         n_due += is_due(table, j, n_rows)
     for j in range(table.shape[1] if n_due else 0):
         if is_due(table, j, n_rows):
-            growth += refresh_weighted(table, j, n_rows, jitter)
+            growth += refresh_weighted(table, j, n_rows, rule)
     return growth
 
 
@@ -93,12 +99,12 @@ def share_kept(table: Array, j: int) -> float:
     """
     count, most = table[COUNT, j], RARE_SHARE * table[REFRESHED_AT, j]
     if count < most:
-        return float(LINEAR_RARE_COUNT / (LINEAR_RARE_COUNT + count) * (1.0 - count / most))
+        return float(RARE_COUNT / (RARE_COUNT + count) * (1.0 - count / most))
     return 0.0
 
 
 @inlined
-def refresh(table: Array, j: int, n_rows: float, rare_count: float) -> None:
+def refresh(table: Array, j: int, n_rows: float) -> None:
     count, mean, m2 = table[COUNT, j], table[MEAN, j], table[M2, j]
     n_present = max(n_rows - table[N_MISSING, j], 1.0)
     recent = table[RECENT_COUNT, j]
@@ -124,7 +130,7 @@ def refresh(table: Array, j: int, n_rows: float, rare_count: float) -> None:
     if spread > 1e-13 * abs(mean):
         table[LOW, j] = max(mean - CLIP_WIDTH * spread, -LARGEST)
         table[HIGH, j] = min(mean + CLIP_WIDTH * spread, LARGEST)
-        table[INVERSE_SCALE, j] = math.sqrt(max(n_present / (count + rare_count), 1.0)) / spread
+        table[INVERSE_SCALE, j] = math.sqrt(max(n_present / (count + RARE_COUNT), 1.0)) / spread
     else:
         table[LOW, j], table[HIGH, j], table[INVERSE_SCALE, j] = -LARGEST, LARGEST, 0.0
 

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from olp._core.arithmetic import clip
-from olp._core.jit import helper, inlined, kernel, unsigned
+from olp._core.jit import helper, inlined, int64, kernel, unsigned
 from olp._core.lanes import (
     N_LANES,
+    Lanes,
     add_product,
     clip_lanes,
     load,
@@ -21,6 +22,7 @@ from olp._core.lanes import (
 from olp._core.rows import prefetch
 from olp._core.types import Array
 from olp._scaling.columns import (
+    COUNT,
     FILL,
     HIGH,
     INVERSE_SCALE,
@@ -33,6 +35,8 @@ from olp._scaling.columns import (
     is_due,
     refresh,
 )
+
+_SETTLED_COUNT = 2.0**15
 
 
 @inlined
@@ -97,23 +101,39 @@ def dot_with_fills(table: Array, X: Array, i: int, weights: Array) -> float:
 
 
 @inlined
-def _observe(table: Array, X: Array, first: int, n_rows: int) -> None:
-    width, ones = X.shape[1], spread(1.0)
+def _add_to(table: Array, at: int, times: Lanes, lanes: Lanes) -> None:
+    store(table, at, add_product(load(table, at), times, lanes))
+
+
+@inlined
+def _is_settled(table: Array) -> bool:
+    """Whether every column has had so many values that a sample of the next ones will do.
+
+    Held columns, whose count is infinite, are to be pooled exactly.
+    """
+    n_settled = 0
+    for j in range(table.shape[1]):
+        count = table[COUNT, j]
+        n_settled += (count >= _SETTLED_COUNT) & (count < np.inf) & (table[N_MISSING, j] == 0.0)
+    return bool(n_settled == table.shape[1])
+
+
+@inlined
+def _observe(table: Array, X: Array, first: int, n_rows: int, each: float) -> None:
+    """Each row counts ``each`` times."""
+    width, ones, times = X.shape[1], spread(1.0), spread(each)
     for j in range(0, width - N_LANES + 1, N_LANES):
         lows, highs = load(table, LOW * width + j), load(table, HIGH * width + j)
-        shifts, counts = load(table, SHIFT * width + j), load(table, RECENT_COUNT * width + j)
-        sums, all_squares = (
-            load(table, RECENT_SUM * width + j),
-            load(table, RECENT_SQUARES * width + j),
-        )
+        shifts = load(table, SHIFT * width + j)
+        counts = sums = all_squares = spread(0.0)
         for i in range(n_rows):
             values = load(X, (first + i) * width + j)
             deviations = where_nonzero(values, minus(clip_lanes(values, lows, highs), shifts))
             counts, sums = plus(counts, where_nonzero(values, ones)), plus(sums, deviations)
             all_squares = add_product(all_squares, deviations, deviations)
-        store(table, RECENT_COUNT * width + j, counts)
-        store(table, RECENT_SUM * width + j, sums)
-        store(table, RECENT_SQUARES * width + j, all_squares)
+        _add_to(table, RECENT_COUNT * width + j, times, counts)
+        _add_to(table, RECENT_SUM * width + j, times, sums)
+        _add_to(table, RECENT_SQUARES * width + j, times, all_squares)
     for j in leftover(width):
         low, high, shift = table[LOW, j], table[HIGH, j], table[SHIFT, j]
         count = total = squares = 0.0
@@ -124,26 +144,32 @@ def _observe(table: Array, X: Array, first: int, n_rows: int) -> None:
             count += 1.0 if is_nonzero else 0.0
             total += deviation
             squares += deviation * deviation
-        table[RECENT_COUNT, j] += count
-        table[RECENT_SUM, j] += total
-        table[RECENT_SQUARES, j] += squares
+        table[RECENT_COUNT, j] += each * count
+        table[RECENT_SUM, j] += each * total
+        table[RECENT_SQUARES, j] += each * squares
 
 
 @helper
 def observe_and_score(
-    table: Array, X: Array, start: int, stop: int, weights: Array, scores: Array
+    table: Array, X: Array, start: int, stop: int, weights: Array, scores: Array, turn: int
 ) -> bool:
-    """Add rows to the column moments and score them. False if one holds an infinity."""
+    """Add rows to the column moments and score them. False if one holds an infinity.
+
+    Once the moments are settled, they take one run of 8 rows in every four, which ``turn`` picks.
+    A ``turn`` of -1 takes all.
+    """
+    is_sampled = turn >= 0 and (stop - start) % 32 == 0 and _is_settled(table)
     width = X.shape[1]
     whole = stop - (stop - start) % 8
     for i in range(start, whole, 8):
         fetch_half(X, i - start, 8, (start + stop) * width // 2)
         dot_four(X, (i, i + 1, i + 2, i + 3), weights, scores, i - start)
         dot_four(X, (i + 4, i + 5, i + 6, i + 7), weights, scores, i + 4 - start)
-        _observe(table, X, i, 8)
+        if not is_sampled or (i - start) // 8 % 4 == turn % 4:
+            _observe(table, X, i, 8, 4.0 if is_sampled else 1.0)
     for i in range(whole, stop):
         scores[i - start] = dot_one(X, i, weights)
-        _observe(table, X, i, 1)
+        _observe(table, X, i, 1, 1.0)
     # A NaN or an infinity always shows in the score, so clean rows need no test of their own.
     for i in range(start, stop):
         if not math.isfinite(scores[i - start]):
@@ -158,12 +184,12 @@ def observe_and_score(
 
 
 @kernel
-def observe(table: Array, X: Array, n_rows: float, rare_count: float) -> None:
+def observe(table: Array, X: Array, n_rows: float) -> None:
     """For solvers with no linear score: take in finite rows, ``n_rows`` being the new total."""
-    observe_and_score(table, X, 0, len(X), np.zeros(X.shape[1]), np.empty(len(X)))
+    observe_and_score(table, X, 0, len(X), np.zeros(X.shape[1]), np.empty(len(X)), int64(-1))
     for j in range(X.shape[1]):
         if is_due(table, j, n_rows):
-            refresh(table, j, n_rows, rare_count)
+            refresh(table, j, n_rows)
 
 
 @kernel

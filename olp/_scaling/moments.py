@@ -115,7 +115,7 @@ def add_moments(scales: Scales, before: Scales, moments: Moments, n_rows: int) -
     table[RECENT_SQUARES], table[SHIFT] = moments.m2, moments.mean
     table[N_MISSING] += moments.n_missing
     table[REFRESHED_AT] = -1.0  # so that every column is due
-    dense.observe(table, np.empty((0, table.shape[1])), float(n_rows), scales.rare_count)
+    dense.observe(table, np.empty((0, table.shape[1])), float(n_rows))
     table[SHIFT] = table[MEAN]
     scales.write(moments.columns, table, n_rows)
 

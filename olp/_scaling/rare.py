@@ -74,7 +74,7 @@ def fill_of(cell: Cell, n_rows: float) -> float:
 
 
 @helper
-def spell_out(cell: Cell, table: Array, place: int, n_rows: float, rare_count: float) -> None:
+def spell_out(cell: Cell, table: Array, place: int, n_rows: float) -> None:
     """Write a rare column into a blank place of a table, with the same raw weights."""
     count = np.float64(cell["count"])
     if count == 0.0:
@@ -82,16 +82,16 @@ def spell_out(cell: Cell, table: Array, place: int, n_rows: float, rare_count: f
     mean = cell["total"] / count
     table[COUNT, place], table[MEAN, place], table[SHIFT, place] = count, mean, mean
     table[M2, place] = max(cell["squares"] - count * mean * mean, 0.0)
-    refresh(table, place, n_rows, rare_count)
+    refresh(table, place, n_rows)
     factor = inverse_size(cell) / table[INVERSE_SCALE, place]
     table[ITERATE, place], table[LAG, place] = factor * cell["iterate"], factor * cell["lag"]
 
 
 @kernel
-def spell_out_all(cells: Array, table: Array, n_rows: float, rare_count: float) -> None:
+def spell_out_all(cells: Array, table: Array, n_rows: float) -> None:
     for k in range(len(cells)):
         if cells[k]["place"] == 0:
-            spell_out(cells[k], table, k, n_rows, rare_count)
+            spell_out(cells[k], table, k, n_rows)
 
 
 @kernel

@@ -31,16 +31,14 @@ _STORED_IN_CELLS = ("iterate", "lag", "count", "total", "squares")
 class Scales(Stateful):
     """Owns the column table that olp._scaling.columns describes."""
 
-    def __init__(
-        self, width: int, sparse: bool = False, rare_count: float = columns.RARE_COUNT
-    ) -> None:
+    def __init__(self, width: int, sparse: bool = False) -> None:
         check_size(
             8 * columns.N_FIELDS * width,
             f"A model of {width:,} columns",
             "Hash the features into fewer columns.",
         )
         # A wide sparse table stays all zeros, so only the pages of columns in use take memory.
-        self.table, self.rare_count = _zero_table(width, sparse), rare_count
+        self.table = _zero_table(width, sparse)
         self.cells, self.tally = np.zeros(0, rare.CELL), np.array([width, 0])  # see SparseScales
         if not sparse:
             self.table[columns.LOW], self.table[columns.HIGH] = -columns.LARGEST, columns.LARGEST
@@ -57,7 +55,7 @@ class Scales(Stateful):
 
     def observe(self, X: Array, n_rows: int) -> None:
         """Take in a block of dense rows, which brings the stream to ``n_rows`` rows."""
-        dense.observe(self.table, X, float(n_rows), self.rare_count)
+        dense.observe(self.table, X, float(n_rows))
 
     def fill_missing(self, X: Array) -> Array:
         return np.where(np.isnan(X), self.mean, X)
@@ -101,7 +99,7 @@ class SparseScales(Scales):
     """
 
     def __init__(self, width: int) -> None:
-        super().__init__(width, True, columns.LINEAR_RARE_COUNT)
+        super().__init__(width, sparse=True)
         self.cells, self.tally = _zero_cells(width), np.zeros(2, np.int64)
 
     @property
@@ -119,7 +117,7 @@ class SparseScales(Scales):
 
     def read(self, chosen: Array) -> Array:
         cells, fields = self.cells.take(chosen), np.zeros((columns.N_FIELDS, len(chosen)))
-        rare.spell_out_all(cells, fields, float(self.tally[rare.N_ROWS]), self.rare_count)
+        rare.spell_out_all(cells, fields, float(self.tally[rare.N_ROWS]))
         promoted = np.flatnonzero(cells["place"])
         fields[:, promoted] = self.table[:, cells["place"][promoted] - 1]
         return fields

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from olp import AUCClassifier, PairwiseRanker
-from olp._scaling.columns import HIGH, LOW
+from olp._scaling.columns import COUNT, HIGH, LOW, RECENT_COUNT
 from olp._scaling.scales import Scales
 from tests.estimators.common import assert_same_state
 from tests.published.twin import SLOPES, project
@@ -163,6 +163,17 @@ def test_scales_follow_the_columns():
     assert scales.mean[2] == pytest.approx(4, abs=0.05)
     # Its deviation is 0.35, but a column with 100 values is scaled as if it had 400.
     assert 1 / scales.inverse_scale[4] == pytest.approx(5 * np.sqrt(400 / n), rel=0.15)
+
+
+def test_a_sample_of_a_long_stream_keeps_the_scales_true():
+    X, y = data(200_000)
+    X[:, 4] += 1e9
+    X[:, 5] *= np.where(np.arange(200_000) % 32 < 8, 3, 1)  # as periodic as the sample
+    X[100_000:, 3] *= 2
+    solver = AUCClassifier(random_state=0).fit(X, y)._solver
+    assert (solver.scales.table[[COUNT, RECENT_COUNT]].sum(axis=0) == solver.n_learned).all()
+    np.testing.assert_allclose(solver.scales.inverse_scale * X.std(axis=0), 1, rtol=0.12)
+    assert solver.scales.inverse_scale[5] * X[:, 5].std() == pytest.approx(1, abs=0.02)
 
 
 def test_equal_values_in_a_row_are_not_taken_for_the_end_of_junk():

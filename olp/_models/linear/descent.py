@@ -20,7 +20,15 @@ from olp._models.linear import dense, sparse
 from olp._models.linear.sparse import Scratch, Store
 from olp._models.linear.whitening import deflate, whiten
 from olp._pairing.gradients import Side
-from olp._scaling.columns import INVERSE_SCALE, ITERATE, LAG, PLACE, refresh_all_due, share_kept
+from olp._scaling.columns import (
+    INVERSE_SCALE,
+    ITERATE,
+    LAG,
+    PLACE,
+    Rescaling,
+    refresh_all_due,
+    share_kept,
+)
 from olp._scaling.dense import observe_and_score
 from olp._scaling.rare import N_PLACES
 
@@ -45,7 +53,7 @@ class Linear(NamedTuple):
     alpha: float
     p: float
     radius: float
-    jitter: float  # see `refresh_weighted`
+    rescaling: Rescaling
     average: bool
 
 
@@ -75,7 +83,8 @@ def _score_dense(X: Rows, model: Linear, step: Step) -> int:
     table, weights, old = model.table, model.weights, step.old
     raw_weights(table, model.totals[SHRINK], 0.0, weights)
     dense.fetch_window(step.stored, old.ids[: step.n_old])
-    is_finite = observe_and_score(table, X, step.start, step.stop, weights, step.new.scores)
+    turn = int64(step.n_rows) // (step.stop - step.start)
+    is_finite = observe_and_score(table, X, step.start, step.stop, weights, step.new.scores, turn)
     dense.score(table, step.stored, old.ids[: step.n_old], weights, old.scores)
     _number_new_rows(step)
     return len(weights) if is_finite else -1
@@ -116,7 +125,7 @@ def _gather_dense(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
         step.new,
         step.old,
     )
-    model.totals[NORM2] += refresh_all_due(table, step.n_rows, model.jitter)
+    model.totals[NORM2] += refresh_all_due(table, step.n_rows, model.rescaling)
     for j in range(n_touched):
         columns[j], gradient[j] = j, 0.0
     dense.accumulate(
@@ -138,7 +147,7 @@ def _gather_sparse(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
     table, gradient, new, old = model.table, model.gradient, step.new, step.old
     listed = model.columns[:n_touched]
     model.totals[NORM2] += sparse.refresh_flagged(
-        table, listed, gradient, step.n_rows, model.jitter
+        table, listed, gradient, step.n_rows, model.rescaling
     )
     # Rare columns seldom meet within a block, so their gradient's square is a sum over entries.
     totals, n_new = model.totals, step.stop - step.start
@@ -193,7 +202,7 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
     totals[GRADIENT2] = decay * totals[GRADIENT2] + square
     rate = _rate(model)
 
-    is_free = model.jitter > 1.0  # an average that leans on late steps may leave a ball
+    spares_rare = model.rescaling.spares_rare
     stride = table.strides[1] // table.itemsize
     factor, carry, growth = -rate / totals[SHRINK], totals[CARRY], 0.0
     for k in range(n_touched):
@@ -201,7 +210,7 @@ def take_step(model: Linear, n_touched: int, exposure: float, mass: float, decay
         j, change = unsigned(columns[k]), factor * gradient[k]
         growth += change * (2.0 * table[ITERATE, j] + change)
         table[ITERATE, j] += change
-        table[LAG, j] -= carry * change * (1.0 - share_kept(table, j) if is_free else 1.0)
+        table[LAG, j] -= carry * change * (1.0 - share_kept(table, j) if spares_rare else 1.0)
         table[PLACE, j] = 0.0
     totals[NORM2] += growth
     totals[SHRINK] /= 1.0 + rate * penalty

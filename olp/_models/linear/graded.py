@@ -118,7 +118,7 @@ def _in_units(model: Linear, reach: float, unit: float) -> Linear:
     arrays = (model.table, model.cells, model.tally, model.totals, model.whitening, model.leading)
     scratch = (model.columns, model.gradient, model.weights, model.room, model.others)
     step = (model.eta * reach, model.alpha / unit, model.p, model.radius * unit)
-    return Linear(*arrays, *scratch, *step, model.jitter, model.average)
+    return Linear(*arrays, *scratch, *step, model.rescaling, model.average)
 
 
 @helper

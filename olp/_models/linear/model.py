@@ -10,7 +10,7 @@ from olp._models.linear import descent
 from olp._models.linear.descent import Linear, Snapshots
 from olp._models.linear.rare import ROOM_FIELDS
 from olp._models.linear.sparse import Store
-from olp._scaling.columns import LINEAR_RARE_COUNT
+from olp._scaling.columns import Rescaling
 from olp._scaling.scales import Scales, SparseScales
 from olp._solvers.settings import AUTO_RADIUS, Setup
 
@@ -41,19 +41,15 @@ class LinearModel(Stateful):
         is_free = p == 2 and setup.radius >= AUTO_RADIUS
         is_narrow = setup.width <= setup.constant("max_whitened", MAX_WHITENED)
         has_cells = is_free and not is_narrow and setup.sparse
-        self.scales = (
-            SparseScales(setup.width)
-            if has_cells
-            else Scales(setup.width, setup.sparse, LINEAR_RARE_COUNT)
-        )
+        self.scales = SparseScales(setup.width) if has_cells else Scales(setup.width, setup.sparse)
         self.whitening = np.eye(setup.width if is_free and is_narrow else 0)
         is_deflated = is_free and not is_narrow and not setup.sparse
         self.leading = np.zeros(setup.width if is_deflated else 0)
         self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
         self.average = setup.average
-        jitter = jitter if is_free else 1.0
+        rescaling = Rescaling(jitter if is_free else 1.0, is_free and not is_narrow)
         self.eta = setup.eta or DEFAULT_ETA
-        self._rule = (setup.alpha, p, setup.radius, jitter)
+        self._rule = (setup.alpha, p, setup.radius, rescaling)
         self._scratch = (
             np.empty(setup.width + 1, np.int32),
             np.empty(setup.width),

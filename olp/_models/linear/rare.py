@@ -9,7 +9,7 @@ import numpy as np
 from olp._core.jit import helper, inlined, unsigned
 from olp._core.rows import SparseRows, prefetch
 from olp._core.types import Array
-from olp._scaling.columns import LINEAR_RARE_COUNT, RARE_SHARE
+from olp._scaling.columns import RARE_SHARE
 from olp._scaling.rare import can_hold, most_values
 
 # An entry's cell as the entry found it, and the entry's value.
@@ -21,8 +21,10 @@ _SCORE, _LENGTH = _WEIGHT, _VALUE
 _CHANGE, _LAGGING = 5, 6
 ROOM_FIELDS = 7
 
+PADDING = 150.0  # a column steps as if it had had this many more values
+
 _AHEAD = 32  # entries
-_ZERO, _ONE, _RARE_COUNT = np.float32(0.0), np.float32(1.0), np.float32(LINEAR_RARE_COUNT)
+_ZERO, _ONE, _PADDING = np.float32(0.0), np.float32(1.0), np.float32(PADDING)
 
 
 @helper
@@ -59,9 +61,9 @@ def standardise(room: Array, first: int, stop: int, are_new: bool, n_rows: float
         weight, is_held = room[_WEIGHT, k], can_hold(count, squares, value)
         count, squares = count + added, squares + added * value * value
         is_held &= (count > _ZERO) & (count <= most)
-        standard, share = value * np.sqrt(count / squares), _ONE / (count + _RARE_COUNT)
+        standard, share = value * np.sqrt(count / squares), _ONE / (count + _PADDING)
         change = standard * share
-        lagging = change * (_ONE - _RARE_COUNT * share * (_ONE - crowding * count))  # `share_kept`
+        lagging = change * (_ONE - _PADDING * share * (_ONE - crowding * count))  # `share_kept`
         room[_SCORE, k] = standard * weight if is_held else _ZERO
         room[_LENGTH, k] = standard * change if is_held else _ZERO
         room[_CHANGE, k] = change if is_held else _ZERO
@@ -76,7 +78,7 @@ def sum_row(room: Array, first: int, n: int, n_rows: float) -> tuple[float, floa
         score += room[_SCORE, k]
         length += room[_LENGTH, k]
         n_others += _ONE if room[_CHANGE, k] == _ZERO else _ZERO
-    return np.float64(score), float(length * (n_rows + LINEAR_RARE_COUNT)), int(n_others)
+    return np.float64(score), float(length * (n_rows + PADDING)), int(n_others)
 
 
 @inlined

@@ -22,7 +22,6 @@ from olp._scaling.columns import (
     ITERATE,
     LAG,
     LARGEST,
-    LINEAR_RARE_COUNT,
     LOW,
     N_FIELDS,
     N_MISSING,
@@ -31,6 +30,7 @@ from olp._scaling.columns import (
     RECENT_SQUARES,
     RECENT_SUM,
     SHIFT,
+    Rescaling,
     is_due,
     refresh_weighted,
 )
@@ -146,14 +146,14 @@ def _promote(store: Store, j: int, room: Array, at: int, n_rows: float) -> None:
     cell, place = store.cells[j], store.tally[N_PLACES]
     cell["count"], cell["total"] = room[rare.COUNT, at], room[rare.TOTAL, at]
     cell["squares"] = room[rare.SQUARES, at]
-    spell_out(cell, store.table, place, n_rows, LINEAR_RARE_COUNT)
+    spell_out(cell, store.table, place, n_rows)
     cell["place"] = store.tally[N_PLACES] = place + 1
     cell["count"] = np.inf
 
 
 @helper
 def refresh_flagged(
-    table: Array, columns: Array, due: Array, n_rows: float, jitter: float
+    table: Array, columns: Array, due: Array, n_rows: float, rule: Rescaling
 ) -> float:
     """Returns the gain in the iterate's squared norm, and leaves ``due`` all zeros."""
     n_due, growth = 0, 0.0
@@ -162,7 +162,7 @@ def refresh_flagged(
         n_due += flag != 0.0
     for k in range(n_due):
         _prefetch_place(table, int64(due[min(k + 4, n_due - 1)]))
-        growth += refresh_weighted(table, unsigned(int64(due[k])), n_rows, jitter)
+        growth += refresh_weighted(table, unsigned(int64(due[k])), n_rows, rule)
     for k in range(len(columns)):
         due[k] = 0.0
     return growth
@@ -184,7 +184,7 @@ def accumulate(
     """
     (table, cells, tally), (data, indices, indptr) = store, X
     (n_ids, rate, carry), (_, gradient, room, others) = moment, scratch
-    rate *= tally[N_ROWS] + LINEAR_RARE_COUNT
+    rate *= tally[N_ROWS] + rare.PADDING
     for row in range(n_ids):
         factor, i = side.gradients[row], side.ids[row]
         start, n_entries = indptr[i], indptr[i + 1] - indptr[i]

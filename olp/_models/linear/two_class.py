@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.jit import helper, int64, kernel
-from olp._core.lean import allocating, lean
+from olp._core.jit import by_type, helper, int64, kernel
+from olp._core.lean import allocating
 from olp._core.types import Array
 from olp._models.linear.descent import (
     Linear,
@@ -55,10 +55,9 @@ def learn_two_class(
     """Take one step a block. False if a row holds an infinity, which spoils the model."""
     new, fresh = new_side(pairing.max_rows), new_side(pairing.max_rows)
     old = new_side(pairing.window + negatives_drawn(pairing.window, pairing.top_share))
-    return _learn(model, pairing, rows, buffers, writes, snapshots, (new, old, fresh))
+    return _learn_lean(model, pairing, rows, buffers, writes, snapshots, (new, old, fresh))
 
 
-@lean
 def _learn(
     model: Linear,
     pairing: Pairing,
@@ -112,6 +111,10 @@ def _learn(
         n_snapshots = take_snapshot(model, snapshots, n_snapshots, stop)
         start = stop
     return True
+
+
+# Lean, but too long to be worth compiling a second time inside its caller.
+_learn_lean = by_type(lambda kind: _learn, _nrt=False)
 
 
 @helper
