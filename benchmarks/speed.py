@@ -59,7 +59,9 @@ def against_sgd() -> Iterator[list[Any]]:
     yield learning("10,000 × 50", X[:10_000], y[:10_000])
     yield learning("1M × 10", *gaussian(10**6, 10))
     yield learning("200,000 × 500", *gaussian(200_000, 500))
-    yield learning("1M sparse rows, 2²⁰ columns", *hashed(10**6, 2**20))
+    X, y = hashed(10**6, 2**20)
+    yield learning("1M sparse rows, 2²⁰ columns", X, y)
+    yield learning("the same, all values 1", X.sign(), y)
     yield learning("200,000 sparse rows, 2²⁰ columns", *hashed(200_000, 2**20))
     yield learning("1M sparse rows, 2¹⁴ columns", *hashed(10**6, 2**14))
     for power in (14, 20):

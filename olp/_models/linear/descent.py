@@ -298,7 +298,7 @@ def _predict_dense(X: Rows, store: Store, mix: tuple[float, float], out: Array) 
 
 def _predict_sparse(X: Rows, store: Store, mix: tuple[float, float], out: Array) -> None:
     for i in range(len(out)):
-        out[i] = sparse.score_row(store, X, i, mix, True)
+        out[i] = sparse.score_row(store, X, i, mix, min(i + 2, len(out) - 1))
 
 
 @by_type

@@ -82,7 +82,8 @@ def _score_sparse(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Ar
         j = unsigned(model.columns[k])
         centre += _weight(table, j, mix) * _far_mean(table, j)
     for row in range(len(ids)):
-        scores[row] = score_row(store_of(model), X, ids[row], mix, False) - centre
+        later = ids[min(row + 1, len(ids) - 1)]
+        scores[row] = score_row(store_of(model), X, ids[row], mix, later) - centre
 
 
 @by_type

@@ -222,14 +222,11 @@ def weight_and_fill(store: Store, j: int, mix: tuple[float, float]) -> tuple[flo
 
 
 @inlined
-def score_row(
-    store: Store, X: SparseRows, i: int, mix: tuple[float, float], in_order: bool
-) -> float:
-    """``in_order`` says that the next row will be scored next."""
-    total = 0.0
+def score_row(store: Store, X: SparseRows, i: int, mix: tuple[float, float], later: int) -> float:
+    """``later`` is a row that will soon be scored."""
+    total, lead = 0.0, X.indptr[later] - X.indptr[i]
     for k in entries(X, i):
-        if in_order:
-            _prefetch_column(store, X.indices, int64(k) + _AHEAD)
+        _prefetch_column(store, X.indices, int64(k) + lead)
         j, value = unsigned(X.indices[k]), X.data[k]
         if value != value:
             value = weight_and_fill(store, j, mix)[1]
