@@ -36,7 +36,7 @@ class Moments:
     m2: Array
     n_missing: Array
     # Of the shards that these rows came in:
-    n_shards: int = 0
+    n_shards: int = 0  # that had pairs to learn from
     within: Array = field(default_factory=lambda: np.zeros(1))  # the sum of their `squares`
     home: Array = field(default_factory=lambda: np.full(1, -1))  # the only one with values, or -1
 
@@ -65,7 +65,7 @@ def hold_scales(scales: Scales) -> None:
     table[COUNT, held] = table[M2, held] = table[REFRESHED_AT, held] = np.inf
 
 
-def new_moments(scales: Scales, before: Scales, n_rows: int) -> Moments:
+def new_moments(scales: Scales, before: Scales, n_rows: int, has_pairs: bool) -> Moments:
     """Of the ``n_rows`` rows since ``before``, a table that has no recent part."""
     columns = scales.used()
     now, past = scales.read(columns), before.read(columns)
@@ -85,8 +85,8 @@ def new_moments(scales: Scales, before: Scales, n_rows: int) -> Moments:
     m2[m2 < 1e-12 * now[RECENT_SQUARES]] = 0.0  # equal values, and rounding
     recent = Moments(columns, now[RECENT_COUNT], now[SHIFT] + offset, m2, np.zeros(len(columns)))
     moments = pool_moments([settled, recent])
-    moments.n_shards, moments.within = 1, moments.squares(n_rows)
-    moments.home = np.where(moments.count > 0, 0, -1)
+    moments.n_shards, moments.within = int(has_pairs), moments.squares(n_rows)
+    moments.home = np.where((moments.count > 0) & has_pairs, 0, -1)
     return moments
 
 

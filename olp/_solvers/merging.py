@@ -101,7 +101,7 @@ def contribution(
     combiner, before = solver.combiner(), base.combiner()
     moments = None
     if solver.scales and base.scales:
-        moments = new_moments(solver.scales, base.scales, solver.n_seen - base.n_seen)
+        moments = new_moments(solver.scales, base.scales, solver.n_seen - base.n_seen, bool(share))
     return Contribution(
         n_rows=solver.n_seen - base.n_seen,
         counters={name: n - base.counters()[name] for name, n in solver.counters().items()},

@@ -23,6 +23,7 @@ _MAX_COLUMNS, _ROWS_A_COLUMN = 256, 16
 _PAIRS_A_ROW = 8
 _LEAST_RIDGE = 1e-4
 _RIDGES = (1.0, 0.1, 0.01, 0.001, _LEAST_RIDGE)  # to try on the other columns
+_LEAST_GAIN = 0.001  # on held-out pairs, or the weights stay as they are
 _WILD = 1e4
 
 Objective = Callable[[Array], tuple[Array, Array]]  # from margins to their losses and slopes
@@ -36,7 +37,7 @@ def find_changes(
     loss: MarginLoss,
     were_apart: bool,
 ) -> Array | None:
-    """What to add to the standardised weights of the moments' columns; None if none split them.
+    """What to add to the standardised weights of the moments' columns; None if that cannot help.
 
     ``buffered`` gives the buffer's rows and their scores. Shards that ``were_apart`` met no rows
     but their own, so their other weights may suit only those, and are fitted too.
@@ -46,8 +47,8 @@ def find_changes(
     # The categories of a split column may be too many to fit, but each shard's share one level.
     is_home = (moments.home >= 0) & (moments.count >= _LEAST_AT_HOME)
     is_home &= moments.m2 < 1e-4 * moments.count * moments.mean**2  # of one value, like a flag
-    at_home = np.flatnonzero(is_home & ~is_split & (moments.n_shards > 1))
-    if not is_split.any() and not len(at_home):
+    at_home = np.flatnonzero(is_home & ~is_split)
+    if moments.n_shards < 2 or not (is_split.any() or len(at_home)):
         return None
     rows, scores = buffered()
     if not len(rows):
@@ -72,11 +73,14 @@ def find_changes(
     if not were_apart:
         ridges[: len(chosen)] += (1 - between[chosen]) / between[chosen] / 4
     others = np.flatnonzero(~is_split[chosen])
+    # By position, so that a row that is buffered twice is in one half.
+    is_first = rows.position * 0x61C88647 & 2**31 > 0
+    halves = [_Pairs(rows, scores, Z, loss, half) for half in (is_first, ~is_first)]
     if len(others):
-        # By position, so that a row that is buffered twice is in one half.
-        is_first = rows.position * 0x61C88647 & 2**31 > 0
-        halves = [_Pairs(rows, scores, Z, loss, half) for half in (is_first, ~is_first)]
         ridges[others] = _best_ridge(halves, ridges, others)
+    gains = [test.gain(train.fit(ridges)) for train, test in (halves, halves[::-1])]
+    if not np.mean(gains) > _LEAST_GAIN:
+        return None
     pairs = _Pairs(rows, scores, Z, loss, slice(None))
     found, changes = pairs.unit * pairs.fit(ridges), np.zeros(len(columns))
     inverse_scale = scales.read(columns[at_home])[INVERSE_SCALE]
@@ -126,6 +130,16 @@ class _Pairs:
             np.bincount(side, slopes * self.weights, len(moved)) for side in (self.high, self.low)
         )
         return float(self.weights @ losses), (high - low) @ self.Z
+
+    def gain(self, changes: Array) -> float:
+        """In the share of pairs that are in order; for a regressor, in the mean loss."""
+        if self.objective is _soft_absolute:
+            return self.risk(0 * changes)[0] - self.risk(changes)[0]
+        before, after = (
+            np.sign(scores[self.high] - scores[self.low])
+            for scores in (self.scores, self.scores + self.Z @ changes)
+        )
+        return float(self.weights @ (after - before)) / 2
 
     def fit(self, ridges: Array) -> Array:
         def penalised(changes: Array) -> tuple[float, Array]:
