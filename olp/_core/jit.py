@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -17,7 +19,12 @@ from numba.extending import overload, register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums is what vectorises them. The other fast-math flags would break NaN tests.
-OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
+OPTIONS["no_cfunc_wrapper"] = True  # a second copy of each function, which nothing would call
 _STRICT = {**OPTIONS, "fastmath": False}
 
 IS_COMPILED = not numba.config.DISABLE_JIT
@@ -74,15 +81,27 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
         try:
             # numba would first import all that compiling needs, which takes a third of a second.
             rtsys.initialize(context)
-            return self._load_overload(signature, context)
+            if (compiled := self._load_overload(signature, context)) is not None:
+                return compiled
         except Exception:
             with contextlib.suppress(OSError):
                 self.flush()
-            return None
+        _announce_compiling()
+        return None
 
     def save_overload(self, *arguments: Any) -> None:
         with contextlib.suppress(Exception):
             super().save_overload(*arguments)
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    """Once, and by default only to someone who is waiting: at a terminal, or in a notebook."""
+    is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    logging.getLogger("olp").log(
+        logging.WARNING if is_watched else logging.INFO,
+        "olp is compiling its loops for this machine. That takes some seconds, and happens once.",
+    )
 
 
 def _compile(function: Function, options: dict[str, Any]) -> Function:

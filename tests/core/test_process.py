@@ -126,3 +126,15 @@ print(json.dumps([value for model in models for value in outputs(model, X[:5]).r
 """
     plain, compiled = (json.loads(python(code, NUMBA_DISABLE_JIT=flag)) for flag in "10")
     assert plain == pytest.approx(compiled, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_compiling_is_announced_once(tmp_path):
+    code = (
+        "import logging, sys; logging.basicConfig(stream=sys.stdout); "
+        "logging.getLogger('olp').setLevel('INFO'); "
+        "from olp._core.balls import project_l1, np; "
+        "[project_l1(np.ones(2, kind), 1.0) for kind in 'fd']"
+    )
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).count("olp is compiling") == 1
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ""
