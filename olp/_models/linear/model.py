@@ -71,7 +71,9 @@ class LinearModel(Stateful):
 
     def view(self) -> Linear:
         state = (*self._arrays(), self.totals, self.whitening, self.leading)
-        return Linear(*state, *self._scratch, *self._room, self.eta, *self._rule, self.average)
+        return Linear._make(
+            (*state, *self._scratch, *self._room, self.eta, *self._rule, self.average)
+        )
 
     def served(self) -> Array:
         return descent.served_weights(Store(*self._arrays()), self.totals, self.average)

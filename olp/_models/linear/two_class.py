@@ -1,5 +1,6 @@
 """The adaptive solver's loop for two classes: each block against a window of the buffers."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -114,7 +115,7 @@ def _learn(
 
 
 # Lean, but too long to be worth compiling a second time inside its caller.
-_learn_lean = by_type(lambda kind: _learn, _nrt=False)
+_learn_lean: Callable[..., bool] = by_type(lambda kind: _learn, _nrt=False)
 
 
 @helper
