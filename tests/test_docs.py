@@ -1,21 +1,28 @@
 """Every example in the README, the manual and the docstrings runs, and every link works."""
 
+import contextlib
 import doctest
 import importlib
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import olp
+from olp._cli import demo
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODULES = ["olp", *(f"olp.{name}" for name in olp._MODULES)]
 
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def short_name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def public_names():
@@ -24,12 +31,18 @@ def public_names():
             yield module, name
 
 
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("demo")):
+        demo.write_payments()
+        return demo.FOLDER.resolve()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
-)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=short_name)
+def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo_folder, demo.FOLDER)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "__main__"}
     for code in examples(page):
@@ -45,7 +58,7 @@ def test_docstring_examples_give_what_they_say():
     assert runner.tries and not runner.failures
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=short_name)
 def test_links(page):
     for target, anchor in re.findall(
         r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")

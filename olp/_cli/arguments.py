@@ -33,7 +33,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         ("predict", "write a score for each row of a file, as CSV", _predict),
         ("evaluate", "measure a model on labelled rows", _evaluate),
         ("inspect", "show a model's settings and weightiest features", _inspect),
-        ("demo", "learn from a generated stream, and show what olp does", lambda _: None),
+        ("demo", "catch fraud in generated payments; writes to ./olp-demo", lambda _: None),
     ):
         add_flags(commands.add_parser(name, help=summary, description=summary))
     if not words:
