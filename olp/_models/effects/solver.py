@@ -30,6 +30,7 @@ from olp.buffers._reservoir import NO_WRITES
 from olp.buffers._sampler import UNBOUNDED
 
 _SAMPLE_ROWS = 4096  # that the knots are placed by
+_LONGEST_SPAN = 2**15  # rows between two refreshes
 _ONE = np.ones(1)
 
 
@@ -129,7 +130,7 @@ class EffectsSolver(Solver):
 
     def _refresh_row(self) -> int:
         last = self.refreshed_at
-        gap = min(max(2, min(last // 4, 16), last // 32), self._longest(8192, 4))
+        gap = min(max(2, min(last // 4, 16), last // 32), self._longest(_LONGEST_SPAN, 4))
         return last + gap - gap % 2  # not inside a stated pair
 
     def _review_row(self) -> int:
@@ -213,7 +214,7 @@ class EffectsSolver(Solver):
             <= self.reviewed_at
             <= self.refreshed_at
             <= self.n_seen
-            <= self.refreshed_at + 8192
+            <= self.refreshed_at + _LONGEST_SPAN
         ):
             raise ValueError("the saved model's upkeep is not in step with its rows")
 
