@@ -109,7 +109,7 @@ class StackedRanking(TreesOnEffects, EffectsRanking):
     def preferences(self, X: Rows) -> Array:
         parts = np.empty((count_rows(X), self._width))
         self.model.score(X, parts)
-        return np.asarray(super().preferences(X) + self.trees.preferences(parts)) / 2
+        return np.asarray((super().preferences(X) + self.trees.preferences(parts)) / 2)
 
     def set_source(self, source: str) -> None:
         super().set_source(source)
