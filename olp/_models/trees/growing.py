@@ -8,7 +8,7 @@ from olp._core.batch import is_sparse
 from olp._core.rows import Rows
 from olp._core.types import Array
 from olp._models.trees.forest import Splits, gather_columns, sparse_entries
-from olp._models.trees.kernels import route
+from olp._models.trees.routing import paginate, route
 
 MAX_COLUMNS = 256  # that one grower looks at
 TREE_ROWS = 1024  # that one tree is fitted to, at most and on average
@@ -28,10 +28,10 @@ class Grower:
         self.rng = rng
         self.columns = _choose_columns(X, width, gradients, rng)
         self.table = gather_columns(X, self.columns)
-        self.ranks = np.empty(self.table.shape, np.float32)
+        self.ranks = np.empty(self.table.T.shape, np.float32)
         self.levels = []  # each column's distinct values, in order
         self.missing_ranks = np.zeros(len(self.columns))  # 0 where nothing is missing
-        for column, values in enumerate(self.table):
+        for column, values in enumerate(self.table.T):
             levels, self.ranks[column] = np.unique(values, return_inverse=True)
             if np.isnan(levels[-1]):
                 # Far enough past either end that one threshold in five parts NaN from the rest.
@@ -63,9 +63,9 @@ class Grower:
             )
             ranks, weights = self.ranks.take(rows, axis=1).T, sizes[rows] / chances[rows]
             with config_context(assume_finite=True, skip_parameter_validation=True):
-                builder.fit(ranks, np.sign(gradients[rows]), sample_weight=weights)
+                builder.fit(ranks, np.sign(gradients[rows]), weights, check_input=False)
             self._read_splits(builder.tree_, tree)
-        leaves = route(self.table, *(part[None] for part in tree))[0]
+        leaves = route(self.table, *paginate(*(part[None] for part in tree)))[0]
         return tree._replace(columns=self.columns[tree.columns]), leaves
 
     def _read_splits(self, built: Any, tree: Splits) -> None:

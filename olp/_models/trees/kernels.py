@@ -1,4 +1,4 @@
-"""Route rows through small trees, and read and step the weights of their leaves."""
+"""Read and step the weights of the leaves that rows reach."""
 
 import math
 
@@ -6,36 +6,6 @@ import numpy as np
 
 from olp._core.jit import kernel
 from olp._core.types import Array
-
-
-@kernel
-def route(
-    table: Array, parents: Array, columns: Array, thresholds: Array, missing_moves: Array
-) -> Array:
-    """The leaf of each row, as [tree, row], from a table that is [column, row].
-
-    A tree is a list of splits. Rows start in leaf 0, and split k moves those of leaf
-    ``parents[k]`` that are above its threshold to leaf k + 1. Testing every split on every row
-    vectorises, which walking from node to node does not.
-    """
-    n_rows = table.shape[1]
-    leaves = np.zeros((len(parents), n_rows), np.uint8)
-    for tree in range(len(parents)):
-        for k in range(parents.shape[1]):
-            if parents[tree, k] < 0:
-                break
-            column, threshold = columns[tree, k], thresholds[tree, k]
-            # Bytes and a maximum, in place of a branch, fill the most vector lanes.
-            parent, child, zero = np.uint8(parents[tree, k]), np.uint8(k + 1), np.uint8(0)
-            if missing_moves[tree, k]:
-                for i in range(n_rows):
-                    stays = (leaves[tree, i] != parent) | (table[column, i] <= threshold)
-                    leaves[tree, i] = max(leaves[tree, i], zero if stays else child)
-            else:
-                for i in range(n_rows):
-                    moves = (leaves[tree, i] == parent) & (table[column, i] > threshold)
-                    leaves[tree, i] = max(leaves[tree, i], child if moves else zero)
-    return leaves
 
 
 @kernel

@@ -12,6 +12,7 @@ from olp._pairing.queries import query_gradients
 from olp._pairing.query_buffers import QueryBuffers
 from olp._solvers.ranking import PAIRS, STREAM, BlockRanking
 from olp._solvers.settings import Setup
+from olp.buffers._reservoir import NO_WRITES
 from olp.losses._loss import MarginLoss
 
 
@@ -33,6 +34,9 @@ class BoostedRanking(BlockRanking, BoostedSolver):
     @property
     def _buffers(self) -> QueryBuffers:
         return self.pairs if self.source == PAIRS else self.queries
+
+    def _admit(self, batch: Batch) -> Array:
+        return super()._admit(batch) if self.source == STREAM else NO_WRITES
 
     def _step(self, block: Batch, leaves: Array, turn: int, decay: float) -> float:
         if self.source == STREAM:

@@ -25,6 +25,7 @@ from olp._solvers.graph import Graph
 from olp._solvers.histogram import ScoreHistogram, record_block
 from olp._solvers.settings import Setup
 from olp._solvers.shares import Shares
+from olp.buffers._slots import apply_writes
 from olp.losses._loss import MarginLoss
 
 LEAST_TOP = 32  # of the window's negatives, kept however small max_fpr is
@@ -79,7 +80,8 @@ class BoostedSolver(BlockSolver):
         )
 
     def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
-        live_scores, start = np.empty(len(batch)), 0
+        live_scores, start, reservoir = np.empty(len(batch)), 0, self.reservoir
+        writes, n_written = self._admit(batch), 0
         for turn, (stop, totals, decay) in enumerate(zip(*blocks, strict=True), self.n_blocks):
             block = batch.cut(start, stop)
             leaves = self.model.forest.leaves(block.X)
@@ -87,6 +89,7 @@ class BoostedSolver(BlockSolver):
                 live_scores[start:stop] = sum_leaves(leaves, self.model.served)
             self.totals = totals
             self._record(block, leaves, float(decay))
+            n_written = apply_writes(reservoir.slots, reservoir.filled, writes, n_written, stop)
             added = self._step(block, leaves, turn, float(decay))
             self.exposure = float(decay * self.exposure + added)
             self.unboosted += added
@@ -106,12 +109,11 @@ class BoostedSolver(BlockSolver):
     def _record(self, block: Batch, leaves: Array, decay: float) -> None:
         """Note a block's scores before it is learned."""
 
-    def _admit(self, block: Batch) -> None:
-        self.reservoir.add(block)
+    def _admit(self, batch: Batch) -> Array:
+        return self.reservoir.admit(batch)
 
     def _step(self, block: Batch, leaves: Array, turn: int, decay: float) -> float:
         """Pair a block with a window of the buffer. Returns the block's exposure."""
-        self._admit(block)
         window = self._draw_window(turn)
         shares = self._shares(window)
         exposure = float(_differing(block.y, window.y, shares).sum())

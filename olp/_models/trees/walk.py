@@ -1,4 +1,4 @@
-"""One row's way down the trees, split by split. For many rows, ``kernels.route`` is quicker."""
+"""One row's way down the trees, split by split. For many rows, ``routing.route`` is quicker."""
 
 import numpy as np
 
