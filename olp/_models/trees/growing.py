@@ -1,12 +1,11 @@
-"""Fit one tree to a sample's gradient with scikit-learn's builder, and read off its splits."""
-
-from typing import Any
+"""Fit one tree to a sample's gradient on the ranks of its values."""
 
 import numpy as np
 
 from olp._core.batch import is_sparse
 from olp._core.rows import Rows
 from olp._core.types import Array
+from olp._models.trees.builder import build_tree
 from olp._models.trees.forest import Splits, gather_columns, sparse_entries
 from olp._models.trees.routing import paginate, route
 
@@ -20,18 +19,18 @@ EXACT_COLUMNS = 0.25  # the share that an exact split searches
 class Grower:
     """Grows trees on one sample of rows.
 
-    The builder sees only each value's rank. It works in float32 and draws thresholds evenly, so
-    raw values would lose their last digits and give most thresholds to outliers.
+    The builder sees only each value's rank. It draws thresholds evenly, so raw values would give
+    most of them to outliers.
     """
 
     def __init__(self, X: Rows, width: int, gradients: Array, rng: np.random.Generator) -> None:
         self.rng = rng
         self.columns = _choose_columns(X, width, gradients, rng)
         self.table = gather_columns(X, self.columns)
-        self.ranks = np.empty(self.table.T.shape, np.float32)
+        self.ranks = np.empty(self.table.T.shape, np.int32)
         self.levels = []  # each column's distinct values, in order
         self.missing_ranks = np.zeros(len(self.columns))  # 0 where nothing is missing
-        for column, values in enumerate(self.table.T):
+        for column, values in enumerate(self.table.T.copy()):
             levels, self.ranks[column] = np.unique(values, return_inverse=True)
             if np.isnan(levels[-1]):
                 # Far enough past either end that one threshold in five parts NaN from the rest.
@@ -46,42 +45,39 @@ class Grower:
         Exact trees search every threshold of some columns, and find sharp steps. The others try
         one random threshold in every column, and add up to a smoother score.
         """
-        from sklearn import config_context  # here, so that scoring does without it
-        from sklearn.tree import DecisionTreeRegressor
-
         sizes = np.abs(gradients)
         chances = np.minimum(KEEP_AT_MOST, sizes * (TREE_ROWS / (sizes.sum() or 1.0)))
         rows = np.flatnonzero(self.rng.random(len(sizes)) < chances)
         tree = Splits.empty(max_leaves - 1)
         if len(rows):
-            builder = DecisionTreeRegressor(
-                splitter="best" if exact else "random",
-                max_features=EXACT_COLUMNS if exact else None,
-                max_leaf_nodes=max_leaves,
-                min_samples_leaf=min(LEAF_ROWS, 1 + len(rows) // 16),
-                random_state=int(self.rng.integers(2**31)),
+            ranks = self.ranks.take(rows, axis=1)
+            built = build_tree(
+                np.ascontiguousarray(ranks.T, np.float64),
+                sorted_rows(ranks if exact else ranks[:0]),
+                gradients[rows] / chances[rows],
+                self.rng.random((2 * (max_leaves - 1), len(ranks))),
+                min(LEAF_ROWS, 1 + len(rows) // 16),
+                max(1, int(EXACT_COLUMNS * len(ranks))),
             )
-            ranks, weights = self.ranks.take(rows, axis=1).T, sizes[rows] / chances[rows]
-            with config_context(assume_finite=True, skip_parameter_validation=True):
-                builder.fit(ranks, np.sign(gradients[rows]), weights, check_input=False)
-            self._read_splits(builder.tree_, tree)
+            self._read_splits(tree, *built)
         leaves = route(self.table, *paginate(*(part[None] for part in tree)))[0]
         return tree._replace(columns=self.columns[tree.columns]), leaves
 
-    def _read_splits(self, built: Any, tree: Splits) -> None:
-        lefts, rights, sizes = built.children_left, built.children_right, built.n_node_samples
-        columns, cuts = built.feature, built.threshold
-        leaf_of = np.zeros(len(lefts), np.int8)
-        for k, node in enumerate(np.flatnonzero(lefts >= 0)):  # a node comes before its children
-            left, right, column, cut = lefts[node], rights[node], columns[node], cuts[node]
-            leaf_of[left], leaf_of[right] = leaf_of[node], k + 1
-            tree.parents[k], tree.columns[k] = leaf_of[node], column
-            tree.thresholds[k] = _threshold(self.levels[column], cut)
-            missing_rank = self.missing_ranks[column]
-            # Where the sample shows no NaN, a later one follows the crowd.
-            tree.missing_moves[k] = (
-                missing_rank > cut if missing_rank else sizes[right] > sizes[left]
-            )
+    def _read_splits(
+        self, tree: Splits, parents: Array, columns: Array, cuts: Array, most_move: Array
+    ) -> None:
+        made, missing_ranks = slice(len(parents)), self.missing_ranks[columns]
+        tree.parents[made], tree.columns[made] = parents, columns
+        levels = (self.levels[column] for column in columns.tolist())
+        tree.thresholds[made] = list(map(_threshold, levels, cuts.tolist()))
+        # Where the sample shows no NaN, a later one follows the crowd.
+        tree.missing_moves[made] = np.where(missing_ranks, missing_ranks > cuts, most_move)
+
+
+def sorted_rows(ranks: Array) -> Array:
+    """A stable argsort of each column's ranks, in a fraction of NumPy's time for one."""
+    keys = ranks.astype(np.int64) << 32 | np.arange(ranks.shape[1])
+    return np.sort(keys).astype(np.uint32)
 
 
 def _threshold(levels: Array, cut: float) -> float:
