@@ -16,6 +16,7 @@ from pyarrow import csv as arrow_csv
 from olp._core.types import Array
 from olp._core.wording import note
 from olp._tables.readers.base import Chunk, Expected, ReadOptions, Request
+from olp._tables.readers.decimals import read_decimals
 from olp._tables.readers.layout import (
     DELIMITERS,
     UNNAMED,
@@ -33,6 +34,7 @@ _GAPS = ("", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "Non
 _TOTALS = re.compile(r'^[",;\t |]*(grand )?(totals?|sum):?[",;\t |]', re.IGNORECASE)
 _WIDE = 500  # columns; Arrow's parser takes memory and time for each, in every thread and slab
 _SLAB = 2**21  # bytes that Arrow parses at a time
+_LONG = 2**20  # bytes; a shorter file is not worth loading a kernel for
 
 
 class DelimitedReader(TextReader):
@@ -150,6 +152,11 @@ class DelimitedReader(TextReader):
             raise pa.ArrowInvalid("the delimiter is not one byte")
         data, numbers = text.encode() or b"\n", set(request.numbers)
         quoted = (not delimiter or self._quoting.style != "none") and b'"' in data
+        is_numeric = 2 * len(numbers) > len(self.columns) and len(data) > _LONG
+        if is_numeric and delimiter and not quoted and "" in gaps:
+            cells = read_decimals(data, delimiter, self.columns, request)
+            if cells is not None:
+                return cells
         types = {name: pa.float64() if name in numbers else pa.string() for name in request.columns}
         return arrow_csv.read_csv(
             pa.BufferReader(data),

@@ -200,17 +200,29 @@ class TextReader(Reader):
         return replace(head, cells=head.cells[:n_rows], features=features)
 
     def chunks(self, request: Request, start: Mark | None = None) -> Generator[Chunk, None, None]:
-        """Later blocks are parsed on other threads while the caller works on this one."""
+        """Later blocks are read and parsed on other threads while the caller works on this one."""
         held = (self._held.popleft() for _ in range(len(self._held)))
-        blocks = chain(held, self._rest or self._whole_records(self._source.blocks(start)))
+        unread = chain(held, self._rest or self._whole_records(self._source.blocks(start)))
         pending: deque[Future[Chunk]] = deque()
-        with ThreadPoolExecutor(self.n_parsers) as parsers:
-            for block in _skip_to(blocks, start, self.name):
+        blocks = _skip_to(unread, start, self.name)
+        with ThreadPoolExecutor(1) as cutter, ThreadPoolExecutor(self.n_parsers) as parsers:
+            # A thread that waits for a pipe could not be stopped.
+            for block in blocks if self._source.stream.is_pipe else _ahead(blocks, cutter):
                 pending.append(parsers.submit(self._parse, block, request))
                 while len(pending) > (0 if block.is_latest else self.n_parsers):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+
+
+def _ahead(blocks: Iterator[Block], thread: ThreadPoolExecutor) -> Iterator[Block]:
+    def read() -> Block | None:
+        return next(blocks, None)
+
+    following = thread.submit(read)
+    while (block := following.result()) is not None:
+        following = thread.submit(read)
+        yield block
 
 
 def _skip_to(blocks: Iterable[Block], start: Mark | None, name: str) -> Iterator[Block]:
