@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import olp
 from olp._models.trees import forest, growing
+from olp._models.trees.builder import build_tree
 from olp._models.trees.kernels import step_leaves
 from olp._pairing.gradients import ScoredRows, window_gradients
 from olp._pairing.queries import query_gradients
@@ -44,15 +45,74 @@ def fitted():
     return classifier().fit(*saddle(3000)[:2])
 
 
+def followed(X, parents, columns, cuts, missing_moves=None):
+    """Each row's leaf in one tree, by the definition of its splits."""
+    leaves = np.zeros(len(X), int)
+    for k in np.flatnonzero(parents >= 0):
+        values = X[:, columns[k]]
+        moves = values > cuts[k]
+        if missing_moves is not None and missing_moves[k]:
+            moves |= np.isnan(values)
+        leaves[(leaves == parents[k]) & moves] = k + 1
+    return leaves
+
+
+def are_same_parts(first, second):
+    return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 127, 128, 300])
+def test_routing_follows_the_splits_of_columns_with_many_thresholds(n_rows):
+    rng = np.random.default_rng(0)
+    values = np.append(rng.standard_normal(400), [-np.inf, np.inf, 0.0, -0.0])
+    X = rng.choice(values, (n_rows, 3))
+    X[rng.random(X.shape) < 0.1] = np.nan
+    trees, expected = forest.Forest(3, 64, 32), []
+    for n_splits in [0, 1, 7, *[31] * 50]:
+        tree = forest.Splits.empty(31)
+        tree.parents[:n_splits] = rng.integers(1 + np.arange(n_splits))
+        tree.columns[:], tree.thresholds[:] = rng.choice([0, 2], 31), rng.choice(values, 31)
+        tree.missing_moves[:] = rng.random(31) < 0.5
+        trees.add(tree)
+        expected.append(followed(X, *tree))
+        assert_array_equal(trees.leaves(X), expected)
+
+
+def builders_sample(n_columns):
+    rng = np.random.default_rng(0)
+    ranks = rng.integers(200, size=(1000, n_columns))
+    signs = np.sign(np.sin(ranks / 30).sum(axis=1) + rng.standard_normal(1000))
+    return ranks, signs * rng.uniform(0.5, 2, 1000), rng.random((22, n_columns))
+
+
+def test_exact_splits_are_scikit_learns():
+    ranks, sums, draws = builders_sample(4)
+    splits = build_tree(1.0 * ranks, growing.sorted_rows(ranks.T.copy()), sums, draws, 20, 4)
+    peer = DecisionTreeRegressor(max_leaf_nodes=12, min_samples_leaf=20)
+    peer.fit(ranks, np.sign(sums), np.abs(sums))
+    assert len(splits[0]) == 11
+    assert are_same_parts(followed(ranks, *splits[:3]), peer.apply(ranks))
+
+
+def test_a_random_split_is_the_best_of_one_threshold_a_column():
+    ranks, sums, draws = builders_sample(9)
+    splits = build_tree(1.0 * ranks, np.empty((0, 1000), np.uint32), sums, draws, 20, 1)
+    cuts = ranks.min(axis=0) + draws[0] * np.ptp(ranks, axis=0)
+    peer = DecisionTreeRegressor(max_depth=1, min_samples_leaf=20)
+    column = peer.fit(ranks > cuts, np.sign(sums), np.abs(sums)).tree_.feature[0]
+    assert (splits[1][0], splits[2][0]) == (column, pytest.approx(cuts[column]))
+    assert splits[3][0] == (np.mean(ranks[:, column] > cuts[column]) > 0.5)
+    assert np.bincount(followed(ranks, *splits[:3])).min() >= 20
+
+
 def test_routing_on_raw_values_matches_the_builder_on_ranks(monkeypatch):
     built = []
 
-    class Recorded(DecisionTreeRegressor):
-        def fit(self, *arguments, **options):
-            built.append(self)
-            return super().fit(*arguments, **options)
+    def recorded(*arguments):
+        built.append(build_tree(*arguments))
+        return built[-1]
 
-    monkeypatch.setattr(growing, "DecisionTreeRegressor", Recorded)
+    monkeypatch.setattr(growing, "build_tree", recorded)
     rng = np.random.default_rng(0)
     X, y, _ = saddle(500)
     X[:, 0] = 1.7e12 + np.round(X[:, 0] * 8)  # float32 cannot tell these apart
@@ -66,9 +126,8 @@ def test_routing_on_raw_values_matches_the_builder_on_ranks(monkeypatch):
         tree, leaves = grower.grow(slopes, forest.MAX_LEAVES, exact=place % 2 == 0)
         trees.add(tree)
         assert_array_equal(trees.leaves(X)[place], leaves)
-        expected = built[-1].apply(grower.ranks.T)
-        assert len(set(zip(leaves, expected, strict=True))) == len(set(expected)) > 8
-        assert len(set(leaves)) == len(set(expected))
+        assert_array_equal(leaves, followed(grower.ranks.T, *built[-1][:3]))
+        assert len(set(leaves)) > 8
 
 
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=list(LOSSES))

@@ -99,7 +99,11 @@ def build_tree(
     ``n_tried`` columns; with none, splits are random. ``draws`` are uniform, as [node, column].
     """
     n_rows, max_splits = len(ranks), len(draws) // 2
-    leaves, is_member, weights = np.zeros(n_rows, np.int64), np.empty(n_rows, np.bool_), np.abs(sums)
+    leaves, is_member, weights = (
+        np.zeros(n_rows, np.int64),
+        np.empty(n_rows, np.bool_),
+        np.abs(sums),
+    )
     parents, columns = np.zeros(max_splits, np.int64), np.zeros(max_splits, np.int64)
     cuts, most_move = np.zeros(max_splits), np.empty(max_splits, np.bool_)
     gains, its_column, its_cut = np.zeros(len(draws)), np.zeros(len(draws)), np.zeros(len(draws))
