@@ -88,7 +88,7 @@ def _scan(
                     return False
                 if text[at] | 32 == _E:
                     sign = text[at + one]
-                    first = at = at + one + unsigned(sign == _MINUS or sign == _PLUS)
+                    first = at = at + one + unsigned((sign == _MINUS) | (sign == _PLUS))
                     exponent = np.int64(0)
                     while _ZERO <= text[at] <= _ZERO + 9 and exponent < 1000:
                         exponent, at = 10 * exponent + (np.int64(text[at]) - _ZERO), at + one
