@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint docs
 
 demo: .venv/.installed
 	$(BIN)/olp demo
@@ -18,6 +18,9 @@ lint: .venv/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict olp
 
+docs: .venv/.installed-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -28,6 +31,6 @@ $(BIN)/python:
 # mypy reads the types of the optional packages too.
 .venv/.installed-lint: .venv/.installed-test
 
-.venv/.installed-test .venv/.installed-lint: .venv/.installed-%: pyproject.toml | $(BIN)/python
+.venv/.installed-test .venv/.installed-lint .venv/.installed-docs: .venv/.installed-%: pyproject.toml | $(BIN)/python
 	$(PIP) --editable ".[$*]"
 	touch $@

@@ -70,6 +70,15 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_reference_lists_every_public_name():
-    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert not [name for _, name in public_names() if not re.search(rf"`{name}[`(]", reference)]
+def test_the_reference_has_every_public_name():
+    """Sphinx takes the names of a listed module, but only those with a docstring."""
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.rst"))
+    assert sorted(re.findall(r"automodule:: (\S+)", pages)) == sorted(MODULES)
+    assert not [name for module, name in public_names() if not getattr(module, name).__doc__]
+
+
+def test_the_map_of_the_papers_names_tests_that_exist():
+    named = re.findall(r"`(\S+)::(\w+)`", (ROOT / "docs/how/papers.md").read_text("utf-8"))
+    assert named
+    for file, test in named:
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text("utf-8"), test

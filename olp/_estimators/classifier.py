@@ -33,8 +33,9 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
         ``"auto"`` is ``"effects"`` for a table with a category, text or date column, unless a
         setting that only linear models have is given, and otherwise ``"linear"``.
-        ``"nonlinear"`` learns on the leaves of trees that it grows from the buffer. That model
-        has no ``coef_``, and takes no ``alpha``, ``norm`` or ``radius``.
+        ``"effects"`` adds up effects of values, of their combinations and of their recent past.
+        ``"nonlinear"`` learns on the leaves of trees that it grows from the buffer, and has no
+        ``coef_``. Only ``"linear"`` takes ``solver``, ``alpha``, ``norm`` or ``radius``.
     columns : dict, optional
         From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
         ``"ignore"``. Other columns get their kind from the first call.

@@ -1,4 +1,4 @@
-"""The model file: a JSON tree, the arrays it names, and a checksum. See docs/model-files.md."""
+"""The model file: a JSON tree, its arrays and a checksum. See docs/reference/model-files.md."""
 
 import hashlib
 import json

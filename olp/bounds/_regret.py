@@ -1,6 +1,6 @@
 """Regret and online-to-batch bounds for OLP (after Kar, Sriperumbudur, Jain and Karnick, 2013).
 
-Regrets are means over the steps 2..n. docs/guarantees.md has the statements and their reasons.
+Regrets are means over the steps 2..n. docs/how/guarantees.md states and explains them.
 """
 
 import math

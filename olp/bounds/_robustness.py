@@ -1,6 +1,6 @@
 """Robustness bounds on |pair risk - training pair risk| (after Wu, Wu and Lei, 2025).
 
-docs/certificates.md has the statements, and says where and why they depart from the paper.
+docs/how/certificates.md has the statements, and says where and why they depart from the paper.
 """
 
 import math
