@@ -10,10 +10,11 @@ add_module_names = False
 autodoc_typehints = "none"  # the docstrings give the types
 autodoc_member_order = "groupwise"
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # keeps a trailing underscore
 napoleon_use_param = False  # which would split "a, b" and repeat their description
 napoleon_use_rtype = False
 
+smartquotes = False  # quotes and dashes are often code
 html_theme = "furo"
 html_title = "olp"
 html_show_copyright = False
