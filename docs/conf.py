@@ -14,7 +14,7 @@ napoleon_custom_sections = [("Attributes", "params_style")]  # keeps a trailing 
 napoleon_use_param = False  # which would split "a, b" and repeat their description
 napoleon_use_rtype = False
 
-smartquotes = False  # quotes and dashes are often code
+smartquotes_action = "D"  # dashes only, since quotes are often code
 html_theme = "furo"
 html_title = "olp"
 html_show_copyright = False

@@ -5,12 +5,16 @@ import doctest
 import importlib
 import re
 import shutil
+import sys
+import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import olp
 from olp._cli import demo
+from olp._models import FEATURES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -47,6 +51,22 @@ def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for code in examples(page):
         exec(compile(code, page.name, "exec"), namespace)
+
+
+def test_the_architectures_family_needs_only_one_line_to_register(monkeypatch):
+    family = types.ModuleType("means")
+    exec(*examples(ROOT / "docs" / "architecture.md"), vars(family))
+    monkeypatch.setitem(sys.modules, "means", family)
+    monkeypatch.setitem(FEATURES, "means", "means")
+
+    X = np.random.default_rng(0).normal(size=(2000, 4))
+    y = X[:, 0] + X[:, 1] + X[:, 2] + 0.5 * X[:, 3] > 1
+    model = olp.AUCClassifier(features="means", random_state=0).fit(X, y)
+    scores = model.decision_function(X)
+    assert model.score(X, y) > 0.95
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), abs=0.03)
+    assert np.mean(scores > model.threshold_for(0.1)) == pytest.approx(0.1, abs=0.03)
+    np.testing.assert_allclose(model.explain(X).sum(axis=1), scores, atol=1e-9)
 
 
 def test_docstring_examples_give_what_they_say():

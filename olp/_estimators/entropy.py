@@ -104,4 +104,5 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
 
     @reads
     def predict(self, X: Any) -> Array:
+        """Each row's predicted y."""
         return np.asarray(self._scores(X) + self.intercept_)
