@@ -64,6 +64,8 @@ def merge(models: Iterable[Model], *, random_state: Any = None) -> Model:
     merged = apply_update(base, pool([_update(model, base) for model in models], base, seed), seed)
     for model in models:
         merged._fitted_solver().inherit(model._fitted_solver())
+    signs = (getattr(model, "_sign", 1.0) * getattr(merged, "_sign", 1.0) for model in models)
+    merged._fitted_solver().combiner().reconcile(list(zip(solvers, signs, strict=True)))
     return merged
 
 

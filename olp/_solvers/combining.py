@@ -73,6 +73,9 @@ class Combiner:
         """
         return False
 
+    def reconcile(self, parts: Sequence[tuple[Any, float]]) -> None:
+        """After a merge of solvers that learned apart, each with −1 if its classes are turned."""
+
     def _spreads(self, share: float) -> tuple[Array, Array]:
         """``columns`` and ``by_column``, with no share on a column that has not varied."""
         columns = self.scales.used()

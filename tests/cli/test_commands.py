@@ -15,7 +15,8 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 
 import olp
 from olp._explaining.overview import spread
-from olp._reports.evaluation import _precision_at
+from olp._reports.charts import Scored
+from olp._reports.evaluation import _top_precision
 from olp._runs.flags import PARAMETERS, TASKS
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales
 
@@ -81,9 +82,9 @@ def test_evaluate_agrees_with_scikit_learn():
 
 
 def test_ties_at_the_cut_share_its_places():
-    assert _precision_at(np.array([1, 1, 0, 0]), np.array([2.0, 1, 1, 1]), 2) == pytest.approx(
-        2 / 3
-    )
+    positive, score = np.zeros((2, 200))  # so the top 1% is two rows
+    positive[:2], score[:4] = 1, [2, 1, 1, 1]
+    assert _top_precision(Scored(positive > 0, score, score, np.ones(200))) == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("flags", ["", "--no-buffers", "--features nonlinear"])

@@ -271,9 +271,14 @@ def test_the_live_auc_is_near_the_held_out_one():
     assert model.trackers_[0].report().recent_auc == pytest.approx(held_out_auc(), abs=0.03)
 
 
-@pytest.mark.parametrize("split", ["in turn", "by time"])
+@pytest.mark.parametrize("split", ["in turn", "by shop", "by amount", "by time"])
 def test_merged_shards_come_near_one_pass(split):
-    keys = {"in turn": X.index % 3, "by time": X.index // 3000}[split][TRAIN]
+    keys = {
+        "in turn": X.index % 3,
+        "by shop": X.shop,
+        "by amount": X.amount > 0,
+        "by time": X.index // 3000,
+    }[split][TRAIN]
     shards = (np.flatnonzero(keys == key) for key in set(keys))
     merged = olp.merge([new().fit(X.iloc[rows], Y[rows]) for rows in sorted(shards, key=min)])
     assert merged.score(X[TEST], Y[TEST]) > held_out_auc() - 0.02

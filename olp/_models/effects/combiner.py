@@ -1,7 +1,8 @@
 """How effects models merge. Evidence adds up, cell by cell, and so do counts and histograms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from olp._core.state import State
 from olp._core.types import Array
 from olp._models.effects.cells import LINE, Evidence, add_cells, subtract_cells
 from olp._models.effects.recent import add_records, counts_of
+from olp._models.effects.reconcile import MAX_TOUCHES, reconcile
 from olp._models.effects.stream import N_STEPS, N_TIMES
 from olp._models.effects.tables import CellTable
 from olp._models.effects.terms import Term
@@ -104,6 +106,17 @@ class EffectsCombiner(Combiner):
         model.refresh(0)
         solver.refreshed_at = solver.n_seen
         solver.review()
+
+    def reconcile(self, parts: Sequence[tuple[Any, float]]) -> None:
+        whole, samples = self.solver.model, []
+        n_rows = max(MAX_TOUCHES // whole.terms.n_plain // len(parts), 16)
+        for part, sign in parts:
+            rows = part.reservoir.contents()
+            if len(np.unique(rows.y)) > 1:  # or else it has learned nothing
+                places = np.unique(np.linspace(0, len(rows) - 1, n_rows).astype(np.int64))
+                samples.append((part.model, rows.take(places).X, sign))
+        if len(samples) > 1:
+            reconcile(whole, samples)
 
 
 _RECORD_FIELDS = ("places", "tags", "counts", "times", "means", "removed")
