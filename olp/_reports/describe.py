@@ -11,7 +11,10 @@ from olp._runs.progress import live_figures, live_tracker
 from olp._runs.record import Record
 
 _N_FILES = 8
-SORTED = "the rows come sorted by label, so live figures mislead; use olp evaluate on other rows"
+SORTED = (
+    "the rows come sorted by label, or in long runs of one, so live figures mislead; "
+    "use olp evaluate on other rows"
+)
 
 
 def facts(model: Any, record: Record | None) -> list[tuple[str, str]]:

@@ -53,6 +53,17 @@ def feature_names(pairs: list[list[str]], columns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names.get(column, column) for column in columns))
 
 
+def one_sided(pairs: list[list[str]], names: Sequence[str]) -> list[str]:
+    """The shared columns that are named after a side, as winner_rank is beside winner and loser."""
+
+    def words(name: str) -> set[str]:
+        return {word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|\d+|[^\W\d_]+", name)}
+
+    marks = {word for _, first, second in pairs for word in words(first) ^ words(second)}
+    paired = {pair[0] for pair in pairs}
+    return [name for name in names if name not in paired and words(name) & marks]
+
+
 def in_turns(pairs: list[list[str]], cells: pa.Table, names: Sequence[str]) -> pa.Table:
     """Two rows for each pair: the second side, and then the first."""
     sides = {name: columns for name, *columns in pairs}

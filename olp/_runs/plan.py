@@ -6,12 +6,24 @@ The plan says what ``olp train`` was asked to do, until the first checkpoint tak
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from olp._core.files import absolute, beside, check_output, clear_drafts, writing_text
 from olp._core.wording import some
 from olp._runs.flags import Flags
+
+
+class BadRowError(ValueError):
+    """A fault in the input, and not in the flags: the same run may be wanted once it is mended."""
+
+
+@contextlib.contextmanager
+def bad_rows(is_past_flags: Callable[[], object] = lambda: True) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise (BadRowError(error) if is_past_flags() else error) from None
 
 
 def plan_path(model: str) -> Path:
@@ -50,10 +62,10 @@ def planned(given: Flags) -> Iterator[Flags]:
             json.dump(given, plan)
         try:
             yield given
-        except ValueError:
+        except ValueError as error:
             # Without its plan, a run that was to replace a model would resume as that model. After
             # a fault of the machine, such as a full disk, the plan always stands.
-            if given["resume"] or not _has_model(model):
+            if given["resume"] or not (isinstance(error, BadRowError) and _has_model(model)):
                 path.unlink(missing_ok=True)
             raise
 

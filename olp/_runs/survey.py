@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 import olp
-from olp._core.wording import flag, some
+from olp._core.wording import flag, note, some
 from olp._runs.feed import Schema, column_named, label_names, located, read_options
 from olp._runs.flags import KIND_FLAGS, PARAMETERS, TASKS, Flags, parameter_value
-from olp._runs.pairs import feature_names, find_pairs, in_turns
+from olp._runs.pairs import feature_names, find_pairs, in_turns, one_sided
+from olp._runs.plan import bad_rows
 from olp._tables.arrays import Column, distinct
 from olp._tables.columns import Options
 from olp._tables.readers.base import Chunk, Expected, Reader, Request, selected
@@ -96,7 +97,8 @@ class Survey:
         self.lines.append(f"  {topic:<11} {text}")
 
     def _head(self) -> Chunk:
-        head = self._reader.head(self._is_enough)
+        with bad_rows():
+            head = self._reader.head(self._is_enough)
         if not len(head.cells):
             raise ValueError(f"{self._reader.name} has no rows. Check the export that made it.")
         return head
@@ -203,6 +205,11 @@ class Survey:
             self.model = self._new_model()
             self._begin_without(left_out, cells, options)
         self._tell_columns(left_out)
+        if lopsided := one_sided(self.schema.pairs, self.model._columns.names):
+            note(
+                f"{some(lopsided)} may describe one side, but now counts for both, which can give "
+                "the winner away. Name it in another --pair, or pass --ignore."
+            )
 
     def _begin_without(self, left_out: dict[str, str], cells: pa.Table, options: Options) -> None:
         if len(left_out) == cells.num_columns:

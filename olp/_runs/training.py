@@ -16,7 +16,7 @@ from olp._core.wording import some
 from olp._runs.feed import Rows, layout_of, read_options
 from olp._runs.flags import CHECKPOINT_EVERY, Flags
 from olp._runs.pairs import feed_type
-from olp._runs.plan import checkpoint_path, plan_path
+from olp._runs.plan import bad_rows, checkpoint_path, plan_path
 from olp._runs.progress import Progress, live_figures, live_rounds
 from olp._runs.record import Input, Record
 from olp._runs.signals import Interrupted, Signals
@@ -65,7 +65,8 @@ def train(flags: Flags, audience: Audience) -> tuple[Any, Record]:
             return model, record
         # A model that is already there stays as it is until the new one is finished.
         checkpoint = checkpoint_path(path) if saved else path
-        Training(model, record, path, checkpoint, audience).run(reader)
+        with bad_rows(lambda: record.n_rows):  # a wrong flag shows in the first rows
+            Training(model, record, path, checkpoint, audience).run(reader)
     return model, record
 
 

@@ -77,7 +77,8 @@ class LiveAUC(Tracker):
     final model, future data, or a sorted or autocorrelated stream. Sample weights are ignored.
 
     The effects model changes with every row, so there each row has the score that it got on
-    arrival, and the rounds are played on lots of up to 1,024 rows in a shuffled order.
+    arrival, and the rounds are played on lots of up to 1,024 rows in a shuffled order. That is the
+    AUC if every label is known at once. Where labels come in bursts, late ones allow much less.
 
     Parameters
     ----------

@@ -78,6 +78,18 @@ def test_weights_kinds_and_resuming_with_another_format():
     assert_array_equal(olp.load("m.olp").predict(WINNERS), twin.predict(WINNERS))
 
 
+def test_a_side_that_is_left_unpaired_is_noted():
+    for pairs, names in (
+        ("player winner loser", "winner_age, loser_age"),
+        ("* winner_* loser_*", "winner, loser"),
+    ):
+        assert (
+            f"{names} may describe one side"
+            in attempt("train games.csv --model m.olp --pair", pairs).err
+        )
+    assert "one side" not in attempt("train games.csv --model m.olp", PAIRS).err
+
+
 def test_a_model_of_plain_numbers():
     ranker = olp.PairwiseRanker().partial_fit_pairs(WINNERS[["age"]], LOSERS[["age"]])
     ranker.save("m.olp")

@@ -99,7 +99,7 @@ class Twin:
     def score_and_learn(self, model, row, label):
         effects = self.read(model, row)
         mean, variance = self.sums(*effects)
-        base = math.log((self.n_rows[1] + 1) / (self.n_rows[0] + 1))
+        base = math.log((self.n_rows[1] + 1) / (self.n_rows[0] + 1)) * all(self.n_rows)
         shrink = 1 / math.sqrt(1 + math.pi * variance / 8)
         z = (mean + base) * shrink
         self.n_rows[label] += 1

@@ -160,6 +160,14 @@ def test_any_cutting_and_saving_gives_the_same_model(features, half_life, tmp_pa
     assert_same_state(whole, cut)
 
 
+@pytest.mark.parametrize("features", FAMILIES)
+@pytest.mark.parametrize("label", [0, 1])
+def test_one_class_alone_says_nothing(features, label):
+    model = new(features).partial_fit(X[:500], np.full(500, label), classes=[0, 1])
+    assert_array_equal(model.predict_proba(X[500:510]), 0.5)
+    assert not np.any(model.decision_function(X[500:510]) > model.threshold_for(0.05))
+
+
 def test_weights_count_within_a_class():
     shop = np.tile(["a", "a", "b", "b"], 1000)
     y, frame = np.tile([0, 1], 2000), pd.DataFrame({"shop": shop})

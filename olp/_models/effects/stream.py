@@ -71,13 +71,9 @@ def preference(stream: Stream, margin: float) -> float:
 
 @lean
 def base_rate(stream: Stream) -> float:
-    """The log-odds that the effects are added to."""
-    totals = stream.totals
-    return (
-        math.log((totals[ROWS_OF + 1] + 1.0) / (totals[ROWS_OF] + 1.0))
-        if stream.two_classes
-        else 0.0
-    )
+    """The log-odds that the effects are added to. It is 0 until both classes have come."""
+    first, second = stream.totals[ROWS_OF], stream.totals[ROWS_OF + 1]
+    return math.log((second + 1.0) / (first + 1.0)) if first * second > 0.0 else 0.0
 
 
 @lean
