@@ -8,7 +8,7 @@ import numpy as np
 
 from olp._core.state import State
 from olp._core.types import Array
-from olp._models.effects.cells import LINE, Evidence, add_cells, subtract_cells
+from olp._models.effects.cells import LINE, MAX_PRECISION, Evidence, add_cells, subtract_cells
 from olp._models.effects.recent import add_records, counts_of
 from olp._models.effects.reconcile import MAX_TOUCHES, reconcile
 from olp._models.effects.stream import N_STEPS, N_TIMES
@@ -28,6 +28,7 @@ class Gains:
     terms: dict[Term, Array]  # each one's statistics times the rows behind them, and those rows
     leader: State  # what cannot be added up, from the part with the most rows
     n_leading: int
+    times: Array  # the clock of the part that has reached the latest time
 
     def __radd__(self, zero: int) -> "Gains":
         return self
@@ -44,7 +45,8 @@ class Gains:
                 add_cells(table.cells, part)
             cells = [table.used()]
         sums = self.records + other.records, self.scores + other.scores, self.n_rows + other.n_rows
-        return Gains(cells, *sums, terms, leader.leader, leader.n_leading)
+        times = _later(self.times, other.times)
+        return Gains(cells, *sums, terms, leader.leader, leader.n_leading, times)
 
     def __neg__(self) -> "Gains":
         cells = [part._replace(weighted_means=-part.weighted_means) for part in self.cells]
@@ -60,15 +62,17 @@ class EffectsCombiner(Combiner):
     def weights_since(self, base: Self, share: float, n_branches: int) -> Weights:
         model, before = self.solver.model, base.solver.model
         cells, n_rows = model.cells.used(), self.solver.n_seen - base.solver.n_seen
+        # A cell at its greatest precision forgets as it learns, so its mean has moved all the way
+        # in each branch. Those moves are averaged: their sum would overshoot.
+        is_full = np.flatnonzero(cells.precisions >= MAX_PRECISION)
         subtract_cells(before.cells.cells, cells)
+        cells.weighted_means[is_full] /= n_branches
+        cells.precisions[is_full] /= n_branches
         is_new = (cells.weighted_means != 0) | (cells.precisions != 0)
         records = model.records._get_state()
         records["counts"] -= counts_of(before.records.records, records["places"], records["tags"])
         leader = {name: getattr(model, name) for name in _FROM_LEADER}
-        leader |= {
-            "n_buckets": len(model.cells.cells.tags) // LINE,
-            "times": model.totals[N_TIMES:],
-        }
+        leader["n_buckets"] = len(model.cells.cells.tags) // LINE
         gains = Gains(
             [Evidence(*(part[is_new] for part in cells))],
             [{name: part[records["counts"] != 0] for name, part in records.items()}],
@@ -77,6 +81,7 @@ class EffectsCombiner(Combiner):
             {term: n_rows * np.append(its, 1.0) for term, its in model.terms.as_dict().items()},
             leader,
             n_rows,
+            model.totals[N_TIMES:],
         )
         return Weights(np.empty(0, np.int64), np.empty((4, 0)), {"last": gains})
 
@@ -97,7 +102,8 @@ class EffectsCombiner(Combiner):
             add_records(model.records.records, *(part[name] for name in _RECORD_FIELDS))
         for name in _FROM_LEADER:
             getattr(model, name)[:] = gains.leader[name]
-        model.totals[N_STEPS], model.totals[N_TIMES:] = solver.n_seen, gains.leader["times"]
+        model.totals[N_STEPS] = solver.n_seen
+        model.totals[N_TIMES:] = _later(gains.times, before.totals[N_TIMES:])
         terms = {term: sums[:-1] / sums[-1] for term, sums in gains.terms.items() if sums[-1]}
         model.terms.replace(terms or before.terms.as_dict())
         model.terms.dropped = dict(before.terms.dropped)
@@ -117,6 +123,11 @@ class EffectsCombiner(Combiner):
                 samples.append((part.model, rows.take(places).X, sign))
         if len(samples) > 1:
             reconcile(whole, samples)
+
+
+def _later(first: Array, second: Array) -> Array:
+    """Of two clocks, each a count and the last few times. Records ahead of it would be ignored."""
+    return max(first, second, key=lambda clock: (clock[0] > 0, np.median(clock[1:])))
 
 
 _RECORD_FIELDS = ("places", "tags", "counts", "times", "means", "removed")

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -215,7 +216,7 @@ class DelimitedReader(TextReader):
         return out.getvalue()
 
     def _ragged(self, block: Block, before: int, after: int, n_cells: int) -> ValueError:
-        lines = "".join(split_lines(block.text, self._delimiter)[before:after])
+        lines = "".join(islice(split_lines(block.text, self._delimiter), before, after))
         mend = (
             "Mend or remove the line, or pass --skip or --delimiter if the table starts lower "
             "down or has another separator"

@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -27,15 +27,15 @@ class Layout:
     header: list[str] | None = None  # as written, unless a row of data could read the same
 
 
-def split_lines(text: str, delimiter: str) -> list[str]:
-    lines = text.split("\n")[:-1]
-    if delimiter == " ":
-        return [" ".join(line.split()) + "\n" for line in lines]
-    return [line + "\n" for line in lines]
+def split_lines(text: str, delimiter: str) -> Iterator[str]:
+    start = 0
+    while stop := text.find("\n", start) + 1:
+        line, start = text[start:stop], stop
+        yield " ".join(line.split()) + "\n" if delimiter == " " else line
 
 
 def records(
-    lines: list[str], delimiter: str, quoted: bool, strict: bool = False
+    lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = False
 ) -> Iterator[Record]:
     """The records, less empty lines. Python's parser is slow, but it knows their line numbers."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**25))

@@ -3,6 +3,8 @@
 import re
 from functools import cached_property
 
+import numpy as np
+
 STYLES = ("double", "backslash", "none")
 _CONTENTS = {"double": r'[^"]*+(?:""[^"]*+)*+', "backslash": r'[^"\\]*+(?:\\(?s:.)[^"\\]*+)*+'}
 _ESCAPE = re.compile(r'\\(["\\])')
@@ -28,6 +30,8 @@ class Quoting:
 
     def end_of_records(self, text: str) -> int:
         if self.style == "none" or '"' not in text:
+            return len(text)
+        if self.style == "double" and _is_tidy(text, self._delimiter):
             return len(text)
         match = self._records.match(text)
         return match.end() if match else 0
@@ -98,6 +102,18 @@ class Quoting:
         blanks = " *+" * (self._delimiter != " ")
         quoted = f'{blanks}"({_CONTENTS[self.style]})"{blanks}'
         return re.compile(f"(?<![^{self._edge}]){quoted}(?=[{self._edge}])")
+
+
+def _is_tidy(text: str, delimiter: str) -> bool:
+    """Whether all quotes enclose whole cells or are doubled. Far quicker than the patterns."""
+    if not (delimiter.isascii() and text.endswith("\n")):
+        return False
+    letters, is_edge = np.frombuffer(text.encode(), np.uint8), np.zeros(256, bool)
+    is_edge[list(f'{delimiter}\n"'.encode())] = True
+    quotes = np.flatnonzero(letters == ord('"'))
+    # Before the first letter comes the last, which is a line feed.
+    outer = letters.take(quotes[::2] - 1), letters.take(quotes[1::2] + 1)
+    return len(quotes) % 2 == 0 and all(is_edge.take(side).all() for side in outer)
 
 
 def _doubled(escape: re.Match[str]) -> str:

@@ -207,9 +207,12 @@ class TextReader(Reader):
         blocks = _skip_to(unread, start, self.name)
         with ThreadPoolExecutor(1) as cutter, ThreadPoolExecutor(self.n_parsers) as parsers:
             # A thread that waits for a pipe could not be stopped.
-            for block in blocks if self._source.stream.is_pipe else _ahead(blocks, cutter):
+            is_pipe = self._source.stream.is_pipe
+            for n_before, block in enumerate(blocks if is_pipe else _ahead(blocks, cutter)):
                 pending.append(parsers.submit(self._parse, block, request))
-                while len(pending) > (0 if block.is_latest else self.n_parsers):
+                # Parsing gets ahead by degrees, since the caller may want only a few chunks.
+                n_ahead = 0 if block.is_latest else min(n_before // 2, self.n_parsers)
+                while len(pending) > n_ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
