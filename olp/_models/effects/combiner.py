@@ -73,6 +73,7 @@ class EffectsCombiner(Combiner):
         records["counts"] -= counts_of(before.records.records, records["places"], records["tags"])
         leader = {name: getattr(model, name) for name in _FROM_LEADER}
         leader["n_buckets"] = len(model.cells.cells.tags) // LINE
+        leader["dropped"] = model.terms.dropped
         gains = Gains(
             [Evidence(*(part[is_new] for part in cells))],
             [{name: part[records["counts"] != 0] for name, part in records.items()}],
@@ -106,7 +107,7 @@ class EffectsCombiner(Combiner):
         model.totals[N_TIMES:] = _later(gains.times, before.totals[N_TIMES:])
         terms = {term: sums[:-1] / sums[-1] for term, sums in gains.terms.items() if sums[-1]}
         model.terms.replace(terms or before.terms.as_dict())
-        model.terms.dropped = dict(before.terms.dropped)
+        model.terms.dropped = dict(gains.leader["dropped"] if base.solver.n_seen else {})
         model.new_scores[:] = gains.scores
         model.follow_kinds()
         model.refresh(0)

@@ -198,7 +198,7 @@ class EffectsSolver(Solver):
         return UNBOUNDED
 
     def branch(self, turn: int, n_branches: int) -> None:
-        self.is_branch = self.reviewed_at >= FIRST_ROWS
+        self.is_branch = n_branches > 1 and self.reviewed_at >= FIRST_ROWS
         self.model.totals[N_STEPS] += turn  # so that branches replay different rows
 
     def finish_block(self) -> None:
