@@ -1,6 +1,7 @@
 """Training on many partitions: its accuracy, its speed on two cores, and its traffic.
 
 Each part is a run of its own: ``accuracy`` (which needs ``--data``), ``speed`` and ``traffic``.
+For the command on files, see ``benchmarks.cluster``.
 """
 
 import argparse

@@ -118,6 +118,7 @@ class Solver(Stateful):
     steps_by_row = False  # against its whole buffer, as the papers' learners do
     step_rule: "StepRule | None" = None  # if those steps are OLP's, which the theorems cover
     max_rows_unsynced = 2**21  # that a branch of a distributed run may learn alone
+    chooses_terms = False  # as rows come, which such branches must leave to the end of a round
     # True if `learn` raises InfiniteValueError, so that a large call needs no separate check.
     finds_infinities = False
     first_piece_rows = 1024  # that it surely learns in a moment; later pieces follow the clock

@@ -69,15 +69,21 @@ def train(
         model._columns.close()
     seed, n_before, n_rounds = _seed(solver.setup.seed, solver.n_seen), solver.n_seen, 0
     schedule = Schedule(
-        len(partitions), _seed(seed, _ORDER), solver.max_rows_unsynced, keep is not None
+        len(partitions),
+        _seed(seed, _ORDER),
+        solver.max_rows_unsynced,
+        keep is not None,
+        solver.chooses_terms,
     )
     held: dict[int, Any] = {}
-    while quotas := schedule.next_round(model.n_samples_seen_ - n_before):
-        # As bytes, which the scheduler need not turn back into a model. A loss may be a lambda.
-        data, n_rounds = cloudpickle.dumps(model), n_rounds + 1
+    # As bytes, which neither the scheduler nor this process need turn into a model between rounds.
+    # A loss may be a lambda.
+    data, n_seen = cloudpickle.dumps(model), n_before
+    while quotas := schedule.next_round(n_seen - n_before):
+        n_rounds += 1
         base = delayed(pickle.loads)(data)
         # An empty model is small enough to go with each task, and so draws no partition to it.
-        shared = base if model.n_samples_seen_ else data
+        shared = base if n_seen else data
         outcomes = []
         for number, quota in quotas.items():
             turn = _Turn(number, schedule.places[number], quota, len(quotas), (seed, n_rounds))
@@ -89,12 +95,13 @@ def train(
             *(delayed(keep)(partitions[number], quotas[number]) for number in new),
         )
         held.update(zip(new, kept, strict=True))
-        model, places = result.compute()
+        data, n_seen, places = result.compute()
         for number, place in places.items():
             schedule.record(number, place)
             if place.is_done:
                 held.pop(number, None)
         on_round(schedule.places)
+    model = pickle.loads(data)
     if model._columns is not None and model._columns.slots is None:
         model._columns.is_closed = False  # with no slots, no value was shut out of one
     return model, schedule.places
@@ -145,7 +152,8 @@ def _pool(base: PairwiseEstimator, seed: int, *outcomes: _Outcome) -> _Outcome:
 
 
 def _apply(
-    base: Model, key: tuple[int, int], *outcomes: _Outcome
-) -> tuple[Model, dict[int, Place]]:
+    base: PairwiseEstimator, key: tuple[int, int], *outcomes: _Outcome
+) -> tuple[bytes, int, dict[int, Place]]:
     pooled = _pool(base, _seed(*key, _POOL), *outcomes)
-    return merging.apply_update(base, pooled.update, _seed(*key, _APPLY)), pooled.places
+    model = merging.apply_update(base, pooled.update, _seed(*key, _APPLY))
+    return cloudpickle.dumps(model), model.n_samples_seen_, pooled.places

@@ -38,6 +38,7 @@ class EffectsSolver(Solver):
     """For two classes, or with ``two_classes`` False for graded labels."""
 
     _fields = stored("model", "refreshed_at", "reviewed_at")
+    chooses_terms = True
     _upkeep: tuple[object, int] = (None, 0)  # the last that was done, and the row of the next
 
     def __init__(self, setup: Setup, link: Link, n_groups: int, two_classes: bool) -> None:
