@@ -245,10 +245,10 @@ def _twins(texts: Column) -> list[set[str]]:
     """Spellings that are one number, such as 0420 and 420."""
     unique = pc.utf8_trim_whitespace(texts).unique()
     unique = unique.filter(_plain(unique))
-    if len(np.unique(unique.cast(pa.float64()).to_numpy())) == len(unique):
-        return []
+    numbers = unique.cast(pa.float64()).to_numpy()
+    _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     spellings: dict[str, set[str]] = {}
-    for text in unique.to_pylist():
+    for text in unique.filter(counts[places] > 1).to_pylist():
         spellings.setdefault(canonical(text), set()).add(text.casefold())
     return [twins for twins in spellings.values() if len(twins) > 1]
 

@@ -251,6 +251,17 @@ def test_a_schedule_covers_every_row_and_bounds_what_waits_in_memory(holds_rows)
     assert (max(widths) <= _schedule.MAX_HELD) == holds_rows
 
 
+def test_a_gradual_round_at_most_doubles_the_rows_learned():
+    schedule, rounds = _schedule.Schedule(40, 0, 2**21, False, is_gradual=True), []
+    while quotas := schedule.next_round(n_learned := sum(one.n_read for one in schedule.places)):
+        for k, quota in quotas.items():
+            n_read = min(schedule.places[k].n_read + (quota or 1000), 10**6)
+            schedule.record(k, _schedule.Place(n_read, 10**6, n_read == 10**6))
+        rounds.append(n_learned)
+    assert all(place.is_done for place in schedule.places)
+    assert np.all(np.diff(rounds)[1:] <= rounds[1:-1])
+
+
 def read_or_die(part, folder):
     """Once, after the first round has left partitions on both workers, kill this one."""
     loads = Path(folder, "loads")
