@@ -31,6 +31,8 @@ from olp._estimators import merging
 from olp.distributed._schedule import Place, Schedule, opening_quota
 
 N_FILES = 8
+# As docs/distributed.md advises. Under Dask's own setting every array gets new pages of memory.
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
 # What the estimate assumes.
 ALL_ROWS, FILE_ROWS, BYTES_A_SECOND, TASK_SECONDS, FAN_IN = 10**10, 2_500_000, 1.25e9, 1e-3, 8
 
@@ -208,6 +210,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
     arguments = parser.parse_args()
     data, part = arguments.data, arguments.part
+    os.environ.update(MALLOC)  # for the plain command too
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if part in ("effects", "linear"):
