@@ -14,7 +14,7 @@ import olp
 from olp import AUCClassifier, PairwiseRanker
 from olp._models.effects import model as effects_model
 from olp._models.effects.link import Link
-from olp._models.effects.stream import LINK_A_UNIT, REACH, SHAPE
+from olp._models.effects.stream import FOCUS, LINK_A_UNIT, REACH, SHAPE
 from olp._solvers.histogram import MIDDLES
 from olp._tables.columns import Options
 from olp.losses._loss import as_loss
@@ -101,6 +101,15 @@ def test_the_link_is_the_ratio_of_the_two_pair_gradients(name):
     if_negative = slopes(scores[1] - z[:, None]).mean(axis=1)
     shape = link.tables[SHAPE, ((z + REACH) * LINK_A_UNIT).astype(int)]
     assert np.ptp(shape + z - np.log(if_negative / if_positive)) < 0.05
+
+
+@pytest.mark.parametrize("negative", [0, 1])
+def test_max_fpr_weighs_the_top_of_the_ranking(negative):
+    link, way = Link(as_loss("logistic"), 0.05), 1 - 2 * negative
+    link.negative = negative
+    link.update(1e3 * np.exp(-((MIDDLES - [[-1], [1]]) ** 2) / 2) * np.gradient(MIDDLES))
+    low, top = link.tables[FOCUS, ((way * np.array([-2, 2]) + REACH) * LINK_A_UNIT).astype(int)]
+    assert low < 1 < top == pytest.approx(2 * low)
 
 
 @pytest.mark.parametrize("features", FAMILIES)

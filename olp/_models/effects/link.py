@@ -15,7 +15,7 @@ from olp._solvers.histogram import MIDDLES
 from olp.losses._loss import MarginLoss
 
 _SMOOTHING = 0.02  # the share of the logistic loss's slope that every loss gets, so none is 0
-_LEAST_FOCUS = 0.1  # the weight of a row far below the top of the ranking
+_LEAST_FOCUS = 0.5  # the weight of a row far below the top of the ranking
 _KNOTS = np.arange(N_LINK) / LINK_A_UNIT - REACH
 _KNOT_OF_BIN = np.rint((MIDDLES.clip(-REACH, REACH) + REACH) * LINK_A_UNIT).astype(np.intp)
 
@@ -47,7 +47,8 @@ class Link(Stateful):
             way = 1 if self.negative == 0 else -1
             above = masses[self.negative, ::-way].cumsum()[::-way] / masses[self.negative].sum()
             focus = np.clip(np.sqrt(self.top_share / np.maximum(above, 1e-12)), _LEAST_FOCUS, 1)
-            self.tables[FOCUS] = focus
+            # The mean weight stays 1, or else the priors would count for more than the rows.
+            self.tables[FOCUS] = focus / (overlap @ focus / overlap.sum())
 
 
 def never_rises(loss: MarginLoss) -> bool:
