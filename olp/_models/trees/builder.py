@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from olp._core.jit import helper, kernel, unsigned
+from olp._core.jit import helper, int64, kernel, unsigned
 from olp._core.types import Array
 
 _NO_SPLIT = -1.0  # as a gain
@@ -118,7 +118,7 @@ def build_tree(
                 weight += weights[i] if leaves[i] == leaf else 0.0
             drawn, totals = draws[2 * n_splits + side], (total, weight)
             if n_members < 2 * least or abs(total) >= weight * (1 - 1e-12):
-                found = _NO_SPLIT, np.int64(0), 0.0
+                found = _NO_SPLIT, int64(0), 0.0
             elif len(orders):
                 found = _exact_split(ranks, orders, rows, totals, drawn, (least, n_tried))
             else:

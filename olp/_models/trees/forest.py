@@ -87,7 +87,7 @@ class Forest(Stateful):
 def gather_columns(X: Rows, columns: Array) -> Array:
     """The listed columns, which are sorted, as a dense table."""
     if not is_sparse(X):
-        return X.take(columns, axis=1)
+        return np.asarray(X.take(columns, axis=1))
     table = np.zeros((count_rows(X), len(columns)))
     if len(columns):
         rows, indices, values = sparse_entries(X)
