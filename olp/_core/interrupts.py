@@ -1,15 +1,14 @@
 """Ctrl-C between two pieces of a call, never in the middle of one."""
 
-import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
+import signal
 import threading
 from types import FrameType
 from typing import Any
 
 _sigaction = ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *arguments: 0
-# `signal` wraps these functions in enums, which take longer than learning a row.
-_SIGINT = _signal.SIGINT
+_SIGINT = int(signal.SIGINT)
 _Action = ctypes.c_char * 256  # more than a struct sigaction takes anywhere
 
 
@@ -24,7 +23,7 @@ class DeferredInterrupt:
 
     def __enter__(self) -> "DeferredInterrupt":
         self._arrived, is_main = False, threading.get_ident() == threading.main_thread().ident
-        self._handler: Any = _signal.getsignal(_SIGINT) if is_main else None  # others get none
+        self._handler: Any = signal.getsignal(_SIGINT) if is_main else None  # others get none
         if callable(self._handler):
             self._action = _Action()
             _sigaction(_SIGINT, None, self._action)
@@ -48,5 +47,5 @@ class DeferredInterrupt:
             self.deliver()
 
     def _install(self, handler: Any) -> None:
-        _signal.signal(_SIGINT, handler)
+        signal.signal(_SIGINT, handler)
         _sigaction(_SIGINT, self._action, None)

@@ -36,10 +36,11 @@ def live_figures(model: Any) -> list[tuple[str, str]]:
 
 def live_rounds(model: Any) -> list[float]:
     """The number of the live AUC's rounds so far, and the sum of their results."""
-    tracker = live_tracker(model) if hasattr(model, "trackers_") else None
+    tracker = live_tracker(model)
     report = None if tracker is None else tracker.report()
     return [report.n_rounds, report.n_rounds * report.auc] if report and report.n_rounds else [0, 0]
 
 
 def live_tracker(model: Any) -> LiveAUC | None:
-    return next((tracker for tracker in model.trackers_ if isinstance(tracker, LiveAUC)), None)
+    trackers = getattr(model, "trackers_", ())
+    return next((tracker for tracker in trackers if isinstance(tracker, LiveAUC)), None)

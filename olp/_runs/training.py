@@ -17,7 +17,7 @@ from olp._runs.feed import Rows, layout_of, read_options
 from olp._runs.flags import CHECKPOINT_EVERY, Flags
 from olp._runs.pairs import feed_type
 from olp._runs.plan import bad_rows, checkpoint_path, plan_path
-from olp._runs.progress import Progress, live_figures, live_rounds
+from olp._runs.progress import Progress, live_figures, live_rounds, live_tracker
 from olp._runs.record import Input, Record
 from olp._runs.signals import Interrupted, Signals
 from olp._runs.survey import Survey
@@ -160,6 +160,8 @@ class Training:
                 n_skipped = 0
                 progress.show(chunk.progress)
         entry.done, entry.mark, entry.n_learned = True, None, 0
+        if tracker := live_tracker(self._model):
+            tracker._play_lot()  # or else this file's last rows would count for the next
         entry.measure_live_auc(live_rounds(self._model))
         if entry.live_auc is not None and len(record.inputs) > 1:
             self._say(f"{name}: live AUC {entry.live_auc:.4f} on its own rows")

@@ -172,11 +172,16 @@ class LiveAUC(Tracker):
         new = slice(n_played + len(self._lot) - int(batch.position[0]), None)
         rows = np.concatenate([self._lot, np.array([batch.y[new], scores[new]]).T])
         while len(rows) >= (size := min(max(n_played // 4, _LEAST_LOT), _MOST_LOT)):
-            y, scores = rows[np.random.default_rng(n_played).permutation(size)].T.copy()
-            lot = Batch(scores, y, y, n_played + np.arange(size))
-            self._observe_scores(lot, scores, np.empty(0, np.int64))
-            rows, n_played = rows[size:], n_played + size
+            self._lot, rows, n_played = rows[:size], rows[size:], n_played + size
+            self._play_lot()
         self._lot = rows.copy()
+
+    def _play_lot(self) -> None:
+        n_played, size = int(self._tally[0] + self._tally[1]), len(self._lot)
+        if size:
+            y, scores = self._lot[np.random.default_rng(n_played).permutation(size)].T.copy()
+            lot, self._lot = Batch(scores, y, y, n_played + np.arange(size)), np.empty((0, 2))
+            self._observe_scores(lot, scores, np.empty(0, np.int64))
 
     def _observe_scores(self, batch: Batch, scores: Array, changes: Array) -> None:
         """A model that only hands out scores cannot be frozen, so a change restarts the round."""

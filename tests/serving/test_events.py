@@ -150,7 +150,9 @@ def test_true_is_not_remembered_as_one():
     assert one == text < true
 
 
-def test_ctrl_c_waits_for_the_event(monkeypatch):
+def test_ctrl_c_waits_for_the_event(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     rows, y, model, same = twins(olp.AUCClassifier, "mixed", "effects")
     with warnings.catch_warnings(action="ignore"):
         model.fit(rows, y), same.fit(rows, y).partial_fit(rows[0], 1)

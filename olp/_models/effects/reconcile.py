@@ -56,19 +56,19 @@ def reconcile(whole: EffectsModel, parts: Sequence[tuple[EffectsModel, Rows, flo
     """Each part comes with some of its rows, and −1 if it numbers the classes the other way."""
     time, read = present(whole.totals) + _LATER_SECONDS, []
     for part, X, sign in parts:
-        sums, *cells = _read(whole, X, time, whole.terms.n_plain)
+        sums, *design = _read(whole, X, time, whole.terms.n_plain)
         gaps = sign * _read(part, X, time, 0)[0] - sums
         # The level of a ranker's scores means nothing.
-        read.append((gaps if whole.two_classes else gaps - gaps.mean(), *cells))
+        read.append((gaps if whole.two_classes else gaps - gaps.mean(), *design))
     gaps, names = (np.concatenate([its[k] for its in read]) for k in range(2))
     touches = np.concatenate([its[2] for its in read], axis=1).reshape(3, -1)
     used = np.flatnonzero(touches[SHARE])
     cells, first, columns = np.unique(names.flat[used], return_index=True, return_inverse=True)
     shares = touches[SHARE, used].astype(float)
-    design = scipy.sparse.csr_matrix(
+    matrix = scipy.sparse.csr_matrix(
         (shares, (used // names.shape[1], columns)), shape=(len(gaps), len(cells))
     )
-    changes = scipy.sparse.linalg.lsmr(design, gaps, damp=RIDGE**0.5, maxiter=100)[0]
+    changes = scipy.sparse.linalg.lsmr(matrix, gaps, damp=RIDGE**0.5, maxiter=100)[0]
     priors, precisions = touches[PRIOR:, used[first]]
     added = _CURVATURE * np.bincount(columns, shares * shares) * (precisions == 0)
     places, tags = ((cells >> 32) * LINE).astype(np.uint32), cells.astype(np.uint32)
