@@ -88,7 +88,7 @@ def learning_seconds(frame: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.vw")
         path.write_text("\n".join(learners.vowpal_lines(frame, y, cut)))
-        vowpal = f"{learners.VowpalWabbit.OPTIONS} -q ff --onethread -d {path}"
+        vowpal = f"{learners.VowpalWabbit.OPTIONS} -q ff -d {path}"
         jobs = {
             "effects": lambda: AUCClassifier().fit(frame, y),
             "nonlinear": lambda: AUCClassifier(features="nonlinear").fit(frame, y),
