@@ -137,7 +137,9 @@ def _is_jagged(codes: Array, ranks: Array) -> bool:
     means, is_common = np.bincount(codes, ranks) / counts, counts >= 8
     within = np.square(ranks - means[codes]).sum() / (len(ranks) - len(counts))
     counts, means = counts[is_common], means[is_common]
-    if len(counts) < 20:
+    if len(counts) < 20 or not ranks.var():
+        return False
+    if abs(np.corrcoef(codes, ranks)[0, 1]) > 0.25:  # ids have no such trend
         return False
     bends = np.square(np.diff(means, 2)) / 6
     chance = within * np.convolve(1 / counts, [1, 4, 1], "valid") / 6

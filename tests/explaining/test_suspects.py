@@ -108,3 +108,13 @@ def test_the_advice_works_for_an_array():
     (text,) = warned(lambda: plain.fit(X.to_numpy(), y))
     assert "columns={'0': 'category'}" in text
     assert advised.fit(X.to_numpy(), y).score(X.to_numpy(), y) > plain.score(X.to_numpy(), y) + 0.1
+
+
+@pytest.mark.parametrize("trend", [0, 1])
+def test_a_jagged_column_is_taken_for_ids_unless_it_has_a_trend(trend):
+    rng = np.random.default_rng(0)
+    length = rng.integers(2, 60, size=4000)
+    signal = rng.normal(size=60)[length] + trend * (length - 30) / 10
+    X, y = np.column_stack([length, rng.normal(size=4000)]), signal + rng.logistic(size=4000) > 0
+    texts = warned(lambda: olp.AUCClassifier(random_state=0).fit(X, y))
+    assert any("may hold ids" in text for text in texts) == (not trend)
