@@ -1,1 +1,1 @@
-"""The command line: a thin shell over the public API."""
+"""The command line: arguments and printing."""

@@ -1,7 +1,6 @@
 """The commands and their flags. Nothing heavy is imported here, so that --help is quick."""
 
 import argparse
-import codecs
 import contextlib
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,6 +8,7 @@ from typing import Any, NoReturn
 import olp
 from olp._core.wording import flag
 from olp._runs.flags import ALERT_GOALS, CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags
+from olp._tables.readers.spelling import as_delimiter, as_encoding
 
 
 class UsageError(ValueError):
@@ -61,6 +61,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--categorical", action="append", metavar="COL", help="read it as categories")
     for kind, meaning in (("number", "numbers"), ("text", "free text"), ("date", "dates")):
         add(flag(kind), action="append", metavar="COL", help=f"read it as {meaning}")
+    add("--clock", action="append", metavar="COL", help="the date that is the event's time")
     add("--slots", type=_at_least(2), metavar="N", help="features a category column gets; linear")
     add("--seed", type=_at_least(0), metavar="N", help="default: 0")
     add("--resume", action="store_true", help="carry on from the checkpoint, or with new files")
@@ -136,9 +137,9 @@ def _reading(parser: argparse.ArgumentParser, labelled: bool) -> argparse._Argum
     headless = "without a header, columns are named 0, 1, 2..."
     add("--header", action=argparse.BooleanOptionalAction, help=headless)
     add("--skip", type=_at_least(0), metavar="LINES", help="lines above the table")
-    add("--delimiter", type=_delimiter, metavar="CHAR", help="default: found from the header")
+    add("--delimiter", type=_checked(as_delimiter), metavar="CHAR", help="default: as the header's")
     add("--quoting", choices=("double", "backslash", "none"), help="default: as the rows show")
-    add("--encoding", type=_encoding, metavar="NAME", help="default: utf-8")
+    add("--encoding", type=_checked(as_encoding), metavar="NAME", help="default: utf-8")
     add("--decimal", choices=".,", metavar="MARK", help="'.' or ','; allows thousands separators")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y; default: as the rows show")
     add("--missing", action="append", metavar="WORD", help="another spelling of a missing cell")
@@ -168,20 +169,14 @@ def _share(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1, such as 0.01")
 
 
-def _delimiter(text: str) -> str:
-    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(character) != 1 or character in '"\r\n':
-        raise argparse.ArgumentTypeError("give one character, or 'tab' or 'space'")
-    return character
+def _checked(read: Callable[[str], str]) -> Callable[[str], str]:
+    def value(text: str) -> str:
+        try:
+            return read(text)
+        except ValueError as error:  # whose message argparse would drop
+            raise argparse.ArgumentTypeError(str(error).removesuffix(".")) from None
 
-
-def _encoding(name: str) -> str:
-    try:
-        codecs.lookup(name)
-        "".encode(name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{name!r} is unknown; try cp1252 or utf-16") from None
-    return name
+    return value
 
 
 def given_flags(arguments: argparse.Namespace) -> Flags:

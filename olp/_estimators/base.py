@@ -23,14 +23,14 @@ from olp._estimators.finite import check_values
 from olp._estimators.inputs import check_rows, check_weights
 from olp._estimators.pace import Pace
 from olp._estimators.saving import SavedEstimator
-from olp._estimators.tables import first_columns, note_codes
+from olp._estimators.tables import as_the_command_read, first_columns, note_codes
 from olp._models import choose_features
 from olp._solvers.base import InfiniteValueError, Solver
 from olp._solvers.settings import make_setup
 from olp._tables.batches import TableRows, with_rows
 from olp._tables.columns import Options
 from olp._tables.one_row import Event, learn_cells, learn_usual_cells, read_event
-from olp._tables.sources import Source, is_raw
+from olp._tables.sources import Source, is_raw, is_table
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
@@ -51,6 +51,7 @@ class PairwiseEstimator(SavedEstimator):
     _two_classes: ClassVar[bool] = False
     _labels: Any = None  # a Labels, if y holds classes
     _has_queries: bool | None = None  # a ranker's, once it knows
+    _command_options: Options | None = None  # while `fit` starts a model of the command afresh
 
     def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
         """Check y and the call's other arguments, changing nothing."""
@@ -138,15 +139,17 @@ class PairwiseEstimator(SavedEstimator):
         self._start(self._columns.width, self._columns.sparse, draw_seed(self.random_state), {})
 
     def _begin_noting(self, source: Source) -> None:
-        self._begin(source, Options())
+        self._begin(source, self._command_options or Options())
         assert self._columns is not None
         note_codes(self._columns)
 
     def _starts_a_table(self, X: Any) -> bool:
         """Whether these rows, if they are the first, have columns to be told apart."""
-        if self._solver is not None or self._encoder is not None or not self._takes_tables:
+        if self._solver is not None or self._encoder is not None:
             return False
-        return self.columns is not None or is_raw(X)
+        if self._command_options is not None:
+            return is_table(X)
+        return self._takes_tables and (self.columns is not None or is_raw(X))
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)
@@ -187,6 +190,8 @@ class PairwiseEstimator(SavedEstimator):
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         twin._forget()
+        if self._notes and self._columns and getattr(self, "columns", None) is None:
+            twin._command_options = as_the_command_read(self._columns, self._notes)
         before = dict(vars(twin))
         try:
             yield twin
@@ -329,8 +334,8 @@ class PairwiseEstimator(SavedEstimator):
                 y = targets(slice(1)) if label is None else np.array([label])
                 if weights is None or weights[0]:
                     rows = learn_cells(event) if rows is None else rows
-                    weight, position = _ONE if weights is None else weights, solver.n_seen
-                    solver.learn(Batch(rows, y, weight, np.array([position]), extras.get("qid")))
+                    weight = _ONE if weights is None else weights
+                    self._learn_piece(Batch(rows, y, weight, np.arange(1), extras.get("qid")), True)
 
     def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
         """As the solver takes it, if ``_check_targets`` would find nothing to refuse or note."""

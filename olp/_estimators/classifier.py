@@ -15,7 +15,6 @@ from olp._core.types import Array
 from olp._estimators.base import Targets
 from olp._estimators.explained import ExplainedEstimator
 from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
-from olp._estimators.scorer import Scorer
 from olp._estimators.scoring import ClassScoring
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
@@ -31,14 +30,17 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     Parameters
     ----------
     features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
-        ``"auto"`` is ``"effects"`` for a table with a category, text or date column, unless a
-        setting that only linear models have is given, and otherwise ``"linear"``.
+        ``"auto"`` is ``"effects"`` for a table with a category, text or date column. It is
+        ``"linear"`` for numbers alone, and beside a regret tracker, a loss that rises again such
+        as ``"squared"``, or your own ``solver``, ``alpha``, ``norm``, ``radius``, ``eta0``,
+        ``average`` or ``n_passes``.
         ``"effects"`` adds up effects of values, of their combinations and of their recent past.
         ``"nonlinear"`` learns on the leaves of trees that it grows from the buffer, and has no
         ``coef_``. Only ``"linear"`` takes ``solver``, ``alpha``, ``norm`` or ``radius``.
     columns : dict, optional
         From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
-        ``"ignore"``. Other columns get their kind from the first call.
+        ``"ignore"``, or to ``"clock"`` for the date that is the event's time. Other columns get
+        their kind from the first call.
     solver : {"adaptive", "olp", "oam-seq", "oam-gra"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter, and the two OAM solvers are Zhao et al.
         (2011). Those three need scaled columns and a tuned ``eta0``. OAM always has the hinge
@@ -77,12 +79,16 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     ----------
     classes_ : ndarray
         The labels, sorted. It holds one label until the second has been seen or declared.
-    coef_ : ndarray of shape (1, n_features)
+    coef_ : ndarray of shape (1, n_weights)
+        A linear model's weights: one for each number, then those of the other columns' slots. For
+        the effects model, each cell's lasting mean; read that model with ``explain``.
     intercept_ : ndarray of shape (1,)
     features_ : str
         What ``features`` became.
     kinds_ : dict
         Each column's kind. It is ``"empty"`` until the column has a value.
+    clock_ : str or None
+        The date column that gives each event's time.
     n_samples_seen_, n_features_in_ : int
     buffer_ : Bunch
         A copy of the buffered rows.
@@ -148,7 +154,8 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn the next rows of the stream. How the stream is cut makes no difference.
 
-        A call may hold one class, or no rows. A refused call changes nothing.
+        A call may hold one class, or no rows. A refused call changes nothing. A warning about
+        a column comes after the rows were learned, even if a filter turns it into an error.
 
         Parameters
         ----------
@@ -244,7 +251,7 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     @property
     @reads
     def coef_(self) -> Array:
-        """The weight of each column, in its own units."""
+        """The weights. A linear model's are in the units of its columns."""
         return self._fitted_solver().served()[None, :] * self._sign + 0.0
 
     @property
@@ -252,12 +259,6 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     def intercept_(self) -> Array:
         """What makes the score 0 where the two classes are equally likely."""
         return np.array([self._calibrated().intercept * self._sign + 0.0])
-
-    @reads
-    def scorer(self) -> Scorer:
-        """A copy that scores as the model does now, and never changes. See :class:`Scorer`."""
-        self._fitted_solver()
-        return Scorer._from_contents(self._for_serving()._file_contents())
 
     @reads
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

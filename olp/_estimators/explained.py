@@ -11,6 +11,7 @@ from olp._core.types import Array, Matrix
 from olp._core.wording import ColumnWarning, note
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explaining import Explaining
+from olp._estimators.scorer import Scorer
 from olp._estimators.suspicions import Suspicions
 from olp._explaining.drift import SCORE, Comparison, profiles
 from olp._explaining.overview import overview
@@ -80,6 +81,12 @@ class ExplainedEstimator(Explaining, PairwiseEstimator):
         names = ["(score)" if j == SCORE else explainer.column_name(j) for j in table.pop("column")]
         table["changed"] = table.pop("plain").notna()
         return table.set_axis(pd.Index(names, name="column"))
+
+    @reads
+    def scorer(self) -> Scorer:
+        """A copy that scores as the model does now, and never changes. See :class:`Scorer`."""
+        self._fitted_solver()
+        return Scorer._from_contents(self._for_serving()._file_contents())
 
     def _has_sample(self) -> bool:
         return self._summary is not None or len(self._fitted_solver().sampled_rows()) > 0

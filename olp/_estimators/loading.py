@@ -48,10 +48,8 @@ def load(
 
 def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
     kind = own_class(olp, SavedEstimator, contents["estimator"])
-    settings, names = (
-        restore_settings(contents["settings"], handed_in),
-        inspect.signature(kind).parameters,
-    )
+    settings = restore_settings(contents["settings"], handed_in, contents["fitted"]["width"])
+    names = inspect.signature(kind).parameters
     model = kind(**{name: value for name, value in settings.items() if name in names})
     # A subclass's own parameters come back as attributes.
     settings = {n: value for n, value in settings.items() if n in names or not hasattr(kind, n)}

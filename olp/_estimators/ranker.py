@@ -20,7 +20,6 @@ from olp._estimators.inputs import (
     check_real_target,
     check_weights,
 )
-from olp._estimators.scorer import Scorer
 from olp._estimators.scoring import RankScoring
 from olp._pairing.unpaired import Unpaired
 from olp._solvers.ranking import (
@@ -44,12 +43,15 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
     Parameters
     ----------
     features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
-        ``"auto"`` is ``"effects"`` for a table with a category, text or date column, unless a
-        setting that only linear models have is given, and otherwise ``"linear"``.
+        ``"auto"`` is ``"effects"`` for a table with a category, text or date column. It is
+        ``"linear"`` for numbers alone, and beside a regret tracker, a loss that rises again such
+        as ``"squared"``, or your own ``solver``, ``alpha``, ``norm``, ``radius``, ``eta0``,
+        ``average`` or ``n_passes``.
         ``"nonlinear"`` learns on the leaves of trees that it grows from the buffered rows.
     columns : dict, optional
         From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
-        ``"ignore"``. Other columns get their kind from the first call.
+        ``"ignore"``, or to ``"clock"`` for the date that is the event's time. Other columns get
+        their kind from the first call.
     solver : {"adaptive", "olp"}, default="adaptive"
     buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
     buffer_size : int, default=4096
@@ -61,12 +63,15 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
+    coef_ : ndarray of shape (n_weights,)
+        As for :class:`AUCClassifier`.
     n_queries_evicted_ : int
     features_ : str
         What ``features`` became.
     kinds_ : dict
         Each column's kind. It is ``"empty"`` until the column has a value.
+    clock_ : str or None
+        The date column that gives each event's time.
     n_samples_seen_, n_features_in_ : int
         A stated pair counts as two rows.
     trackers_ : list
@@ -132,7 +137,9 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
             A pair weighs the product of its rows' weights.
         qid : array of shape (n_rows,), optional
             Numbers or text, in any order. A query may span calls. Give it in every call or none.
+            For a dict, its one id will do.
         """
+        qid = [qid] if type(X) is dict and np.isscalar(qid) else qid
         return self._partial_fit(X, y, sample_weight, qid=_check_queries(qid))
 
     def partial_fit_pairs(self, X_preferred: Any, X_other: Any, sample_weight: Any = None) -> Self:
@@ -233,14 +240,16 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
         return targets
 
     def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
+        if self._unpaired is not None or extras["qid"] is not None:
+            return None
         is_stream = self._has_queries is False and self._ranking_solver().source == STREAM
         is_finite = isinstance(label, int | float) and -1e300 < label < 1e300
-        return float(label) if is_stream and is_finite and extras["qid"] is None else None
+        return float(label) if is_stream and is_finite else None
 
     @property
     @reads
     def coef_(self) -> Array:
-        """The weight of each column, in its own units."""
+        """The weights. A linear model's are in the units of its columns."""
         return self._fitted_solver().served()
 
     @property
@@ -248,12 +257,6 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
     def n_queries_evicted_(self) -> int:
         """Queries dropped to make room. Later rows of such a query miss its earlier ones."""
         return self._ranking_solver().queries.n_evicted
-
-    @reads
-    def scorer(self) -> Scorer:
-        """A copy that scores as the model does now, and never changes. See :class:`Scorer`."""
-        self._fitted_solver()
-        return Scorer._from_contents(self._for_serving()._file_contents())
 
     @reads
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:

@@ -83,8 +83,8 @@ class SavedEstimator(Scoring, BaseEstimator):
     @reads
     def _file_contents(self) -> State:
         """A copy, so that learning need not wait for the disk."""
-        kind = public_class(self)
-        settings = {name: describe_setting(name, value) for name, value in self._settings.items()}
+        kind, width = public_class(self), self._fitted_solver().setup.width
+        settings = {n: describe_setting(n, value, width) for n, value in self._settings.items()}
         own = _parameter_names(kind)  # a subclass's parameters are kept if they are plain data
         return {
             "format": FORMAT,

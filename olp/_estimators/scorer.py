@@ -35,6 +35,7 @@ class Scorer(Explaining):
     ----------
     features_ : str
     kinds_ : dict
+    clock_ : str or None
     n_samples_seen_, n_features_in_ : int
     """
 
@@ -49,7 +50,8 @@ class Scorer(Explaining):
         """Read a classifier or a ranker that ``save`` wrote, with or without its buffers.
 
         Nothing in the file is run or imported. A loss, policy or schedule of your own plays no
-        part in scoring, so it need not be handed in.
+        part in scoring, so it need not be handed in. If the file has buffers, the scorer and its
+        pickles hold those training rows too.
 
         Raises
         ------

@@ -51,6 +51,14 @@ class Scoring(FittedModel):
         return dict.fromkeys(map(str, names), "number")
 
     @property
+    @reads
+    def clock_(self) -> str | None:
+        """The date column that gives each event's time, if there is one."""
+        self._fitted_solver()
+        columns = self._columns
+        return None if columns is None or columns.clock is None else columns.names[columns.clock]
+
+    @property
     def _allows_nan(self) -> bool:
         return bool(self._settings["solver"] == "adaptive")
 

@@ -1,5 +1,6 @@
 """Parameters as a model file holds them. A user's code stays out, and is handed back on loading."""
 
+import contextlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 from olp.trackers._base import Tracker
 
-_FUNCTION = "your function"
+_FUNCTION = "your function, which gives"
 
 
 def public_class(value: object) -> type:
@@ -30,7 +31,7 @@ def own_class(module: Any, base: type, name: str) -> Any:
     return found
 
 
-def describe_setting(name: str, value: Any) -> Any:
+def describe_setting(name: str, value: Any, width: int) -> Any:
     if isinstance(value, BufferPolicy):
         return {"builtin": policy_name(value), "class": type(value).__name__}
     if isinstance(value, Loss):
@@ -39,7 +40,12 @@ def describe_setting(name: str, value: Any) -> Any:
         return list(map(_describe_tracker, value))
     if name == "random_state" and not isinstance(value, int | np.integer):
         return None  # the seed that was drawn from it is in the fitted state
-    return _without_functions(value) if name in ("eta0", "kernels") else value
+    if name == "eta0":
+        return _without_functions(value, [(2,), (1000,)])
+    if name == "kernels":
+        a, b = 1 / np.arange(2.0, width + 2), 1 / np.arange(3.0, width + 3)
+        return _without_functions(value, [(a, a), (a, b)])
+    return value
 
 
 def _describe_tracker(tracker: Tracker) -> State:
@@ -48,15 +54,23 @@ def _describe_tracker(tracker: Tracker) -> State:
     return {"class": kind.__name__, "params": params}
 
 
-def _without_functions(value: Any) -> Any:
+def _without_functions(value: Any, probes: list[tuple[Any, ...]]) -> Any:
+    """Each function gives way to its answers to the probes, by which another is told from it."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_without_functions, value))
+        return type(value)(_without_functions(item, probes) for item in value)
     if isinstance(value, Mapping):
-        return {name: _without_functions(item) for name, item in value.items()}
-    return _FUNCTION if callable(value) else value
+        return {name: _without_functions(item, probes) for name, item in value.items()}
+    if not callable(value):
+        return value
+    answers = []
+    for arguments in probes:
+        # It need not be defined beyond the rows that it has met.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            answers.append(f"{float(value(*arguments)):.6g}")
+    return f"{_FUNCTION} {' '.join(answers)}"
 
 
-def restore_settings(saved: State, handed_in: Mapping[str, Any]) -> dict[str, Any]:
+def restore_settings(saved: State, handed_in: Mapping[str, Any], width: int) -> dict[str, Any]:
     """``handed_in`` are ``load``'s arguments."""
     settings = dict(saved)
     settings["buffer"] = _buffer(saved["buffer"], handed_in["policy"])
@@ -67,12 +81,12 @@ def restore_settings(saved: State, handed_in: Mapping[str, Any]) -> dict[str, An
         ]
     for name in ("loss", "eta0", "kernels"):
         stored, given = saved.get(name), handed_in[name]
-        is_users = isinstance(stored, dict) or repr(_FUNCTION) in repr(stored)
+        is_users = isinstance(stored, dict) or _FUNCTION in repr(stored)
         if given is not None and not is_users:
             raise ValueError(
                 f"it was trained with no code of yours in {name}, so leave out {name}=."
             )
-        if is_users and not _matches(stored, describe_setting(name, given)):
+        if is_users and not _matches(stored, describe_setting(name, given, width)):
             other = "" if given is None else ", and this is another"
             raise ValueError(
                 f"it was trained with your own {name}{other}. Hand it in with "

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from olp._core.checks import check_choice, check_count
-from olp._core.wording import note
+from olp._core.state import State
+from olp._core.wording import note, some
 from olp._models import choose_features, layout_of
 from olp._solvers.settings import Settings
 from olp._tables.columns import KINDS, Columns, Field, Options
@@ -28,6 +29,12 @@ def first_columns(
     used = [field for field in found.fields if field.kind != "ignore"]
     if not used:
         raise ValueError("The table has no columns to learn from.")
+    if rivals := found.rival_clocks:
+        note(
+            f"The first rows are too few to show which date is the time of the event, so "
+            f"{found.clock!r} is taken for it. If it is {some(list(map(repr, rivals)))}, start "
+            f"again with columns={ {rivals[0]: 'clock'} }, or the command's --clock."
+        )
     features = None
     if "features" in settings:
         kinds = [field.kind for field in used]
@@ -46,13 +53,21 @@ def first_columns(
     return Columns(found.fields, found.clock, slots), features
 
 
+def as_the_command_read(columns: Columns, notes: State) -> Options:
+    """So that a table's label, and what ``--ignore`` named, stay out of the model."""
+    kinds, flags = dict(zip(columns.names, columns.kinds, strict=True)), notes["command"]["flags"]
+    if columns.clock is not None:
+        kinds[columns.names[columns.clock]] = "clock"
+    return replace(Options.of_flags(kinds, flags), other_columns="ignore")
+
+
 def _checked(columns: Any) -> dict[str, str]:
     if columns is None:
         return {}
     if not isinstance(columns, Mapping):
         raise ValueError(f"columns must be a dict from a name to its kind, not {columns!r}.")
     return {
-        str(name): check_choice(f"The kind of {name!r} in columns", kind, KINDS)
+        str(name): check_choice(f"The kind of {name!r} in columns", kind, (*KINDS, "clock"))
         for name, kind in columns.items()
     }
 

@@ -12,7 +12,6 @@ from olp._core.types import Array, Matrix
 from olp._solvers.base import Solver
 from olp._tables.columns import Cells, Columns
 from olp._tables.slots import Block
-from olp._tables.values import MAX_WORDS
 
 NamesAt = Callable[[int, Array], list[str]]
 UNNAMED = "(another value)"
@@ -52,8 +51,9 @@ class Readout:
         if self.columns.slots is not None:
             own = scipy.sparse.coo_matrix(self._block(j)[1])
             return own.row, own.col
-        start = self.n_columns + MAX_WORDS * self.columns.texts.index(j)
-        own = scipy.sparse.coo_matrix(self._by_cell[:, start : start + MAX_WORDS])
+        n_words = self.columns.max_words
+        start = self.n_columns + n_words * self.columns.texts.index(j)
+        own = scipy.sparse.coo_matrix(self._by_cell[:, start : start + n_words])
         return own.row, own.data
 
     def names(self, j: int, rows: Array) -> list[str]:

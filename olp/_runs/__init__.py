@@ -1,1 +1,1 @@
-"""Training and scoring on files: what the command does, as Python can call it."""
+"""Training and scoring on files, apart from the command's arguments and printing."""

@@ -98,7 +98,7 @@ class _File:
                 quota = quota or opening_quota(length)
                 stop = min(len(rows), start + place.n_read + quota - tally.n_rows)
                 if stop > start:
-                    rows[start:stop].teach(model, feed.schema)
+                    rows[start:stop].give_to(model, feed.schema)
                     tally.count(rows[start:stop])
                 bookmark.has_dropped |= bool(chunk.n_dropped)
                 if stop < len(rows):

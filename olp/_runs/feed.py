@@ -82,7 +82,7 @@ class Rows:
             *map(cut, (self.y, self.qid, self.weight, self.labels, self.other)),
         )
 
-    def teach(self, model: Any, schema: Schema) -> None:
+    def give_to(self, model: Any, schema: Schema) -> None:
         if self.other is not None:
             with located(self.place):
                 model.partial_fit_pairs(self.X, self.other, self.weight)
@@ -206,7 +206,7 @@ class Feed:
             options = replace(options, quoting=options.quoting or "double")
         self._kinds = self._file_kinds()  # an empty column may have got its kind since
         wanted = [*self._kinds, *self._roles.values()]
-        expected = Expected(wanted, known.get("delimiter"), known.get("encoding"), schema.hashed)
+        expected = Expected(wanted, known.get("delimiter"), schema.hashed)
         with contextlib.ExitStack() as stack:
             reader = opened or stack.enter_context(open_reader(path, options, expected))
             self._check_format(reader)

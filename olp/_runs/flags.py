@@ -12,6 +12,7 @@ KIND_FLAGS = {
     "categorical": "category",
     "text": "text",
     "date": "date",
+    "clock": "clock",
     "ignore": "ignore",
 }
 

@@ -131,7 +131,13 @@ class PairFeed(Feed):
         if "target" not in self._roles:
             return np.ones(len(cells), np.int64)
         target, (_, first, second) = self._roles["target"], self.schema.pairs[0]
-        answers = {canonical(first): 1, canonical(second): 0} | ANSWERS
+        sides = {canonical(first): 1, canonical(second): 0}
+        if any(side.isdecimal() and ANSWERS.get(side, won) != won for side, won in sides.items()):
+            raise ValueError(
+                f"With sides named {first} and {second}, a 0 or 1 in {target!r} could mean either. "
+                "Give the columns other names."
+            )
+        answers = ANSWERS | sides
         codes, names = label_names(cells[target])
         won = np.array([answers.get(name, -1) for name in names], np.int64)[codes]
         problem = f"does not say who won; write 1, yes or {first}, and 0, no or {second}"

@@ -49,7 +49,7 @@ class Input:
 
 
 @dataclass
-class Sample:
+class ScoredSample:
     """Every ``stride``-th row of a class, as the model scored it before learning it."""
 
     n_seen: int = 0
@@ -84,7 +84,7 @@ class Record:
     n_label_changes: int = 0
     last_positive: bool = False
     labels: list[list[Any]] = field(default_factory=list)  # the first few, with their counts
-    samples: list[Sample] = field(default_factory=lambda: [Sample(), Sample()])
+    samples: list[ScoredSample] = field(default_factory=lambda: [ScoredSample(), ScoredSample()])
     # The weightiest features, for a model saved without the rows to measure them on.
     importance: Any = None
     # Workers read the files in no one order, and hashed the text values that were new to them.
@@ -106,7 +106,7 @@ class Record:
             parts = {
                 "schema": Schema(**notes["schema"]),
                 "inputs": [Input(**entry) for entry in notes["inputs"]],
-                "samples": [Sample(**sample) for sample in notes["samples"]],
+                "samples": [ScoredSample(**sample) for sample in notes["samples"]],
             }
             return cls(**{**notes, **parts})
         except (KeyError, TypeError):

@@ -135,7 +135,8 @@ class Survey:
         if "scheduler" not in flags and task == "auc":
             chosen["trackers"] = [LiveAUC()]
         elif "scheduler" not in flags and (self.schema.pairs or self.schema.qid):
-            chosen["trackers"] = [LivePreferences() if self.schema.pairs else LiveNDCG()]
+            ndcg = LiveNDCG(k=10, gain="exponential")  # as `olp evaluate` gives it
+            chosen["trackers"] = [LivePreferences() if self.schema.pairs else ndcg]
         return model.set_params(**chosen)
 
     def _measure(self) -> Chunk:
@@ -198,7 +199,7 @@ class Survey:
                 left_out[column.name] = " (no name)"
             elif pa.types.is_nested(column.type) and not pa.types.is_union(column.type):
                 left_out.setdefault(column.name, " (lists)")
-        options = Options(asked, *map(flags.get, ("decimal", "date_format", "missing", "slots")))
+        options = Options.of_flags(asked, flags)
         self._begin_without(left_out, cells, options)
         if unique := [name for name, hint in self.model._columns.hints.items() if hint == "unique"]:
             left_out |= dict.fromkeys(unique, " (no value comes twice)")
@@ -225,6 +226,8 @@ class Survey:
         for kind, topic in _TOPICS.items():
             if names := [name for name, its in kinds.items() if its == kind]:
                 self._tell(topic, some(names, 30))
+        if list(kinds.values()).count("date") > 1:
+            self._tell("clock", self.model.clock_ or "none; see --clock")
         if left_out:
             self._tell("left out", some([name[:36] + why for name, why in left_out.items()], 30))
         self._tell("model", family)

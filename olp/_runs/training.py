@@ -201,7 +201,7 @@ class Training:
         if self._sampling and 0 < record.n_positive < record.n_rows:
             for label, sample in zip(schema.classes, record.samples, strict=True):
                 sample.add(self._model, rows, np.flatnonzero(rows.y == label))
-        rows.teach(self._model, schema)
+        rows.give_to(self._model, schema)
         self._suspects.check()
         record.count(rows)
 

@@ -88,7 +88,7 @@ class MovingStartSolver(ClosenessSolver):
         super().forget_rows()
 
     def _set_state(self, state: State) -> None:
-        self.moved_start = self._served = None
+        self.start, self.moved_start, self._served = self.first_start, None, None
         super()._set_state(state)
         if state["moved_start"] is not None:
             check_like("moved_start", self.moved_start, self.start)

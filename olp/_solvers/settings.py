@@ -16,7 +16,7 @@ from olp.buffers._sampler import FadingSampler, Sampler
 
 Number = TypeVar("Number", int, float)
 AUTO_RADIUS = 100.0
-_LARGEST_CONSTANT = 2**24
+_LARGEST_CONSTANT = {int: 2**24, float: 1e100}
 _LINEAR_ONLY = {"solver": "adaptive", "alpha": 0, "norm": "l2", "radius": "auto"}
 
 Settings: TypeAlias = Mapping[str, Any]  # an estimator's parameters, by name
@@ -44,7 +44,7 @@ class Setup:
     def constant(self, name: str, default: Number) -> Number:
         """A constant that the state cannot be read without. A stored model keeps its own."""
         value = self.stored_constants.get(name, default)
-        if type(value) is not type(default) or not 0 < value <= _LARGEST_CONSTANT:
+        if type(value) is not type(default) or not 0 < value <= _LARGEST_CONSTANT[type(value)]:
             raise ValueError(f"the saved constant {name!r} is {value!r}")
         self.constants[name] = value
         return value

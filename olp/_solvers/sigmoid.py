@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from olp._core.jit import inlined, kernel
+from olp._core.arithmetic import exp_minus, log1p
+from olp._core.jit import kernel
 from olp._core.types import Array
 
 
@@ -25,11 +26,9 @@ def fit_sigmoid(z: Array, targets: Array, masses: Array, least_slope: float) -> 
         loss = g_slope = g_offset = h_slope = h_cross = h_offset = 0.0
         for i in range(len(z)):
             logit = trial_slope * z[i] + trial_offset
-            tail = _decay(abs(logit))
+            tail = exp_minus(min(abs(logit), 32.0))  # so that some curvature is left
             probability = (1.0 if logit > 0.0 else tail) / (1.0 + tail)
-            loss += masses[i] * (
-                (logit if logit > 0.0 else 0.0) + _log1p(tail) - targets[i] * logit
-            )
+            loss += masses[i] * ((logit if logit > 0.0 else 0.0) + log1p(tail) - targets[i] * logit)
             error = masses[i] * (probability - targets[i])
             curvature = masses[i] * tail / ((1.0 + tail) * (1.0 + tail))
             g_slope += error * z[i]
@@ -50,28 +49,6 @@ def fit_sigmoid(z: Array, targets: Array, masses: Array, least_slope: float) -> 
         if not abs(slope_step) + abs(offset_step) > 1e-4:
             break
     return slope, offset
-
-
-# libm's exp and log do not vectorise. These series do, and are good to eight digits.
-@inlined
-def _decay(x: float) -> float:
-    """exp(−x) for x ≥ 0, which stops falling at 32."""
-    x = (x if x < 32.0 else 32.0) / -64.0
-    series = 1.0
-    for order in range(10, 0, -1):
-        series = 1.0 + series * x * (1.0 / order)
-    for _ in range(6):
-        series *= series
-    return series
-
-
-@inlined
-def _log1p(x: float) -> float:
-    """For x from 0 to 1, as 2·atanh(x/(2 + x))."""
-    ratio, series = x / (2.0 + x), 0.0
-    for order in range(17, 0, -2):
-        series = 1.0 / order + series * ratio * ratio
-    return 2.0 * ratio * series
 
 
 @kernel

@@ -51,7 +51,7 @@ class WindowSolver(BlockSolver):
         self.eta = setup.eta or default_eta
         self.iterate = start
         self.project()
-        self.start = self.iterate.copy()
+        self.start = self.first_start = self.iterate.copy()
         self.average, self.mass = self.iterate.copy(), 0.0
         self.squares = np.zeros(1)  # of the past gradients
 

@@ -1,6 +1,7 @@
 """A model's columns: their kinds, and the rows that their cells become. It needs no Arrow."""
 
 import dataclasses
+import difflib
 import functools
 import math
 import operator
@@ -19,11 +20,12 @@ from olp._tables.kernels import N_SEEN, mark_seen
 from olp._tables.records import flattened
 from olp._tables.slots import Slots, Words, ragged
 from olp._tables.times import check_format, microseconds
-from olp._tables.values import MAX_WORDS, MISSING, NESTED, Notation, find_columns, fold
+from olp._tables.values import MISSING, NESTED, Notation, find_columns, fold
 
 KINDS = ("number", "category", "text", "date", "ignore", "empty")
 _MEMO_ENTRIES, _MEMO_LENGTH = 2**17, 64  # for all the columns together
 _ROWS_FOR_A_NOTE = 20
+_MOST_COMPARED = 8  # keys and columns, for a misspelling
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Options:
     date_format: str | None = None
     missing: Iterable[str] | None = ()
     slots: int | None = None
+    other_columns: str | None = None  # the kind of those not in ``kinds``; None asks the data
+
+    @classmethod
+    def of_flags(cls, kinds: Mapping[str, str], flags: Mapping[str, Any]) -> "Options":
+        return cls(kinds, *map(flags.get, ("decimal", "date_format", "missing", "slots")))
 
     def notation(self) -> Notation:
         if self.decimal not in (None, ".", ","):
@@ -100,6 +107,7 @@ class Columns:
             [j for j, its in enumerate(self.kinds) if its == kind]
             for kind in ("text", "empty", "category")
         )
+        self.max_words = max((field.notation.max_words for field in self.fields), default=0)
         self._categories = np.array(categories, np.int64)
         self._seen = np.zeros((len(categories), N_SEEN), bool)
         for bits, j in zip(self._seen, categories, strict=True):
@@ -110,7 +118,7 @@ class Columns:
 
     @property
     def width(self) -> int:
-        return self.slots.width if self.slots else len(self.used) + MAX_WORDS * len(self.texts)
+        return self.slots.width if self.slots else len(self.used) + self.max_words * len(self.texts)
 
     @functools.cached_property
     def sparse(self) -> bool:
@@ -119,7 +127,8 @@ class Columns:
     def feature_names(self) -> list[str]:
         """A name for each cell of an encoded row."""
         if self.slots is None:
-            words = [f"{self.names[j]} (word {k})" for j in self.texts for k in range(MAX_WORDS)]
+            places = range(self.max_words)
+            words = [f"{self.names[j]} (word {k})" for j in self.texts for k in places]
             return self.names + words
         return [self.names[j] for j in self.slots.numbers] + [
             f"{self.names[j]}={slot}"
@@ -227,7 +236,7 @@ class Columns:
             counts, keys = cells.words[j]
             ranks = np.arange(len(keys)) - np.repeat(np.cumsum(counts) - counts, counts)
             matrix = matrix + ragged(
-                keys, n_columns + place * MAX_WORDS + ranks, counts, self.width
+                keys, n_columns + place * self.max_words + ranks, counts, self.width
             )
         return matrix
 
@@ -250,6 +259,8 @@ class Columns:
         return Cells(values, words)
 
     def get_state(self) -> State:
+        common = functools.reduce(operator.and_, (field.notation.missing for field in self.fields))
+
         def of(field: Field) -> State:
             notation, seen = field.notation, self.seen.get(field.name)
             return {
@@ -258,13 +269,14 @@ class Columns:
                 **{
                     part.name: getattr(notation, part.name) for part in dataclasses.fields(Notation)
                 },
-                "missing": sorted(notation.missing - MISSING),
+                "missing": sorted(notation.missing - common),
                 "answers": notation.answers and list(notation.answers),
                 "seen": None if seen is None else np.packbits(seen),
             }
 
         return {
             "fields": list(map(of, self.fields)),
+            "missing": sorted(common),
             "clock": self.clock,
             "slots": self.slots and self.slots.get_state(),
             "is_closed": self.is_closed,
@@ -273,10 +285,10 @@ class Columns:
 
     def set_state(self, state: State) -> None:
         """In place, since a solver holds this object."""
-        self.fields, self.seen = [], {}
+        self.fields, self.seen, common = [], {}, frozenset(state["missing"])
         for saved in state["fields"]:
             parts = {part.name: saved[part.name] for part in dataclasses.fields(Notation)}
-            parts["missing"] = MISSING.union(saved["missing"])
+            parts["missing"] = common.union(saved["missing"]) if saved["missing"] else common
             parts["answers"] = saved["answers"] and tuple(saved["answers"])
             if saved["kind"] not in KINDS:
                 raise ValueError(f"a column has the unknown kind {saved['kind']!r}")
@@ -332,17 +344,26 @@ class RecordReader:
             except KeyError:
                 pass
         flat = flattened(record, row)
-        keys, others = self._match(tuple(flat))
+        keys, others, misspelt = self._match(tuple(flat))
+        for key, name in misspelt.items():
+            note(f"The model has no column {key!r}, and {name!r} is missing. Is it misspelt?")
         if others and (learn or len(others) == len(flat)):
             self.note_others([key for key in others if flat[key] is not None])
         return [flat.get(key) for key in keys]
 
-    def _matched(self, keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def _matched(self, keys: tuple[str, ...]) -> tuple[list[str], list[str], dict[str, str]]:
         places = dict(zip(self.fields, find_columns(self.fields, keys), strict=True))
         found = {name: keys[place] for name, place in places.items() if place is not None}
         ignored = tuple(f"{name}." for name, field in self.fields.items() if field.kind == "ignore")
         others = [key for key in keys if key not in found.values() and not key.startswith(ignored)]
-        return [found.get(name, name) for name in self._names], others
+        absent = [name for name in self._names if name not in found][:_MOST_COMPARED]
+        misspelt = {
+            key: name
+            for key in others[:_MOST_COMPARED]
+            for name in difflib.get_close_matches(key[:_MEMO_LENGTH], absent, 1, 0.8)
+            if not name.startswith(f"{key}.")  # a record that is null
+        }
+        return [found.get(name, name) for name in self._names], others, misspelt
 
     @staticmethod
     def note_others(keys: list[str]) -> None:

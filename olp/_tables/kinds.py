@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from olp._core.types import Array
+from olp._core.wording import some
 from olp._tables import arrays, times
 from olp._tables.arrays import Column
 from olp._tables.columns import Field, Options
-from olp._tables.sources import Source, Table, check_distinct
+from olp._tables.sources import Source, check_distinct
 from olp._tables.values import (
     NESTED,
     NO_AND_YES,
@@ -31,6 +32,7 @@ FIRST_VALUES = 10_000
 _SAMPLE = 400
 _FEW_VALUES = 20
 _ENOUGH_ROWS = 1000  # to tell a column of ids from one of categories
+_ROWS_FOR_A_CLOCK = 20
 _PIECE_ROWS = 2**16
 _WITH_UNIT = re.compile(r"[-+(]?[$€£¥₹]? ?(?P<number>-?\d[\d.,]*+) ?[^\d\s]{0,6}")
 _CODE = re.compile(r"[a-z].*\d.*|\d+[a-z]+\d.*|\d+[a-z]")
@@ -38,19 +40,24 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 class Survey:
-    """The fields of a table, in order, and which of them is its clock."""
+    """The fields of a table, in order, and which of them is its clock.
+
+    ``rival_clocks`` are other dates that so few rows cannot tell from it.
+    """
 
     def __init__(self, source: Source, options: Options) -> None:
         notation = options.notation()
         found: dict[str, Field] = {}
+        asked: dict[str, str] = {}
         clocks = set()
         for start in range(0, max(source.n_rows, 1), _PIECE_ROWS):
             table = source.table(start, min(start + _PIECE_ROWS, source.n_rows))
             check_distinct(table.column_names)
-            asked = _asked(options, table.column_names)
+            asked |= _asked(options, table.column_names)
             for name, column in zip(table.column_names, table.columns, strict=True):
                 if name not in found or found[name].is_blank:
-                    field = found[name] = field_of(name, column, notation, asked.get(name))
+                    kind = asked.get(name, options.other_columns)
+                    field = found[name] = field_of(name, column, notation, kind)
                     if field.kind == "date" and _keeps_time(column, field.notation):
                         clocks.add(name)
             if not source.records and not any(field.is_blank for field in found.values()):
@@ -62,18 +69,18 @@ class Survey:
                 continue
             if not source.records:
                 raise ValueError(f"columns= names {name!r}, but the table has no such column.")
-            found[name] = field_of(name, pa.nulls(0), notation, options.kinds[name])
+            asked[name] = options.kinds[name]
+            found[name] = field_of(name, pa.nulls(0), notation, asked[name])
             clocks.add(name)
         if source.records and found.keys() == set(wanted):  # keys may come in any order
             found = {name: found[name] for name in wanted}
         self.fields = list(found.values())
-        dates = (field.name for field in self.fields if field.kind == "date")
-        self.clock = next((name for name in dates if name in clocks), None)
-        self.hints = {field.name: field.hint for field in self.fields if field.hint}
-
-
-def survey(head: Table, options: Options) -> Survey:
-    return Survey(Source(head), options)
+        named = [name for name, kind in asked.items() if kind == "clock"]
+        if len(named) > 1:
+            raise ValueError(f"A table has one clock, not {some(named)}. Make the others dates.")
+        rising = [f.name for f in self.fields if f.kind == "date" and f.name in clocks]
+        self.clock = next(iter(named or rising), None)
+        self.rival_clocks = rising[1:] if not named and source.n_rows < _ROWS_FOR_A_CLOCK else []
 
 
 def _asked(options: Options, names: list[str]) -> dict[str, str]:
@@ -99,7 +106,7 @@ def first_values(column: Column, notation: Notation) -> Column:
 def field_of(name: str, column: Column, notation: Notation, asked: str | None = None) -> Field:
     if asked == "ignore":
         return Field(name, asked, notation)
-    asked = None if asked == "empty" else asked
+    asked = {"empty": None, "clock": "date"}.get(asked or "empty", asked)
     cells = first_values(column, notation)
     if types.is_dictionary(cells.type):
         asked = asked or "category"

@@ -1,6 +1,6 @@
 """One dict as the row that kernels take, in plain Python, which for one row beats NumPy.
 
-The row is the very one that ``Columns.rows`` gives; a test holds them equal.
+It must be the very row that ``Columns.rows`` gives.
 """
 
 import math
@@ -13,7 +13,7 @@ from olp._core.rows import Rows, SparseRows
 from olp._core.types import Array
 from olp._tables.columns import Columns, spell_columns
 from olp._tables.slots import Slots
-from olp._tables.values import MAX_WORDS, CellError
+from olp._tables.values import CellError
 
 
 def read_record(columns: Columns, record: dict[Any, Any], learn: bool = False) -> list[Any]:
@@ -85,7 +85,7 @@ def row_of(columns: Columns, cells: list[Any]) -> Rows:
     if columns.slots is not None and columns.slots.blocks:
         entries = _in_slots(columns.slots, columns.kinds, cells)
     elif columns.texts:
-        entries = _with_words(columns.texts, cells)
+        entries = _with_words(columns, cells)
     else:
         return np.array([cells], np.float64)
     if columns.sparse:
@@ -104,10 +104,10 @@ def _counted(texts: list[int], cells: list[Any]) -> list[float]:
     return cells
 
 
-def _with_words(texts: list[int], cells: list[Any]) -> dict[int, float]:
-    entries = {j: cell for j, cell in enumerate(_counted(texts, cells)) if cell}
-    for place, j in enumerate(texts):
-        entries.update(enumerate(cells[j] or (), len(cells) + place * MAX_WORDS))
+def _with_words(columns: Columns, cells: list[Any]) -> dict[int, float]:
+    entries = {j: cell for j, cell in enumerate(_counted(columns.texts, cells)) if cell}
+    for place, j in enumerate(columns.texts):
+        entries.update(enumerate(cells[j] or (), len(cells) + place * columns.max_words))
     return entries
 
 

@@ -156,13 +156,14 @@ class Slots:
 
     def get_state(self) -> State:
         blocks = [{"column": j, **block.get_state()} for j, block in self.blocks.items()]
-        return {"numbers": list(self.numbers), "blocks": blocks}
+        return {"numbers": list(self.numbers), "blocks": blocks, "sparse": self.sparse}
 
     @classmethod
     def from_state(cls, state: State) -> "Slots":
-        return cls(
-            state["numbers"], {one["column"]: Block.from_state(one) for one in state["blocks"]}
-        )
+        blocks = {one["column"]: Block.from_state(one) for one in state["blocks"]}
+        slots = cls(state["numbers"], blocks)
+        slots.sparse = state["sparse"]
+        return slots
 
 
 def ragged(values: Array, columns: Array, counts: Array, width: int) -> Matrix:

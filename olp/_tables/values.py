@@ -161,6 +161,7 @@ class Notation:
     exact: bool = False  # 0420 and 420 are two categories
     answers: tuple[str, str] | None = None  # its words for no and yes, which others stand for
     dated: bool = False  # a column of numbers that takes dates, as days
+    max_words: int = MAX_WORDS
 
     @functools.cached_property
     def codes(self) -> frozenset[float]:
@@ -215,7 +216,8 @@ class Notation:
         text = name.casefold()
         if text in self.missing:
             return ""
-        if self.answers and text in ANSWERS:
+        # A lone letter may be any code, as F and T are beside N and Y.
+        if self.answers and text in ANSWERS and text not in "nyft":
             return self.answers[ANSWERS[text]]
         if "." not in text[:5] and times.starts_with_year(text):
             micros = times.read_date(text)
@@ -249,7 +251,7 @@ class Notation:
             word = match[0]
             # A phone number or a price seldom comes twice, but its length does.
             found[f"{len(word)} digits" if len(word) > 4 and word.isdigit() else word] = None
-            if len(found) == MAX_WORDS:
+            if len(found) == self.max_words:
                 break
         return list(found)
 

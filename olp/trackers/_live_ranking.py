@@ -181,8 +181,8 @@ class LiveNDCG(LiveRanking):
 
     Parameters
     ----------
-    k : int or None, default=10
-    gain : {"exponential", "linear"}, default="exponential"
+    k : int, optional
+    gain : {"linear", "exponential"}, default="linear"
         As for :func:`olp.metrics.grouped_ndcg`.
     window : int, default=1000
         The queries behind ``recent_ndcg``.
@@ -193,9 +193,7 @@ class LiveNDCG(LiveRanking):
     _growing = (*LiveRanking._growing, "rows")
     _source, _n_figures, _report_type = QUERIES, 1, NDCGReport
 
-    def __init__(
-        self, *, k: int | None = 10, gain: str = "exponential", window: int = 1000
-    ) -> None:
+    def __init__(self, *, k: int | None = None, gain: str = "linear", window: int = 1000) -> None:
         self.k = k
         self.gain = gain
         self.window = window

@@ -190,7 +190,8 @@ def test_the_model_remembers_how_its_files_were_written():
     run("train train.csv", TRAIN, "--encoding cp1252 --delimiter ~")
     expected = olp.load("m.olp").decision_function(table)
     assert_array_equal(scores("train.csv"), expected)
-    assert_array_equal(scores("some.csv"), expected[:50])
+    assert "--encoding cp1252" in refusal("predict some.csv --model m.olp")
+    assert_array_equal(predictions("some.csv --model m.olp --encoding cp1252").score, expected[:50])
     assert_array_equal(scores("utf.csv"), expected)
 
 
@@ -249,3 +250,37 @@ def test_a_slow_pipe_is_learned_and_answered_as_it_comes():
                 assert job.stdout.readline() == "score,probability\n"
             assert float(job.stdout.readline().split(",")[0]) == pytest.approx(expected[row])
     assert job.returncode == 0
+
+
+@pytest.mark.parametrize("task", ["auc", "metric"])
+def test_fit_reads_the_columns_that_the_command_read(task):
+    table = sales()
+    run("train train.csv", TRAIN, "--ignore age --categorical member --task", task)
+    model = olp.load("m.olp")
+    kinds = {name: kind for name, kind in model.kinds_.items() if kind != "ignore"}
+    for _ in range(2):
+        model.fit(table, table.label)
+        assert model.kinds_ == kinds | {"age": "ignore", "label": "ignore"}
+
+
+def test_the_clock_can_be_named():
+    sales().assign(due="2025-01-01").to_csv("two.csv", index=False)
+    assert "clock       due" in run("train two.csv", TRAIN)
+    assert "clock       day" in run("train two.csv", TRAIN, "--clock day")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"delimiter": "ab"}, {"header": "no"}, {"skip": -1}, {"encoding": "klingon"}, {"quoting": 1}],
+    ids=lambda options: next(iter(options)),
+)
+def test_read_table_refuses_a_bad_option_at_once(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        olp.read_table("train.csv", **options)
+
+
+def test_read_table_takes_the_command_s_words():
+    sales().to_csv("tabs.txt", sep="\t", index=False)
+    assert next(olp.read_table("tabs.txt", delimiter="tab")).shape == sales().shape
+    with pytest.raises(FileNotFoundError):
+        olp.read_table("absent.csv")

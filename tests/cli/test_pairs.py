@@ -122,3 +122,12 @@ def test_queries_get_a_live_ndcg_or_a_warning():
     words = "--model m.olp --target clicked --qid search"
     assert "learned nothing" in attempt("train clicks.csv", words).err
     assert "live NDCG   0.9" in run("train shown.csv", words)
+
+
+def test_a_side_may_be_named_as_an_answer_is():
+    games = pd.DataFrame({"x": ["Ann", "Bo"] * 50, "y": ["Bo", "Ann"] * 50, "won": ["x", "y"] * 50})
+    games.to_csv("xy.csv", index=False)
+    run("train xy.csv --model m.olp --target won --pair player x y")
+    assert olp.load("m.olp").predict_preference({"player": "Ann"}, {"player": "Bo"}) > 0.9
+    games.set_axis(["0", "1", "won"], axis=1).assign(won=[0, 1] * 50).to_csv("01.csv", index=False)
+    assert "could mean either" in refusal("train 01.csv --model m.olp --target won --pair p 0 1")

@@ -158,3 +158,14 @@ def test_a_model_with_an_encoder_under_pandas_output():
     expected = model.fit(frame, Y).decision_function(frame)
     with sklearn.config_context(transform_output="pandas"):
         assert_array_equal(model.fit(frame, Y).decision_function(frame), expected)
+
+
+def test_another_function_is_told_from_the_one_that_was_saved(tmp_path):
+    (X, y), path = stream(60), tmp_path / "model.olp"
+    olp.AUCClassifier(solver="olp", eta0=lambda t: 1 / t).fit(X, y).save(path)
+    assert olp.load(path, eta0=lambda n: n**-1.0).n_samples_seen_ == 60
+    with pytest.raises(ValueError, match="this is another"):
+        olp.load(path, eta0=lambda t: 2 / t)
+    olp.KernelLearner(kernels=["rbf", lambda a, b: (a * b).sum()]).fit(X, y).save(path)
+    with pytest.raises(ValueError, match="this is another"):
+        olp.load(path, kernels=["rbf", lambda a, b: np.minimum(a, b).sum()])

@@ -121,7 +121,7 @@ def searches(n_rows=20_000, size=40):
 
 def test_the_live_ndcg_is_that_of_scoring_each_query_first(tmp_path):
     X, y, qid = searches()
-    ranker, scores = new(trackers=[LiveNDCG(k=5, window=50)]), [np.zeros(40)]
+    ranker, scores = new(trackers=[LiveNDCG(k=5, gain="exponential", window=50)]), [np.zeros(40)]
     for start in range(0, len(y), 40):
         rows = slice(start, start + 40)
         scores += [ranker.predict(X[rows])] if start else []
@@ -144,7 +144,12 @@ def test_the_live_ndcg_gives_no_credit_for_what_a_query_itself_teaches():
     colour = rng.integers(2, size=len(qid))
     y = colour == rng.integers(2, size=300)[qid]
     frame = pd.DataFrame({"user and colour": np.char.add("c", (2 * qid + colour).astype(str))})
-    report = new(trackers=[LiveNDCG()]).fit(frame, y, qid=qid).trackers_[0].report()
+    report = (
+        new(trackers=[LiveNDCG(k=10, gain="exponential")])
+        .fit(frame, y, qid=qid)
+        .trackers_[0]
+        .report()
+    )
     assert report.ndcg == pytest.approx(grouped_ndcg(y, 0 * qid, qid, k=10), abs=0.01)
 
 
@@ -164,3 +169,22 @@ def test_queries_without_a_pair_say_so(features):
         ranker = new(features).partial_fit(X, np.zeros(400), qid=qid)  # clicks may be rare
         ranker = pickle.loads(pickle.dumps(ranker.partial_fit(X, y, qid=qid)))
         ranker.partial_fit(X, np.ones(400), qid=qid + 100)
+
+
+def test_rows_given_as_dicts_are_measured_too():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"item": rng.choice(list("abcd"), 200)})
+    y, qid = (frame.item == "a").to_numpy(int), np.arange(200) // 5
+    ranker, scores = new(trackers=[LiveNDCG()]), [0.0]
+    for row, event in enumerate(frame.to_dict("records")):
+        scores += list(ranker.predict(event)) if row else []
+        ranker.partial_fit(event, y[row], qid=qid[row])
+    assert ranker.trackers_[0].report().ndcg == pytest.approx(grouped_ndcg(y, scores, qid))
+
+
+def test_dicts_that_form_no_pair_are_noticed():
+    ranker = new()
+    for query in range(49):
+        ranker.partial_fit({"item": "a"}, 1, qid=query)
+    with pytest.warns(UserWarning, match="None of the 50 queries"):
+        ranker.partial_fit({"item": "a"}, 1, qid=49)

@@ -332,3 +332,41 @@ def test_dask_frames(features):
 def test_cross_validation_and_the_published_solvers():
     assert cross_val_score(new("auto"), X, Y, cv=2).min() > 0.9
     assert new(solver="olp").fit(X.drop(columns="born"), Y).score(X, Y) > 0.9
+
+
+def test_one_event_cannot_show_which_date_is_the_clock():
+    frame = X[["born", "time", "shop"]]
+    first = frame.to_dict("records")[0]
+    with pytest.warns(UserWarning, match="'born' is taken .* columns={'time': 'clock'}"):
+        assert new("effects").partial_fit(first, Y[0]).clock_ == "born"
+    whole = new("effects").fit(frame, Y)
+    named = new("effects", columns={"time": "clock"}).partial_fit(first, Y[0])
+    named.partial_fit(frame[1:], Y[1:])
+    assert (named.clock_, named.scorer().clock_, whole.clock_) == ("time",) * 3
+    assert named.kinds_ == whole.kinds_
+    assert_array_equal(named.decision_function(frame), whole.decision_function(frame))
+
+
+def test_a_table_has_one_clock_or_none():
+    assert new().fit(X[["born", "shop"]], Y).clock_ is None
+    assert new().fit(X[["amount"]], Y).clock_ is None
+    assert new(columns={"born": "clock"}).fit(X, Y).clock_ == "born"
+    with pytest.raises(ValueError, match="one clock, not time, born"):
+        new(columns={"time": "clock", "born": "clock"}).fit(X, Y)
+
+
+def test_letters_stay_apart_whichever_come_first():
+    frame = pd.DataFrame({"code": list("NYNY" + "NYFT" * 100)})
+    y = (frame.code == "T").to_numpy()
+    cut = new().partial_fit(frame[:4], y[:4]).partial_fit(frame[4:], y[4:])
+    assert_array_equal(cut.decision_function(frame), new().fit(frame, y).decision_function(frame))
+    assert cut.score(frame, y) == 1
+
+
+def test_a_misspelt_key_is_named_but_an_extra_one_is_not():
+    model, event = new("effects").fit(X, Y), X.to_dict("records")[0]
+    amount = event.pop("amount")
+    with warnings.catch_warnings(action="error"):
+        model.decision_function(event | {"request_id": 7})
+    with pytest.warns(UserWarning, match="no column 'amout', and 'amount' is missing"):
+        model.decision_function(event | {"amout": amount})

@@ -105,3 +105,13 @@ def test_a_model_stored_without_a_scatter_changes_gradually():
     after = model.partial_fit(X[:40], y[:40]).transform(X)
     assert model._solver.scatter.within_weight > 16
     assert 0 < np.linalg.norm(after - before) < 0.35 * np.linalg.norm(before)
+
+
+def test_a_state_that_is_restored_brings_its_start_back():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=600)
+    X = rng.normal(size=(600, 4)) + y[:, None] * [1, 0, 0, 2]
+    model, twin = (MetricLearner(random_state=0).partial_fit(X[:8], y[:8]) for _ in range(2))
+    state = model._get_fitted_state()
+    model.partial_fit(X, y)._set_fitted_state(state)
+    assert (model._solver.start == twin._solver.start).all()

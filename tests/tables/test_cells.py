@@ -228,7 +228,8 @@ def test_hints():
         "age": rng.integers(18, 90, 2000),
         "order": [f"o{n}" for n in range(2000)],
     }
-    hints = Survey(Source(pa.table(table)), Options()).hints
+    fields = Survey(Source(pa.table(table)), Options()).fields
+    hints = {field.name: field.hint for field in fields if field.hint}
     assert hints == {"row": "counter", "manager": "ids", "order": "unique"}
 
 

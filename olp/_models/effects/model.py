@@ -90,13 +90,8 @@ class EffectsModel(Stateful):
         self.cells = CellTable(setup.constant("n_buckets", N_BUCKETS))
         self.records = RecordTable(setup.constant("n_records", N_RECORDS))
         scales = BY_ROWS if self.clock < 0 else BY_CLOCK
-        self._rates = np.array(
-            [
-                1 / (60 * setup.constant(f"time_scale_{k}", tau / 60))
-                for k, tau in enumerate(scales)
-            ],
-            np.float32,
-        )
+        taus = [setup.constant(f"time_scale_{k}", float(tau)) for k, tau in enumerate(scales)]
+        self._rates = (1 / np.array(taus)).astype(np.float32)
         self.totals = np.zeros(N_TOTALS)
         self.totals[FADE] = 1.0
         self.decay = 1.0 if setup.half_life is None else 2.0 ** (-1 / setup.half_life)

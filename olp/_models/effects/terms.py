@@ -28,7 +28,7 @@ LEAST_VARIANCE, MOST_VARIANCE, MOST_FADING_VARIANCE = 1e-4, 16.0, 1.0
 GAIN_MEMORY = 0.7  # from one review to the next
 
 # Of each term: its prior, AdaGrad's sum, the loss spared, over how many rows, and its first row.
-_STATISTICS = LOG_VARIANCE, SQUARES, SPARED, N_ROWS, SINCE = range(5)
+LOG_VARIANCE, SQUARES, SPARED, N_ROWS, SINCE = range(5)
 
 
 class TermSet(Stateful):

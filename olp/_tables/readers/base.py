@@ -31,7 +31,6 @@ class Expected:
 
     columns: Sequence[str] = ()  # by which a header is found under titles
     delimiter: str | None = None
-    encoding: str | None = None  # for text that is not UTF-8
     hashed: bool = False  # Vowpal Wabbit's format
     patience: float = 0.1  # seconds that a slow pipe gets to fill the first block
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from olp._core.checks import check_choice
+from olp._core.checks import check_choice, check_count
 from olp._tables.readers.base import Expected, ReadOptions, Request
 from olp._tables.readers.opening import open_reader
 from olp._tables.readers.quoting import STYLES
+from olp._tables.readers.spelling import as_delimiter, as_encoding
 
 
 def read_table(
@@ -38,12 +39,21 @@ def read_table(
         Every frame has the same columns, in Arrow's types. The cells of a CSV file are text, as
         written: the estimators work out what they mean, so no id is rounded on the way.
     """
-    if quoting is not None:
-        check_choice("quoting", quoting, STYLES)
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ValueError(f"delimiter must be one character, not {delimiter!r}.")
-    options, n_rows = ReadOptions(header, skip, delimiter, quoting, encoding), 0
-    with open_reader(os.fspath(path), options, Expected()) as reader:
+    options = ReadOptions(
+        check_choice("header", header, (None, True, False)),
+        None if skip is None else check_count("skip", skip, 0),
+        None if delimiter is None else as_delimiter(delimiter),
+        None if quoting is None else check_choice("quoting", quoting, STYLES),
+        None if encoding is None else as_encoding(encoding),
+    )
+    if path != "-":
+        os.stat(path)
+    return _frames(os.fspath(path), options)
+
+
+def _frames(path: str, options: ReadOptions) -> Iterator[Any]:
+    n_rows = 0
+    with open_reader(path, options, Expected()) as reader:
         if reader.is_sparse:
             raise ValueError(
                 f"{reader.name} is {reader.description}, whose rows have no named columns. "

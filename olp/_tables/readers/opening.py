@@ -46,7 +46,7 @@ def _reader(path: str, stream: Stream, options: ReadOptions, expected: Expected)
         return ParquetReader(path) if is_parquet else ArrowReader(stream, path)
     if stream.opening.startswith(b"\xff\xff\xff\xff"):
         return ArrowReader(stream, None)
-    source = TextSource(stream, options.encoding, expected.encoding)
+    source = TextSource(stream, options.encoding)
     if not options.delimiter and source.opening in OPENINGS:
         return JsonReader(source)
     first = source.peek()

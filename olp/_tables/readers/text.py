@@ -37,11 +37,12 @@ class Block:
 class TextSource:
     """The blocks of a file depend on its text alone. A slow pipe's end with what has arrived."""
 
-    def __init__(self, stream: Stream, encoding: str | None, otherwise: str | None = None) -> None:
+    def __init__(self, stream: Stream, encoding: str | None) -> None:
         self.name, self.stream = stream.name, stream
         self.separator, self.max_lines = "\n", _MAX_LINES
-        self._use(encoding or "utf-8")
-        self._otherwise = None if encoding else otherwise
+        self._encoding = encoding or "utf-8"
+        decoder = codecs.getincrementaldecoder(self._encoding)()
+        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._unread: deque[str] = deque()
         self._has_ended, self._last = False, "\n"
         self.opening = ""  # the first two characters that show
@@ -137,10 +138,6 @@ class TextSource:
         return text
 
     def _decode(self, data: bytes) -> str:
-        if self._otherwise and not (data.isascii() and b"\0" not in data):
-            if not _is_utf_8(data):
-                self._use(self._otherwise)
-            self._otherwise = None
         try:
             return self._decoder.decode(data, final=not data)
         except UnicodeError:
@@ -149,18 +146,6 @@ class TextSource:
                 f"{self.name} is not {self._encoding} text. Name its encoding, as in --encoding "
                 f"{'utf-16' if wide else 'cp1252'}."
             ) from None
-
-    def _use(self, encoding: str) -> None:
-        self._encoding = encoding
-        decoder = codecs.getincrementaldecoder(encoding)()
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-
-
-def _is_utf_8(data: bytes) -> bool:
-    try:
-        return "\0" not in codecs.getincrementaldecoder("utf-8")().decode(data)
-    except UnicodeError:
-        return False
 
 
 class TextReader(Reader):

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pytest
 
 from olp._tables.readers import text
-from olp._tables.readers.base import Expected, ReadOptions
-from olp._tables.readers.opening import fingerprint, open_reader
+from olp._tables.readers.opening import fingerprint
 from tests.tables.readers.helpers import cells, opened, read, write
 
 PLAIN = 'x,city,y\n1.5,Oslo,a\n,"Rome, IT",b\n-2,São Paulo,a\n'
@@ -123,14 +122,6 @@ def test_late_quotes_name_a_flag_that_works(tmp_path, small_blocks, case):
     with pytest.raises(ValueError, match=f"line 202: .*--quoting {style}"):
         read(path)
     assert cells(read(path, quoting=style), "city")[200:] == expected
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])
-def test_an_expected_encoding_yields_to_utf_8(tmp_path, encoding):
-    content = "x,city,y\n" + "1,a,b\n" * 20_000 + "2,São Paulo,a\n"
-    path, expected = write(tmp_path, content.encode(encoding)), encoding.replace("utf-8", "cp1252")
-    with open_reader(str(path), ReadOptions(), Expected(encoding=expected)) as reader:
-        assert cells([reader.head()], "city")[-1] == "São Paulo"
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
