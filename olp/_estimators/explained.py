@@ -89,7 +89,7 @@ class ExplainedEstimator(Explaining, PairwiseEstimator):
         return Scorer._from_contents(self._for_serving()._file_contents())
 
     def _has_sample(self) -> bool:
-        return self._summary is not None or len(self._fitted_solver().sampled_rows()) > 0
+        return self._summary is not None or len(self._fitted_solver().sampled_rows()[1]) > 0
 
     def _sample(self) -> Sample:
         if not self._has_sample():

@@ -27,10 +27,14 @@ class Readout:
         cells: Cells | None = None,
         names_at: NamesAt | None = None,
     ) -> None:
-        self.columns, self.matrix, self._cells, self._names_at = columns, matrix, cells, names_at
+        self.columns, self._matrix, self._cells, self._names_at = columns, matrix, cells, names_at
         self.n_rows: int = matrix.shape[0]
         self.n_columns: int = len(columns.names) if columns else matrix.shape[1]
         self.is_sparse = not isinstance(matrix, np.ndarray)
+
+    @functools.cached_property
+    def matrix(self) -> Matrix:
+        return self._matrix
 
     def column(self, j: int) -> Array:
         """Numbers, a date's seconds, a category's keys or a text's lengths; NaN where missing."""
@@ -121,8 +125,18 @@ class Sample(Readout):
     """
 
     def __init__(self, solver: Solver, columns: Columns | None) -> None:
-        rows, weights = solver.stream_sample()
-        _, firsts, copies = np.unique(rows.position, return_index=True, return_inverse=True)
-        super().__init__(columns, to_matrix(rows.X, solver.setup.width)[firsts])
-        self.y, self.weights = rows.y[firsts], np.bincount(copies, weights)
-        self.queries: Any = None if rows.query is None else rows.query[firsts]
+        rows, places = solver.sampled_rows()
+        shares = solver.stream_shares(rows.y[places])
+        _, firsts, copies = np.unique(rows.position[places], return_index=True, return_inverse=True)
+        super().__init__(columns, to_matrix(rows.X, solver.setup.width))
+        self._places, self.n_rows = places[firsts], len(firsts)
+        self.y, self.weights = rows.y[self._places], np.bincount(copies, shares)
+        self.queries: Any = None if rows.query is None else rows.query[self._places]
+
+    @functools.cached_property
+    def matrix(self) -> Matrix:
+        """Copied only if it is needed, which for a short call takes as long as learning."""
+        return self._matrix[self._places]
+
+    def some(self, rows: Array) -> Matrix:
+        return self._matrix[self._places[rows]]

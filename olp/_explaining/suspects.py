@@ -67,11 +67,12 @@ def _table(sample: Sample, rows: Array) -> tuple[Array, Array]:
     columns = np.arange(sample.n_columns)
     if sample.columns is not None:
         return columns, np.column_stack([sample.column(j)[rows] for j in columns.tolist()])
+    matrix = sample.some(rows)
     if not sample.is_sparse:
-        return columns, sample.matrix[rows]
-    columns, counts = np.unique(sample.matrix[rows].indices, return_counts=True)
+        return columns, matrix
+    columns, counts = np.unique(matrix.indices, return_counts=True)
     columns = columns[3 * counts > len(rows)]
-    return columns, sample.matrix[rows][:, columns].toarray()
+    return columns, matrix[:, columns].toarray()
 
 
 def _readings(sample: Sample, j: int, values: Array, kind: str, ranks: Array) -> Iterator[Array]:

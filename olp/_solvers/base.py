@@ -1,7 +1,7 @@
 """What every solver offers its estimator, and the record of its steps that trackers see."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -187,18 +187,26 @@ class Solver(Stateful):
         """Call this before ``forget_rows``, if the model is to explain as it does now."""
         self.kept_reference = self.reference()
 
-    def sampled_rows(self) -> Batch:
-        """A copy of whichever rows held are most like the stream."""
-        return self.reservoir.contents() if self.reservoir.filled.any() else self.buffered()
+    def sampled_rows(self) -> tuple[Batch, Array]:
+        """Some rows, good until the next are learned, and those of them most like the stream."""
+        if self.reservoir.filled.any():
+            return self.reservoir.store.rows(), self.reservoir.held()
+        rows = self.buffered()
+        return rows, np.arange(len(rows))
+
+    def stream_shares(self, y: Array) -> Array:
+        """The share of the stream that each sampled row stands for, from their labels."""
+        weights = np.ones(len(y))
+        if len(self.reservoir.samplers) == 2:  # one buffer a class holds too many of the rare one
+            labels = y.astype(np.intp)
+            weights = ((self.class_totals()[0] + 1e-9) / np.bincount(labels, None, 2).clip(1))[labels]
+        return weights / weights.sum()
 
     def stream_sample(self) -> tuple[Batch, Array]:
-        """The sampled rows, and the share of the stream that each stands for."""
-        rows = self.sampled_rows()
-        weights = np.ones(len(rows))
-        if len(self.reservoir.samplers) == 2:  # one buffer a class holds too many of the rare one
-            labels = rows.y.astype(np.intp)
-            weights = (self.class_totals()[0][labels] + 1e-9) / np.bincount(labels)[labels]
-        return rows, weights / weights.sum()
+        """A copy of the sampled rows, and their shares of the stream."""
+        rows, places = self.sampled_rows()
+        rows = replace(rows.take(places), query=None if rows.query is None else rows.query[places])
+        return rows, self.stream_shares(rows.y)
 
     def score_graph(self, graph: Graph, rows: str) -> str:
         """``score`` as a column, for export; here, that of a linear model."""

@@ -55,9 +55,12 @@ class RankingSolver(Solver):
             self.pair_sample = self.pair_sample or ThinnedPairs(self.setup.width, self.setup.sparse)
             self.pair_sample.add(batch)
 
-    def sampled_rows(self) -> Batch:
-        rows = super().sampled_rows()
-        return rows if len(rows) or self.pair_sample is None else self.pair_sample.contents()
+    def sampled_rows(self) -> tuple[Batch, Array]:
+        rows, places = super().sampled_rows()
+        if len(places) or self.pair_sample is None:
+            return rows, places
+        rows = self.pair_sample.contents()
+        return rows, np.arange(len(rows))
 
     def _get_state(self) -> State:
         pairs = self.pair_sample and self.pair_sample._get_state()

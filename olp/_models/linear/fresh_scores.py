@@ -41,22 +41,26 @@ def record_fresh(
     for k in range(first, last):
         low, high = min(low, step.old.scores[k]), max(high, step.old.scores[k])
     strides = _stride(totals[ROWS, 0]), _stride(totals[ROWS, 1])
-    n_chosen, start = 0, rows.blocks.ends[b] - n_new  # the step may hold a copy of the block
+    start = rows.blocks.ends[b] - n_new  # the step may hold a copy of the block
+    y, weight, scores = rows.y[start : start + n_new], rows.weight[start:], step.new.scores
+    counts, ids, n_chosen = room.gradients, room.ids, 0
+    for i in range(n_new):  # how many rows each stands for; apart from the next loop, it vectorises
+        stride = strides[1] if y[i] > 0.0 else strides[0]
+        stride = stride if (low < scores[i]) & (scores[i] < high) else 1.0
+        coin = (step.n_rows - np.float64(np.int32(i))) * _GOLDEN
+        counts[i] = stride if (coin - np.floor(coin)) * stride < 1.0 else 0.0
     for i in range(n_new):
-        stride = strides[1] if rows.y[start + i] > 0.0 else strides[0]
-        stride = stride if (low < step.new.scores[i]) & (step.new.scores[i] < high) else 1
-        room.ids[n_chosen], room.weights[n_chosen] = step.start + i, stride
-        coin = (step.n_rows - i) * _GOLDEN
-        n_chosen += (coin - np.floor(coin)) * stride < 1.0
-    _score(rows.X, model, n_touched, room.ids[:n_chosen], room.scores)
+        ids[unsigned(n_chosen)] = step.start + i
+        n_chosen += counts[i] > 0.0
+    _score(rows.X, model, n_touched, ids[:n_chosen], room.scores)
     for k in range(n_chosen):
-        i = room.ids[k] - step.start + start
-        record(bins, room.scores[k], rows.y[i], room.weights[k] * rows.weight[i], totals)
+        i = unsigned(ids[k] - step.start)
+        record(bins, room.scores[k], y[i], counts[i] * weight[i], totals)
 
 
 @inlined
-def _stride(n_rows: float) -> int:
-    stride = 1
+def _stride(n_rows: float) -> float:
+    stride = 1.0
     while stride < _MAX_STRIDE and n_rows > _ALL_ROWS * stride:
         stride *= 2
     return stride
