@@ -9,10 +9,12 @@ import numpy as np
 from olp._cli.arguments import given_flags
 from olp._cli.progress import Bar
 from olp._core.files import check_output, writing_text
+from olp._core.wording import note
 from olp._runs.scoring import Scoring, alert_rule, is_auc, outputs
 from olp._tables.arrays import Column, distinct
 from olp._tables.values import PLAIN_NUMBER, canonical, written
 
+_MANY_ALERTS = 30  # so that chance seldom halves or doubles their number
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
@@ -30,10 +32,12 @@ def run(arguments: argparse.Namespace) -> None:
     extras = ["alert"] * bool(alerts)
     extras += [f"{part}_{k + 1}" for k in range(n_reasons) for part in ("reason", "share")]
     with scoring.reading() as chunks, writing_text(arguments.output) as file:
-        ids, has_header = scoring.feed.ids, False
+        ids, has_header, n_alerts = scoring.feed.ids, False, 0
         for chunk, rows in chunks:
             results = outputs(model, rows, probability=True)
-            results += [alerts(results[0])] if alerts else []
+            if alerts:
+                results.append(alerts(results[0]))
+                n_alerts += int(results[-1].sum())
             if not has_header:  # only now, so that a fault in the first rows precedes any output
                 has_header = bool(file.write(_header(scoring, len(results), extras)))
             copied = [_cells(chunk.cells[name], chunk.features is not None) for name in ids]
@@ -44,6 +48,20 @@ def run(arguments: argparse.Namespace) -> None:
             file.flush()
         if not has_header:
             file.write(_header(scoring, 0, extras))
+    if is_auc(model) and model._flags_low_scores:
+        note(f"scores and probabilities are those of {model.classes_[1]}, so a low one is an alert")
+    if arguments.alert_rate:
+        _check_alert_rate(arguments.alert_rate, n_alerts, scoring.n_rows)
+
+
+def _check_alert_rate(goal: float, n_alerts: int, n_rows: int) -> None:
+    expected = goal * n_rows
+    if max(expected, n_alerts) >= _MANY_ALERTS and not expected / 2 <= n_alerts <= 2 * expected:
+        note(
+            f"{n_alerts:,} of {n_rows:,} rows are flagged, where --alert-rate asked for about "
+            f"{expected:,.0f}. They score unlike the last training rows. For an exact share, take "
+            "the highest scores"
+        )
 
 
 def _header(scoring: Scoring, n_results: int, extras: list[str]) -> str:

@@ -30,7 +30,7 @@ from olp._solvers.settings import make_setup
 from olp._tables.batches import TableRows, with_rows
 from olp._tables.columns import Options
 from olp._tables.one_row import Event, learn_cells, learn_usual_cells, read_event
-from olp._tables.sources import Source, is_raw, is_table
+from olp._tables.sources import Source, holds_numbers, is_raw, is_table
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
@@ -149,7 +149,10 @@ class PairwiseEstimator(SavedEstimator):
             return False
         if self._command_options is not None:
             return is_table(X)
-        return self._takes_tables and (self.columns is not None or is_raw(X))
+        if not self._takes_tables or self.columns is not None:
+            return self._takes_tables
+        # The published solvers' weights never change, and they read such categories as numbers.
+        return is_raw(X) and (is_same(self.solver, "adaptive") or not holds_numbers(X))
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)

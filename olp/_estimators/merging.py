@@ -165,9 +165,10 @@ def _check_alike(models: Sequence[PairwiseEstimator]) -> None:
     for k, model in enumerate(models[1:], 1):
         for what, value in _identity(model).items():
             if not is_same(value, first[what]):
+                cure = ' Use olp.distributed.fit, or features="effects".' * ("slots" in what)
                 raise ValueError(
                     f"Models 0 and {k} cannot be merged: they differ in {what}"
-                    f"{_contrast(first[what], value)}."
+                    f"{_contrast(first[what], value)}.{cure}"
                 )
 
 

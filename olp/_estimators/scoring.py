@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from olp._core.batch import chunks, for_kernel, interleave
+from olp._core.checks import as_csr
 from olp._core.labels import Labels
 from olp._core.rows import Rows
 from olp._core.state import stored
@@ -72,6 +73,8 @@ class Scoring(FittedModel):
             return X.rows
         if self._columns is None and type(X) is np.ndarray:
             return self._check_matrix(X, least)
+        if self._columns is not None and self._columns.is_encoded(X):
+            return X if type(X) is np.ndarray else as_csr(X)
         from olp._tables import batches, sources
 
         if (columns := self._columns_for(X)) is not None:
@@ -215,6 +218,9 @@ class ClassScoring(Scoring):
         Flag the rows that score above it, or below it if ``pos_label`` is ``classes_[0]``. Give
         exactly one of the three goals. Rows count by their ``sample_weight``.
 
+        The cut comes from the scores that rows had just before they were learned. An effects
+        model that has stopped learning misses new bursts, so later it may flag far fewer.
+
         Parameters
         ----------
         alert_rate : float from 0 to 1, optional
@@ -226,8 +232,20 @@ class ClassScoring(Scoring):
             The share of the positive rows to flag. The cut flags as few as that allows.
         """
         solver, tail = self._fitted_solver(), -1.0 if self._flags_low_scores else 1.0
+        self._note_a_doubtful_positive(solver)
         calibration, positive = self._calibrator.for_alerts(solver), int(tail * self._sign > 0)
         return tail * calibration.threshold(positive, alert_rate, precision, recall)
+
+    def _note_a_doubtful_positive(self, solver: Solver) -> None:
+        """Of "bad" and "good", or "fraud" and "ok", the one that sorts last is seldom meant."""
+        seen, counts = self._labels.seen, solver.class_totals()[0]
+        if self._settings["pos_label"] is None and len(seen) == 2 and isinstance(seen[0], str):
+            last = seen.index(max(seen))
+            if counts[last] > 2 * counts[1 - last]:
+                note(
+                    f"This threshold flags {seen[last]!r}, the commoner class. To flag "
+                    f"{seen[1 - last]!r}, train on labels that are True for it."
+                )
 
 
 class RankScoring(Scoring):

@@ -12,6 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from olp._core.limits import check_size
 from olp._core.types import Array
+from olp._core.wording import note
 from olp._reports.charts import Scored
 from olp._runs.feed import Rows, located
 from olp._runs.flags import Flags
@@ -49,10 +50,13 @@ def evaluate(scoring: Scoring, keep_scores: bool = False) -> tuple[Measures, Sco
     Those have their probabilities, which its curves need, only with ``keep_scores``.
     """
     scored = None
+    scoring.note_if_learned()
     with scoring.reading() as chunks:
         rows, schema = (rows for _, rows in chunks), scoring.feed.schema
         if schema.task == "auc":
             scored = _scored(scoring, rows, keep_scores)
+            if scoring.record is None and 3 * scored.positive.sum() > 2 * len(scored.positive):
+                note(f"the model's positive label is {scoring.positive_label}, the commoner one")
             measures = _auc(scored, getattr(scoring.model, "max_fpr", None) or _MAX_FPR)
         elif schema.weight is not None:
             raise ValueError("--weight is for models of two classes. Leave it out for this one.")
@@ -88,12 +92,13 @@ def compare(
     assert b is not None
     if not np.array_equal(a.positive, b.positive):
         aims = [
-            f"{path} looks for {schema.shown(schema.positive)} in {schema.target!r}"
-            for path, schema in zip(paths, (s.feed.schema for s in scorings), strict=True)
+            f"{path} looks for {scoring.positive_label} in {scoring.feed.schema.target!r}"
+            for path, scoring in zip(paths, scorings, strict=True)
         ]
+        mend = "Train both for one label" if "target" in flags else "Pass --target"
         raise ValueError(
-            f"The models do not have the same positive rows: {', and '.join(aims)}. Pass "
-            "--target, or evaluate each model on its own."
+            f"The models do not have the same positive rows: {', and '.join(aims)}. {mend}, "
+            "or evaluate each model on its own."
         )
     return [first, second], compare_auc(a.positive, a.score, b.score, sample_weight=a.weight)
 
@@ -135,11 +140,13 @@ def _scored(scoring: Scoring, chunks: Iterator[Rows], with_probability: bool) ->
     if not columns[1].all():
         columns = [column[columns[1] > 0] for column in columns]
     positive, weight, score, *probability = columns
+    if model._flags_low_scores:
+        positive, score, probability = ~positive, -score, [1 - p for p in probability]
     if positive.all() or not positive.any():
         row = "row" if len(score) == scoring.n_rows else "row of a weight above 0"
         raise ValueError(
             f"{'Every' if positive.any() else 'No'} {row} has the positive label "
-            f"{schema.shown(schema.positive)}. An AUC needs a file with both classes."
+            f"{scoring.positive_label}. An AUC needs a file with both classes."
         )
     return Scored(positive, score, probability[0] if probability else np.empty(0), weight)
 

@@ -65,8 +65,9 @@ def write_training(path: str, model_path: str, model: Any, record: Record) -> No
             figures += _curves(scored)
             parts.append(
                 f"<p>The curves are from {len(scored.score):,} rows, each scored before the model "
-                "learned it. They include its early mistakes, so the finished model usually does "
-                "a little better.</p>"
+                "learned it. They include its early mistakes, but assume that each label comes at "
+                "once. On a stream that changes, a model that stops learning can do much worse, so "
+                "use olp evaluate on later rows.</p>"
             )
         parts.append(f'<div class="charts">{"".join(figures)}</div>')
     _write(path, f"Training of {os.path.basename(model_path)}", parts, model, record)

@@ -103,7 +103,9 @@ class Scoring:
             elif schema.pairs and (flags.get("single") or "qid" in flags):
                 schema = replace(schema, pairs=[], target=flags.get("target"))
             if self._labelled and schema.target is None and not schema.pairs:
-                raise ValueError("The model does not know its label's column. Pass --target.")
+                raise ValueError(
+                    f"{flags['model']} does not know its label's column. Pass --target."
+                )
             schema = replace(schema, weight=flags.get("weight"))
             as_array = self.model._columns is None
             self.feed = feed_type(schema)(
@@ -111,6 +113,16 @@ class Scoring:
             )
             chunks = stack.enter_context(self.feed.open(path, opened=opened, known=known))
             yield stack.enter_context(contextlib.closing(self._rows(name_of(path), chunks)))
+
+    @property
+    def positive_label(self) -> str:
+        schema = self.feed.schema
+        return schema.shown(schema.negative if self.model._flags_low_scores else schema.positive)
+
+    def note_if_learned(self) -> None:
+        model, path = self._flags["model"], self._flags["file"]
+        if self.record is not None and _has_learned(self.record, path):
+            note(f"{model} has learned {name_of(path)}, so these figures flatter it")
 
     def reasons(self, rows: Rows, n: int) -> list[tuple[list[str], Array]]:
         """Each row's weightiest term with its share of the score, then its second, and so on."""
@@ -151,8 +163,11 @@ class Scoring:
 def _as_in_training(record: Record, path: str) -> Flags:
     """The flags that training needed, if this is one of its files."""
     flags = {name: record.flags[name] for name in _FILE_FLAGS if name in record.flags}
-    learned = {entry.fingerprint for entry in record.inputs} - {None}
-    return flags if flags and fingerprint(path) in learned else {}
+    return flags if flags and _has_learned(record, path) else {}
+
+
+def _has_learned(record: Record, path: str) -> bool:
+    return not is_pipe(path) and fingerprint(path) in {one.fingerprint for one in record.inputs}
 
 
 def _guess_schema(model: Any, reader: Reader, flags: Flags) -> tuple[Schema, Any]:

@@ -199,8 +199,9 @@ class Solver(Stateful):
         weights = np.ones(len(y))
         if len(self.reservoir.samplers) == 2:  # one buffer a class holds too many of the rare one
             labels = y.astype(np.intp)
-            weights = ((self.class_totals()[0] + 1e-9) / np.bincount(labels, None, 2).clip(1))[labels]
-        return weights / weights.sum()
+            counts = np.bincount(labels, minlength=2).clip(1)
+            weights = ((self.class_totals()[0] + 1e-9) / counts)[labels]
+        return np.asarray(weights / weights.sum())
 
     def stream_sample(self) -> tuple[Batch, Array]:
         """A copy of the sampled rows, and their shares of the stream."""

@@ -124,6 +124,18 @@ class Columns:
     def sparse(self) -> bool:
         return self.slots.sparse if self.slots else bool(self.texts)
 
+    def is_encoded(self, X: Any) -> bool:
+        """Whether X is a sparse matrix, or an array without the ignored columns, of a table of
+        numbers. The command's models have always taken those.
+        """
+        is_short = type(X) is np.ndarray and len(self.used) < len(self.fields)
+        return (
+            (hasattr(X, "tocsr") or is_short)
+            and X.shape[1:] == (self.width,)
+            and X.dtype.kind in "biuf"
+            and set(self.kinds) == {"number"}
+        )
+
     def feature_names(self) -> list[str]:
         """A name for each cell of an encoded row."""
         if self.slots is None:

@@ -12,6 +12,7 @@ import numpy as np
 from olp._core.rows import Rows, SparseRows
 from olp._core.types import Array
 from olp._tables.columns import Columns, spell_columns
+from olp._tables.records import refuse_columns_of_lists
 from olp._tables.slots import Slots
 from olp._tables.values import CellError
 
@@ -27,6 +28,7 @@ def read_record(columns: Columns, record: dict[Any, Any], learn: bool = False) -
             reader.last = given, read
         return read
     except CellError as error:
+        refuse_columns_of_lists(record)
         error.spell = spell_columns
         raise
 

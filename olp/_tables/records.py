@@ -33,3 +33,8 @@ def flattened(record: Any, row: int, prefix: str = "") -> dict[str, Any]:
         if len(flat) < n_cells:
             raise ValueError(f"Row {row} gives a column twice, the second time under {key!r}.")
     return flat
+
+
+def refuse_columns_of_lists(record: Mapping[Any, Any]) -> None:
+    if len(record) > 1 and all(type(value) is list for value in record.values()):
+        raise ValueError("A dict is one row. For a dict of lists, pass pandas.DataFrame(X).")

@@ -15,7 +15,7 @@ from pyarrow import types
 from olp._core.wording import some
 from olp._tables import times
 from olp._tables.arrays import Column, values_of, whole
-from olp._tables.records import as_records, flattened
+from olp._tables.records import as_records, flattened, refuse_columns_of_lists
 from olp._tables.values import NESTED, find_columns, fold, is_absent, written
 
 Table: TypeAlias = Any  # a pyarrow Table
@@ -44,6 +44,14 @@ def is_raw(X: Any) -> bool:
     return is_table(X)
 
 
+def holds_numbers(X: Any) -> bool:
+    """Whether X is a pandas frame of numbers, and of categories that are numbers."""
+    if not _is_frame(X, "pandas"):
+        return False
+    inner = (kind.categories.dtype if kind.name == "category" else kind for kind in X.dtypes)
+    return all(dtype.kind in "biuf" for dtype in inner)
+
+
 def is_all_times(X: Any) -> bool:
     """scikit-learn reads such a frame as ticks, and a stored model may have learned from those."""
     return _is_frame(X, "pandas") and all(dtype.kind in "mM" for dtype in X.dtypes)
@@ -54,6 +62,8 @@ class Source:
 
     def __init__(self, X: Any, names: Sequence[str] | None = None) -> None:
         self.records = as_records(X)
+        if type(X) is dict:
+            refuse_columns_of_lists(X)
         if not is_table(X):
             if hasattr(X, "tocsr"):
                 raise TypeError("A model of a table's columns takes no sparse matrix.")

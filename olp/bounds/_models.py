@@ -192,7 +192,7 @@ def read_model(model: Any) -> PairModel:
     if getattr(getattr(getattr(model, "_columns", None), "slots", None), "blocks", None):
         raise ValueError(
             f"{name} learned from a table that is not all numbers, so its weights are not those "
-            "of the given columns. Encode the table first, with a TableEncoder."
+            "of the given columns. Convert the table to numbers first, as a TableEncoder does."
         )
     if hasattr(model, "landmarks_"):
         return KernelMetric(*model._kernel_map())

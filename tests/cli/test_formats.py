@@ -13,6 +13,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
@@ -284,3 +285,35 @@ def test_read_table_takes_the_command_s_words():
     assert next(olp.read_table("tabs.txt", delimiter="tab")).shape == sales().shape
     with pytest.raises(FileNotFoundError):
         olp.read_table("absent.csv")
+
+
+def test_evaluate_follows_pos_label_and_knows_a_training_file():
+    table = sales()
+    run("train train.csv", TRAIN)
+    model = olp.AUCClassifier(pos_label="fraud", random_state=0)
+    model.fit(table.drop(columns="label"), table.label).save("python.olp")
+    both = attempt("evaluate train.csv --target label --model m.olp --model python.olp --json")
+    first, second = json.loads(both.out)["models"]
+    assert first["positives"] == second["positives"] == (table.label == "fraud").sum()
+    assert second["average_precision"] == pytest.approx(first["average_precision"], abs=0.01)
+    assert "m.olp has learned train.csv" in both.err
+    assert "those of ok" in attempt("predict train.csv --model python.olp").err
+
+
+def test_an_alert_rate_that_is_far_off_is_noted():
+    run("train train.csv", TRAIN)
+    sales(seed=1).to_csv("like.csv", index=False)
+    sales(seed=1).assign(amount=400).to_csv("small.csv", index=False)
+    assert "flagged" not in attempt("predict like.csv --model m.olp --alert-rate 0.1").err
+    assert "about 60" in attempt("predict small.csv --model m.olp --alert-rate 0.1").err
+
+
+def test_a_model_of_a_file_of_numbers_takes_matrices():
+    table = sales().assign(id=range(600))[["id", "amount", "member", "label"]]
+    table.to_csv("numbers.csv", index=False)
+    run("train numbers.csv", TRAIN, "--ignore id")
+    X = table[["amount", "member"]].to_numpy(float)
+    twin = olp.load("m.olp").partial_fit(table, table.label == "fraud")
+    for rows in (X, scipy.sparse.csr_matrix(X)):
+        model = olp.load("m.olp").partial_fit(rows, table.label == "fraud")
+        assert_array_equal(model.decision_function(rows), twin.decision_function(table))

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import olp
 from olp._estimators import merging
 from olp._models.effects.cells import MAX_PRECISION, WEIGHTED_MEAN
-from olp._models.effects.stream import TIMES
+from olp._models.effects.stream import TIMES, USUAL
 from olp.distributed import _schedule, fit
 from tests.models.test_effects import events
 
@@ -41,7 +41,9 @@ def test_a_merged_model_keeps_the_latest_clock(rows):
     X, y = rows
     early, late = new().fit(X[:3000], y[:3000]), new().fit(X[3000:4000], y[3000:4000])
     merged = olp.merge([early, late])
-    assert_array_equal(merged._solver.model.totals[TIMES:], late._solver.model.totals[TIMES:])
+    ours, its = merged._solver.model.totals, late._solver.model.totals
+    assert_array_equal(ours[TIMES:USUAL], its[TIMES:USUAL])
+    assert_array_equal(ours[USUAL:] * merged._sign, its[USUAL:] * late._sign)
 
 
 def test_partitions_by_time_come_near_one_pass(rows, monkeypatch):

@@ -370,3 +370,27 @@ def test_a_misspelt_key_is_named_but_an_extra_one_is_not():
         model.decision_function(event | {"request_id": 7})
     with pytest.warns(UserWarning, match="no column 'amout', and 'amount' is missing"):
         model.decision_function(event | {"amout": amount})
+
+
+def test_a_dict_of_lists_is_told_from_a_row():
+    for call in (lambda table: new().fit(table, Y), new().fit(X, Y).predict):
+        with pytest.raises(ValueError, match=r"pass pandas\.DataFrame"):
+            call(X.to_dict("list"))
+
+
+def test_a_threshold_for_the_commoner_word_says_so():
+    labels = np.where((Y == 1) & (X.amount > 1), "bad", "good")
+    with pytest.warns(UserWarning, match="flags 'good', the commoner class"):
+        new().fit(X, labels).threshold_for(0.1)
+    with warnings.catch_warnings(action="error"):
+        new(pos_label="bad").fit(X[["shop"]], labels).threshold_for(0.1)
+
+
+@pytest.mark.parametrize("solver", ["olp", "oam-gra"])
+def test_published_solvers_read_categories_of_numbers_as_numbers(solver):
+    numbers = X[["amount"]].assign(level=Y + np.arange(600) % 3)
+    frame = numbers.astype({"level": "category"})
+    model, twin = (new(solver=solver).fit(table, Y) for table in (frame, numbers))
+    assert_array_equal(model.coef_, twin.coef_)
+    assert_array_equal(model.decision_function(frame), twin.decision_function(numbers))
+    assert new().fit(frame, Y).kinds_["level"] == "category"

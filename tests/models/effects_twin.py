@@ -54,6 +54,7 @@ class Twin:
         self.cells = defaultdict(lambda: (0.0, 0.0))  # precision times mean, and precision
         self.records = {}  # count, time, means, and shares of the prior variance that are left
         self.n_rows = [0, 0]
+        self.usual = np.zeros(4)
 
     def read(self, model, row):
         """The lasting and the fading effects of a row, each with its share, mean and variance."""
@@ -103,11 +104,15 @@ class Twin:
         shrink = 1 / math.sqrt(1 + math.pi * variance / 8)
         z = (mean + base) * shrink
         self.n_rows[label] += 1
+        gap = row[model.clock] - self.records.get((0, None), (0, -np.inf))[1]
+        stand_in = self.usual @ (1 - np.exp(-gap / TAUS))
         if self.n_rows[1 - label]:
+            sums = sum(means for _, means, *_ in effects[1].values())
+            self.usual += (sums - self.usual) * 4 / (sum(self.n_rows) + 4)
             shapes = model.link.tables[SHAPE]
             p = expit(z + np.interp(z - base, np.arange(len(shapes)) / LINK_A_UNIT - REACH, shapes))
             self.step(*effects, shrink * (label - p), shrink**2 * p * (1 - p), row[model.clock])
-        return z - base
+        return z + shrink * stand_in - base
 
     def predict_and_learn_pair(self, model, winner, loser):
         """The log-odds of the winner. What both rows have cancels."""

@@ -14,7 +14,7 @@ import olp
 from olp import AUCClassifier, PairwiseRanker
 from olp._models.effects import model as effects_model
 from olp._models.effects.link import Link
-from olp._models.effects.stream import FOCUS, LINK_A_UNIT, REACH, SHAPE
+from olp._models.effects.stream import FOCUS, LINK_A_UNIT, REACH, SHAPE, USUAL
 from olp._solvers.histogram import MIDDLES
 from olp._tables.columns import Options
 from olp.losses._loss import as_loss
@@ -322,3 +322,15 @@ def test_graded_labels(with_queries):
         for features in ("auto", "nonlinear", "linear")
     ]
     assert min(scores[:2]) > 0.85 > scores[2] + 0.1
+
+
+def test_a_frozen_model_keeps_its_level_when_recent_effects_are_gone():
+    """Each hour's positives come last, so what happened lately is mostly bad news for them."""
+    rng = np.random.default_rng(0)
+    hours = np.arange(60_000) // 60
+    frame = pd.DataFrame({"time": hours.astype("M8[h]"), "gate": rng.choice(list("abc"), 60_000)})
+    y = np.arange(60_000) % 60 >= 60 - rng.integers(5, 20, 1000)[hours]
+    model = olp.AUCClassifier(random_state=0).fit(frame[:40_000], y[:40_000])
+    error = model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()
+    model._solver.model.totals[USUAL:] = 0.0  # as if they faded to nothing
+    assert abs(error) < abs(model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()) / 2

@@ -11,7 +11,7 @@ from olp._core.types import Array
 from olp._models.effects.cells import LINE, MAX_PRECISION, Evidence, add_cells, subtract_cells
 from olp._models.effects.recent import add_records, counts_of
 from olp._models.effects.reconcile import MAX_TOUCHES, reconcile
-from olp._models.effects.stream import N_STEPS, N_TIMES
+from olp._models.effects.stream import N_STEPS, N_TIMES, USUAL
 from olp._models.effects.tables import CellTable
 from olp._models.effects.terms import Term
 from olp._solvers.combining import Combiner, Weights
@@ -28,7 +28,7 @@ class Gains:
     terms: dict[Term, Array]  # each one's statistics times the rows behind them, and those rows
     leader: State  # what cannot be added up, from the part with the most rows
     n_leading: int
-    times: Array  # the clock of the part that has reached the latest time
+    times: Array  # the totals from N_TIMES on, of the part that has reached the latest time
 
     def __radd__(self, zero: int) -> "Gains":
         return self
@@ -51,7 +51,9 @@ class Gains:
     def __neg__(self) -> "Gains":
         cells = [part._replace(weighted_means=-part.weighted_means) for part in self.cells]
         records = [part | {"means": -part["means"]} for part in self.records]
-        return replace(self, cells=cells, records=records, scores=self.scores[::-1, ::-1])
+        times = np.append(self.times[: USUAL - N_TIMES], -self.times[USUAL - N_TIMES :])
+        scores = self.scores[::-1, ::-1]
+        return replace(self, cells=cells, records=records, scores=scores, times=times)
 
 
 _MAX_PARTS = 4  # past which the parts' cells are added up, to keep the size that of a model
@@ -128,7 +130,7 @@ class EffectsCombiner(Combiner):
 
 def _later(first: Array, second: Array) -> Array:
     """Of two clocks, each a count and the last few times. Records ahead of it would be ignored."""
-    return max(first, second, key=lambda clock: (clock[0] > 0, np.median(clock[1:])))
+    return max(first, second, key=lambda clock: (clock[0] > 0, np.median(clock[1:6])))
 
 
 _RECORD_FIELDS = ("places", "tags", "counts", "times", "means", "removed")

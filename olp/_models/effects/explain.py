@@ -11,7 +11,15 @@ from olp._models.effects import views
 from olp._models.effects.model import EffectsModel
 from olp._models.effects.recent import N_SCALES, Moment
 from olp._models.effects.step import Effects, certainty, look_up, new_reading, total, unpack
-from olp._models.effects.stream import FADE, Stream, base_rate, moment_of, present, served_score
+from olp._models.effects.stream import (
+    FADE,
+    Stream,
+    base_rate,
+    fade_to_usual,
+    moment_of,
+    present,
+    served_score,
+)
 from olp._solvers import shares
 from olp._solvers.shares import (
     NO_COLUMN,
@@ -44,7 +52,8 @@ def _gather(
             moment = Moment(present(stream.totals), moment.latest)
         look_up(model, reading, moment, stream.totals[FADE], True)
         mean, variance = total(model, reading)
-        scores[i] = served_score(stream, mean, variance, base_rate(stream))
+        usual = fade_to_usual(stream, reading)
+        scores[i] = served_score(stream, mean + usual, variance, base_rate(stream))
         shrink = certainty(variance) if stream.two_classes else 1.0
         out[i, groups[0]] = touches.means[0]  # the constant, which is to be the same in every row
         for k in range(1, n_plain):
@@ -53,6 +62,7 @@ def _gather(
             words[n_words] = shrink * touches.shares[k] * touches.means[k]
             out[i, groups[reading.word_terms[k - n_plain]]] += words[n_words]
             n_words += 1
+        out[i, groups[n_lasting]] += shrink * usual
         for k in range(len(recent.means)):
             out[i, groups[n_lasting + k]] += shrink * recent.shares[k] * recent.means[k]
     return scores, words[:n_words].copy()
@@ -65,7 +75,7 @@ def measure_effects(model: EffectsModel, X: Rows, width: int, weights: Array) ->
     has_hours = ((seconds.toarray() if is_sparse(X) else seconds) % 86_400 > 0).any(axis=0)
     reference = {"whole_days": dates[~has_hours]}
     found = effect_shares(model, X, reference, as_of_now=True)
-    # What fades is measured from 0, which is where it ends up.
+    # What fades is measured from 0, which is where each value's own effect ends up.
     lasts = [term[0][1] != shares.LATELY for term in found.terms or ()]
     return reference | pack_means(found.values * lasts, weights)
 

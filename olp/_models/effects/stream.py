@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._core.arithmetic import clip, median_of_five
-from olp._core.jit import int64, kernel
+from olp._core.jit import int64, kernel, unsigned
 from olp._core.lean import lean
 from olp._core.rows import Rows
 from olp._core.types import Array
@@ -30,7 +30,8 @@ from olp.buffers._slots import ROW, Buffers, apply_writes
 # The running totals. The first four are indexed by the class, or for graded labels by 0.
 ROWS_OF, WEIGHT_OF = 0, 2
 FADE, RUN, CREDIT, N_REPLAYED, N_STEPS, N_TIMES, TIMES = range(4, 11)
-N_TOTALS = TIMES + 5
+USUAL = TIMES + 5  # for each time scale, the mean of what its fading effects add to a score
+N_TOTALS = USUAL + N_SCALES
 REACH = 16.0  # of the link's tables, either side of 0
 LINK_A_UNIT = 4  # knots of the link's tables
 N_LINK = int(2 * REACH * LINK_A_UNIT) + 1
@@ -152,6 +153,29 @@ def served_score(stream: Stream, mean: float, variance: float, base: float) -> f
 
 
 @lean
+def fade_to_usual(stream: Stream, reading: Reading) -> float:
+    """Far from the last row learned, all fading effects are gone, and their mean stands in.
+
+    It need not be 0, and the lasting effects have made up for it. This is for scores alone.
+    """
+    total = 0.0
+    for s in range(N_SCALES):
+        total += stream.totals[USUAL + s] * (1.0 - reading.recent.decays[s])
+    return total
+
+
+@lean
+def _note_usual(stream: Stream, reading: Reading) -> None:
+    totals, means = stream.totals, reading.recent.means
+    rate = 4.0 / (totals[ROWS_OF] + totals[ROWS_OF + 1] + 4.0)  # as the histogram forgets
+    for s in range(N_SCALES):
+        added = np.float32(0.0)
+        for r in range(len(means) // N_SCALES):
+            added += means[unsigned(N_SCALES * r + s)]
+        totals[USUAL + s] += rate * (added - totals[USUAL + s])
+
+
+@lean
 def describe(
     model: Effects, reading: Reading, score: float, is_live: bool, out: Array, i: int
 ) -> None:
@@ -187,7 +211,7 @@ def score_rows(model: Effects, stream: Stream, X: Rows, scores: Array, parts: Ar
         unpack(X, i, model, reading)
         look_up(model, reading, moment_of(model, stream.totals, reading), stream.totals[FADE], True)
         mean, variance = total(model, reading)
-        scores[i] = served_score(stream, mean, variance, base)
+        scores[i] = served_score(stream, mean + fade_to_usual(stream, reading), variance, base)
         if len(parts):
             describe(model, reading, scores[i], True, parts, i)
 
@@ -236,7 +260,10 @@ def learn_stream(
         look_up(model, reading, moment, totals[FADE], is_live)
         mean, variance = total(model, reading)
         if is_new:
-            new.scores[i] = served_score(stream, mean, variance, base)
+            usual = fade_to_usual(stream, reading) if is_live else 0.0
+            new.scores[i] = served_score(stream, mean + usual, variance, base)
+            if is_live and stream.two_classes:
+                _note_usual(stream, reading)
             if len(new.parts):
                 describe(model, reading, new.scores[i], is_live, new.parts, i)
             if others > 0.0 and not is_live:
