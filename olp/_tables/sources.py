@@ -124,7 +124,7 @@ class Source:
         if not all(map(types.is_float64, table.schema.types)):
             return None
         (batch,) = table.combine_chunks().to_batches()
-        return np.array(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T)
+        return batch.to_tensor(null_to_nan=True).to_numpy().T  # laid out as kernels take rows
 
     def at(self, places: Sequence[int], start: int = 0, stop: int | None = None) -> list[Column]:
         """Columns of a frame or an array, with records left whole."""
