@@ -31,7 +31,7 @@ from olp._estimators import merging
 from olp.distributed._schedule import Place, Schedule, opening_quota
 
 N_FILES = 8
-# As docs/distributed.md advises. Under Dask's own setting every array gets new pages of memory.
+# As the manual advises. Under Dask's own setting every array gets new pages of memory.
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
 # What the estimate assumes.
 ALL_ROWS, FILE_ROWS, BYTES_A_SECOND, TASK_SECONDS, FAN_IN = 10**10, 2_500_000, 1.25e9, 1e-3, 8

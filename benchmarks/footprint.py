@@ -25,7 +25,7 @@ print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 FIRST_FIT = (
     "import numpy as np, olp; X = np.random.rand(10_000, 50); "
-    "olp.AUCClassifier().fit(X, X[:, 0] > 0.5).predict_proba(X)"
+    "olp.AUCClassifier().fit(X, X[:, :9].sum(1) > 4.5).predict_proba(X)"
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -155,13 +156,20 @@ def read_microseconds(column: Column, notation: Notation) -> Array:
         return np.where(known, ticks.fill_null(0).to_numpy() // 1000, np.nan)
     if is_text(column) and not notation.date_format and not notation.missing - Notation.missing:
         cells = pc.if_else(pc.equal(column, ""), None, column)
-        for zone in (None, "UTC"):
+        for unit, zone in itertools.product(("us", "ns"), (None, "UTC")):
             with contextlib.suppress(pa.ArrowInvalid):
-                cells.drop_null()[:1].cast(pa.timestamp("us", zone))  # failing whole is slow
-                read = read_microseconds(cells.cast(pa.timestamp("us", zone)), notation)
+                cells.drop_null()[:1].cast(pa.timestamp(unit, zone))  # failing whole is slow
+                if unit == "ns" and not _fit_in_nanoseconds(cells):
+                    break
+                read = read_microseconds(cells.cast(pa.timestamp(unit, zone)), notation)
                 if not (read < _YEAR_ONE + times.DAY).any():
                     return read
     return _each(column, notation.microseconds)
+
+
+def _fit_in_nanoseconds(texts: Column) -> bool:
+    """Arrow may overflow on other years without a word."""
+    return all("1700" < (text or "") < "2200" for text in pc.min_max(texts).as_py().values())
 
 
 def read_keys(column: Column, notation: Notation) -> Array:

@@ -1,0 +1,80 @@
+"""The effects model's kernel, beside the time of its memory accesses alone."""
+
+import copy
+import statistics
+import time
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from benchmarks.harness import data_folder, print_table
+from benchmarks.streams import load_stream
+from olp import AUCClassifier
+from olp._core.rows import prefetch
+from olp._models.effects.cells import PRECISION
+from olp._models.effects.model import NO_PARTS
+from olp._models.effects.recent import N_SEEN, RECORD
+from olp._models.effects.step import Effects, look_up, new_reading, unpack
+from olp._models.effects.stream import FADE, NewEvents, Stream, learn_stream, moment_of
+from olp.buffers._reservoir import NO_WRITES
+
+N_LEARNED, N_TIMED = 1_000_000, 200_000
+
+
+@numba.njit
+def places(model: Effects, stream: Stream, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells and the records that each row reads."""
+    reading = new_reading(model)
+    cells = np.empty((len(X), model.terms.n_plain), np.uint32)
+    records = np.empty((len(X), len(model.tracked.views)), np.uint32)
+    for i in range(len(X)):
+        unpack(X, i, model, reading)
+        look_up(model, reading, moment_of(model, stream.totals, reading), stream.totals[FADE], True)
+        cells[i], records[i] = reading.touches.places, reading.recent.places
+    return cells, records
+
+
+@numba.njit
+def touch(model: Effects, cells: np.ndarray, records: np.ndarray) -> None:
+    """Read and write the same cache lines, and compute nothing. Fetches run one row ahead."""
+    of_cells, of_records = model.cells.numbers, model.records.numbers
+    for i in range(len(cells)):
+        ahead = min(i + 1, len(cells) - 1)
+        for k in range(records.shape[1]):
+            prefetch(of_records, records[ahead, k])
+            prefetch(of_records, records[ahead, k] ^ RECORD)
+        for k in range(cells.shape[1]):
+            prefetch(of_cells, cells[ahead, k])
+        for k in range(records.shape[1]):
+            of_records[records[i, k] + N_SEEN] += 1
+        for k in range(cells.shape[1]):
+            of_cells[cells[i, k] + PRECISION] += 1
+
+
+def measure(folder: Path, name: str) -> list[object]:
+    frame, y = load_stream(folder, name)
+    trained = AUCClassifier(random_state=0).fit(frame[:N_LEARNED], y[:N_LEARNED])
+    rows = slice(N_LEARNED, N_LEARNED + N_TIMED)
+    X = np.ascontiguousarray(trained._check_new_rows(frame[rows]))
+    labels = trained._labels.encode(y[rows])
+    new = NewEvents(X, labels, np.ones(N_TIMED), np.empty(N_TIMED), NO_PARTS)
+    kernel, memory = [], []
+    for _ in range(6):  # the first compiles
+        solver = copy.deepcopy(trained)._solver
+        model, buffers = solver.model, solver.reservoir.view()
+        start = time.perf_counter()
+        learn_stream(model.effects, model.stream, new, (0, N_TIMED), buffers, NO_WRITES, 0)
+        kernel.append(time.perf_counter() - start)
+        cells, records = places(model.effects, model.stream, X)
+        start = time.perf_counter()
+        touch(model.effects, cells, records)
+        memory.append(time.perf_counter() - start)
+    ours, least = (1e9 * statistics.median(runs[1:]) / N_TIMED for runs in (kernel, memory))
+    return [name, cells.shape[1], records.shape[1], round(ours), round(least), ours / least]
+
+
+if __name__ == "__main__":
+    data = data_folder(__doc__)
+    header = ["table", "cells a row", "records", "kernel, ns a row", "memory alone", "ratio"]
+    print_table(header, (measure(data, name) for name in ("coupons", "flights")), digits=1)
