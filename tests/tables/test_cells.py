@@ -259,10 +259,6 @@ def test_an_enum_of_strings_is_its_value():
 @pytest.mark.parametrize("zone", ["", "+02:00"])
 def test_nanoseconds_in_text_are_cut_to_microseconds(year, zone):
     texts = [f"{year}-12-31 20:59:59.123456789{zone}", "", f"2020-01-01 00:00:00.000000999{zone}"]
-    expected = np.array([text[:26] for text in texts], "M8[us]") - np.timedelta64(
-        2 * bool(zone), "h"
-    )
-    read = read_microseconds(pa.array(texts), Notation())
-    np.testing.assert_array_equal(
-        read, (expected - np.datetime64(0, "us")) / np.timedelta64(1, "us")
-    )
+    written = np.array([text[:26] for text in texts], "M8[us]").astype(np.int64)
+    expected = np.where([True, False, True], written - 7_200_000_000 * bool(zone), np.nan)
+    np.testing.assert_array_equal(read_microseconds(pa.array(texts), Notation()), expected)
