@@ -24,6 +24,7 @@ from olp._tables.values import MISSING, NESTED, Notation, find_columns, fold
 
 KINDS = ("number", "category", "text", "date", "ignore", "empty")
 _MEMO_ENTRIES, _MEMO_LENGTH = 2**17, 64  # for all the columns together
+_OWN_NOTATION = [part.name for part in dataclasses.fields(Notation) if part.name != "missing"]
 _ROWS_FOR_A_NOTE = 20
 _MOST_COMPARED = 8  # keys and columns, for a misspelling
 
@@ -160,14 +161,15 @@ class Columns:
         missing: Iterable[str] | None = (),
     ) -> None:
         """Take on the way that another file is written."""
-        given = Options({}, decimal, date_format, missing).notation()
+        Options({}, decimal, date_format).notation()  # which checks them
+        words = set(map(fold, missing or ()))
         for field in self.fields:
             own = field.notation
             field.notation = replace(
                 own,
                 decimal=decimal or own.decimal,
                 date_format=date_format or own.date_format,
-                missing=own.missing | given.missing,
+                missing=own.missing | words,
             )
         self._index()
 
@@ -271,24 +273,19 @@ class Columns:
         return Cells(values, words)
 
     def get_state(self) -> State:
-        common = functools.reduce(operator.and_, (field.notation.missing for field in self.fields))
-
         def of(field: Field) -> State:
             notation, seen = field.notation, self.seen.get(field.name)
             return {
                 "name": field.name,
                 "kind": field.kind,
-                **{
-                    part.name: getattr(notation, part.name) for part in dataclasses.fields(Notation)
-                },
-                "missing": sorted(notation.missing - common),
+                **{part: getattr(notation, part) for part in _OWN_NOTATION},
                 "answers": notation.answers and list(notation.answers),
                 "seen": None if seen is None else np.packbits(seen),
             }
 
         return {
             "fields": list(map(of, self.fields)),
-            "missing": sorted(common),
+            "missing": sorted(self.fields[0].notation.missing),
             "clock": self.clock,
             "slots": self.slots and self.slots.get_state(),
             "is_closed": self.is_closed,
@@ -297,10 +294,9 @@ class Columns:
 
     def set_state(self, state: State) -> None:
         """In place, since a solver holds this object."""
-        self.fields, self.seen, common = [], {}, frozenset(state["missing"])
+        self.fields, self.seen, missing = [], {}, frozenset(state["missing"])
         for saved in state["fields"]:
-            parts = {part.name: saved[part.name] for part in dataclasses.fields(Notation)}
-            parts["missing"] = common.union(saved["missing"]) if saved["missing"] else common
+            parts = {part: saved[part] for part in _OWN_NOTATION} | {"missing": missing}
             parts["answers"] = saved["answers"] and tuple(saved["answers"])
             if saved["kind"] not in KINDS:
                 raise ValueError(f"a column has the unknown kind {saved['kind']!r}")

@@ -89,10 +89,14 @@ def teach(model, name):
 
 
 def served(model, name):
-    """All that the model says of some rows, as one vector."""
+    return answers(model, rows_for(name)[0][:6])
+
+
+def answers(model, X):
+    """All that the model says of these rows, as one vector."""
     methods = ("decision_function", "predict_proba", "transform", "kernel")
     found = [method for method in methods if hasattr(model, method)] or ["predict"]
-    parts = [getattr(model, method)(rows_for(name)[0][:6]) for method in found]
+    parts = [getattr(model, method)(X) for method in found]
     if hasattr(model, "threshold_for"):
         parts.append(model.threshold_for(0.2))
     return np.concatenate([np.ravel(part) for part in parts])

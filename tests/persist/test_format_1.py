@@ -8,14 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olp
-from olp._estimators import categories
-from olp._models import metric
-from olp._models.kernel import bank
-from olp._models.linear import model as linear_model
-from olp._models.metric import factor
-from olp._models.trees import model as tree_model
-from olp._solvers import blocks, moving_start, ranking, windows
-from olp.trackers import _live_auc
 from tests.cli.helpers import run
 from tests.estimators.common import outputs
 from tests.persist import write_fixtures
@@ -23,27 +15,6 @@ from tests.persist.format_1 import CASES, FOLDER, SERVING, Cursor, rows_for, ser
 
 EXPECTED = np.load(FOLDER / "outputs.npz")
 FIRST = np.load(FOLDER.parent / "outputs.npz")
-
-
-@pytest.fixture(params=["today's constants", "other constants"])
-def constants(request, monkeypatch):
-    if request.param == "today's constants":
-        return
-    for owner, name, value in [
-        (tree_model, "MAX_TREES", 512),
-        (tree_model, "MAX_LEAVES", 16),
-        (linear_model, "MAX_WHITENED", 2),
-        (factor, "FULL_CURVATURE_WIDTH", 2),
-        (moving_start, "MAX_SCATTER_WIDTH", 2),
-        (metric, "AUTO_GAMMA", 3.0),
-        (bank, "DEFAULTS", dict.fromkeys(bank.DEFAULTS, 7.0)),
-        (blocks.BlockSolver, "max_block_rows", 2),
-        (windows.WindowSolver, "max_block_rows", 2),
-        (ranking, "MAX_ROWS_PER_QUERY", 3),
-        (categories, "MAX_NAMED", 1),
-        (_live_auc, "RUN_SCORES", 1),
-    ]:
-        monkeypatch.setattr(owner, name, value)
 
 
 def close(actual, expected):

@@ -13,7 +13,7 @@ from olp.buffers import RSx2
 from tests.buffers.test_buffers import EveryThird
 from tests.cli.helpers import run, sales
 from tests.estimators.common import assert_same_state, stream
-from tests.persist.write_fixtures import CASES, rows_for
+from tests.persist.write_fixtures import CASES, learned
 
 X, Y = stream()
 
@@ -26,8 +26,7 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_pickles_name_no_private_module(name):
-    rows, y, extras = rows_for(name)
-    pickled = pickle.dumps(CASES[name]().fit(rows, y, **extras))
+    pickled = pickle.dumps(learned(name))
     texts = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
     assert "olp" in texts
     assert not [text for text in texts if text.startswith("olp.") and "._" in text]

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import olp
-from olp._persist.migrations import migrated
+from olp._persist.migrations import FORMAT, migrated
 from olp._persist.model_file import read_model_file
-from tests.persist.write_fixtures import CASES, rows_for
+from tests.persist.write_fixtures import CASES, FIXTURES, learned
 
 RECORDS = {}
 for schema in Path(olp.__file__).parent.rglob("schema.toml"):
     RECORDS |= tomllib.loads(schema.read_text("utf-8"))
 PLAIN = {"int": int, "float": float, "bool": bool, "text": str, "null": type(None)}
-FILES = sorted((Path(__file__).parents[1] / "fixtures").rglob("*.olp"))
+FILES = sorted(FIXTURES.rglob("*.olp"))
 
 
 def fields_of(name):
@@ -26,12 +26,15 @@ def fields_of(name):
     return fields
 
 
+def choices_of(kind):
+    if kind == "solver":
+        return [name for name in RECORDS if name.endswith("_solver")]
+    return re.split(r" \| (?![^\[{]*[\]}])", kind)
+
+
 def faults(value, kind, path):
     """The ways in which a value is not of this type; of a choice of types, the nearest's."""
-    choices = re.split(r" \| (?![^\[{]*[\]}])", kind)
-    if kind == "solver":
-        choices = [name for name in RECORDS if name.endswith("_solver")]
-    if choices != [kind]:
+    if (choices := choices_of(kind)) != [kind]:
         return min((faults(value, choice, path) for choice in choices), key=len)
     if kind == "any" or type(value) is PLAIN.get(kind):
         return []
@@ -51,11 +54,11 @@ def faults(value, kind, path):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("buffers", [True, False])
-def test_a_new_file(name, buffers, tmp_path):
-    X, y, extras = rows_for(name)
-    CASES[name]().fit(X, y, **extras).save(tmp_path / "model.olp", buffers=buffers)
-    assert not faults(read_model_file(tmp_path / "model.olp"), "file", "")
+def test_a_new_file(name, tmp_path):
+    model = learned(name)
+    for buffers in (True, False):
+        model.save(tmp_path / "model.olp", buffers=buffers)
+        assert not faults(read_model_file(tmp_path / "model.olp"), "file", "")
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
@@ -65,3 +68,29 @@ def test_a_migrated_file(file):
 
 def test_a_file_that_was_not_migrated_does_not_pass():
     assert faults(read_model_file(FILES[0]), "file", "")
+
+
+def parts(value, kind):
+    """The names of the records in a value, and of those of their fields that hold something."""
+    kind = next(choice for choice in choices_of(kind) if not faults(value, choice, ""))
+    if kind[0] in "[{":
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from parts(item, kind[1:-1])
+    elif kind in RECORDS:
+        yield kind
+        for other in RECORDS[kind].get("with", []):
+            own = {name.rstrip("?") for name in fields_of(other)}
+            yield from parts({name: value[name] for name in own & set(value)}, other)
+        for name, own in RECORDS[kind].items():
+            item = value.get(name.rstrip("?"))
+            if item is not None and (item.size if isinstance(item, np.ndarray) else item != []):
+                yield f"{kind}.{name}"
+                yield from parts(item, own)
+
+
+def test_every_record_and_field_of_the_schema_is_in_a_fixture_of_the_present_format():
+    found = set()
+    for file in (FIXTURES / f"format-{FORMAT}").rglob("*.olp"):
+        found.update(parts(read_model_file(file), "file"))
+    fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
+    assert not sorted({*RECORDS, *fields} - found)

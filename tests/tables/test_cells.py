@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from olp._tables.arrays import read_microseconds
 from olp._tables.batches import TableRows
 from olp._tables.columns import Columns, Options
 from olp._tables.hashing import key_of
