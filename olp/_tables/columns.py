@@ -296,7 +296,8 @@ class Columns:
         """In place, since a solver holds this object."""
         self.fields, self.seen, missing = [], {}, frozenset(state["missing"])
         for saved in state["fields"]:
-            parts = {part: saved[part] for part in _OWN_NOTATION} | {"missing": missing}
+            parts = {part: saved[part] for part in _OWN_NOTATION}
+            parts["missing"] = missing
             parts["answers"] = saved["answers"] and tuple(saved["answers"])
             if saved["kind"] not in KINDS:
                 raise ValueError(f"a column has the unknown kind {saved['kind']!r}")
