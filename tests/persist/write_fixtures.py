@@ -234,6 +234,7 @@ def figures(tracker):
 # The command. Each run is a data file and the flags to train on it with.
 
 TABLE = "--target label"
+METRIC = f"{TABLE} --task metric --ignore note --ignore card"
 RUNS = {
     "command": ("events.csv", f"{TABLE} --report report.html"),
     "command-serving": ("events.csv", f"{TABLE} --no-buffers"),
