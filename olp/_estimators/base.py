@@ -141,6 +141,7 @@ class PairwiseEstimator(SavedEstimator):
     def _begin_noting(self, source: Source) -> None:
         self._begin(source, self._command_options or Options())
         assert self._columns is not None
+        self._columns.is_chosen = self._command_options is not None
         note_codes(self._columns)
 
     def _starts_a_table(self, X: Any) -> bool:
@@ -193,7 +194,7 @@ class PairwiseEstimator(SavedEstimator):
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         twin._forget()
-        if self._notes and self._columns and getattr(self, "columns", None) is None:
+        if self._columns and self._columns.is_chosen and getattr(self, "columns", None) is None:
             twin._command_options = as_the_command_read(self._columns, self._notes)
         before = dict(vars(twin))
         try:

@@ -32,6 +32,7 @@ class KernelLearner(SameClassEstimator):
         column), and for ``"poly"`` ``"degree"`` (3) and ``"coef0"`` (1). The default is a linear,
         a quadratic and two RBF kernels. Without ``groups`` it also has an RBF kernel on each
         column, and under ``"adaptive"`` two that weigh the columns by their use so far.
+        The three are gamma·a·b, (gamma·a·b + coef0)^degree and exp(−gamma·‖a − b‖²).
         A function takes two rows as 1-D arrays, returns a number, and is compiled with numba. It
         may stand alone, or under ``"kernel"`` beside ``"columns"``.
     groups : list of lists of columns, optional

@@ -73,7 +73,8 @@ class SavedEstimator(Scoring, BaseEstimator):
         path : str or path
         buffers : bool, default=True
             The buffers hold real training rows. ``False`` leaves them out, and the trackers too:
-            the loaded model predicts the same, but cannot learn more.
+            the loaded model predicts the same, but cannot learn more. A metric's landmarks are
+            real rows too, and stay.
         """
         self._fitted_solver()
         write_model_file(

@@ -149,7 +149,7 @@ def _without_code(settings: State) -> dict[str, Any]:
     return settings | {
         "buffer": buffer["builtin"] or "rs" if isinstance(buffer, dict) else buffer,
         "loss": "hinge" if isinstance(loss, dict) else loss,
-        "eta0": "auto" if isinstance(eta, str) else eta,
+        "eta0": "auto" if isinstance(eta, dict) else eta,
         "trackers": None,
     }
 

@@ -47,7 +47,9 @@ class Scoring(FittedModel):
             kinds = self._encoder.kinds_
             return {name: kind.replace("boolean", "number") for name, kind in kinds.items()}
         if self._columns is not None:
-            return {field.name: field.kind for field in self._columns.fields}
+            kinds = {field.name: field.kind for field in self._columns.fields}
+            is_named = "clock" in (self._settings.get("columns") or {}).values()
+            return kinds | {str(self.clock_): "clock"} if is_named else kinds
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
         return dict.fromkeys(map(str, names), "number")
 
@@ -74,7 +76,7 @@ class Scoring(FittedModel):
         if self._columns is None and type(X) is np.ndarray:
             return self._check_matrix(X, least)
         if self._columns is not None and self._columns.is_encoded(X):
-            return X if type(X) is np.ndarray else as_csr(X)
+            return as_csr(X)
         from olp._tables import batches, sources
 
         if (columns := self._columns_for(X)) is not None:
@@ -239,7 +241,8 @@ class ClassScoring(Scoring):
     def _note_a_doubtful_positive(self, solver: Solver) -> None:
         """Of "bad" and "good", or "fraud" and "ok", the one that sorts last is seldom meant."""
         seen, counts = self._labels.seen, solver.class_totals()[0]
-        if self._settings["pos_label"] is None and len(seen) == 2 and isinstance(seen[0], str):
+        is_named = self._settings["pos_label"] is not None or vars(self).get("_notes")
+        if not is_named and len(seen) == 2 and isinstance(seen[0], str):
             last = seen.index(max(seen))
             if counts[last] > 2 * counts[1 - last]:
                 note(

@@ -1,6 +1,7 @@
 """Parameters as a model file holds them. A user's code stays out, and is handed back on loading."""
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +15,6 @@ from olp.buffers._builtin import as_policy, policy_name
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 from olp.trackers._base import Tracker
-
-_FUNCTION = "your function, which gives"
 
 
 def public_class(value: object) -> type:
@@ -35,13 +34,13 @@ def describe_setting(name: str, value: Any, width: int) -> Any:
     if isinstance(value, BufferPolicy):
         return {"builtin": policy_name(value), "class": type(value).__name__}
     if isinstance(value, Loss):
-        return {"name": value._loss.name, "derivatives": value._fingerprint()}
+        return {"answers": value._fingerprint()}
     if name == "trackers" and value:
         return list(map(_describe_tracker, value))
     if name == "random_state" and not isinstance(value, int | np.integer):
         return None  # the seed that was drawn from it is in the fitted state
     if name == "eta0":
-        return _without_functions(value, [(2,), (1000,)])
+        return _without_functions(value, [(2,), (10,)])
     if name == "kernels":
         a, b = 1 / np.arange(2.0, width + 2), 1 / np.arange(3.0, width + 3)
         return _without_functions(value, [(a, a), (a, b)])
@@ -64,10 +63,10 @@ def _without_functions(value: Any, probes: list[tuple[Any, ...]]) -> Any:
         return value
     answers = []
     for arguments in probes:
-        # It need not be defined beyond the rows that it has met.
+        # It may keep a state, and need not be defined beyond the rows that it has met.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            answers.append(f"{float(value(*arguments)):.6g}")
-    return f"{_FUNCTION} {' '.join(answers)}"
+            answers.append(float(copy.deepcopy(value)(*arguments)))
+    return {"answers": answers}
 
 
 def restore_settings(saved: State, handed_in: Mapping[str, Any], width: int) -> dict[str, Any]:
@@ -81,7 +80,7 @@ def restore_settings(saved: State, handed_in: Mapping[str, Any], width: int) -> 
         ]
     for name in ("loss", "eta0", "kernels"):
         stored, given = saved.get(name), handed_in[name]
-        is_users = isinstance(stored, dict) or _FUNCTION in repr(stored)
+        is_users = "'answers'" in repr(stored)
         if given is not None and not is_users:
             raise ValueError(
                 f"it was trained with no code of yours in {name}, so leave out {name}=."
@@ -99,7 +98,11 @@ def restore_settings(saved: State, handed_in: Mapping[str, Any], width: int) -> 
 
 def _matches(stored: Any, given: Any) -> bool:
     if isinstance(stored, dict) and isinstance(given, dict):
-        return np.allclose(stored["derivatives"], given["derivatives"], rtol=1e-9, atol=1e-12)
+        return stored.keys() == given.keys() and all(_matches(stored[n], given[n]) for n in stored)
+    if isinstance(stored, list | tuple) and isinstance(given, list | tuple):
+        return len(stored) == len(given) and all(map(_matches, stored, given))
+    if isinstance(stored, float) and isinstance(given, float):
+        return bool(np.isclose(stored, given, rtol=1e-9, atol=1e-12, equal_nan=True))
     return is_same(stored, given)
 
 

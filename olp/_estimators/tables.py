@@ -53,12 +53,16 @@ def first_columns(
     return Columns(found.fields, found.clock, slots), features
 
 
-def as_the_command_read(columns: Columns, notes: State) -> Options:
+def as_the_command_read(columns: Columns, notes: State | None) -> Options:
     """So that a table's label, and what ``--ignore`` named, stay out of the model."""
-    kinds, flags = dict(zip(columns.names, columns.kinds, strict=True)), notes["command"]["flags"]
+    kinds, flags = dict(zip(columns.names, columns.kinds, strict=True)), {}
     if columns.clock is not None:
         kinds[columns.names[columns.clock]] = "clock"
-    return replace(Options.of_flags(kinds, flags), other_columns="ignore")
+    if notes is not None:  # which a merged model lacks
+        flags = notes["command"]["flags"]
+    notation = columns.fields[0].notation
+    written = flags.get("decimal"), notation.date_format, notation.missing
+    return Options(kinds, *written, flags.get("slots"), other_columns="ignore")
 
 
 def _checked(columns: Any) -> dict[str, str]:

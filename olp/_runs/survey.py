@@ -199,7 +199,7 @@ class Survey:
                 left_out[column.name] = " (no name)"
             elif pa.types.is_nested(column.type) and not pa.types.is_union(column.type):
                 left_out.setdefault(column.name, " (lists)")
-        options = Options.of_flags(asked, flags)
+        options = Options(asked, *map(flags.get, ("decimal", "date_format", "missing", "slots")))
         self._begin_without(left_out, cells, options)
         if unique := [name for name, hint in self.model._columns.hints.items() if hint == "unique"]:
             left_out |= dict.fromkeys(unique, " (no value comes twice)")
@@ -220,6 +220,7 @@ class Survey:
             )
         kinds = {**options.kinds, **dict.fromkeys(left_out, "ignore")}
         self.model._begin(cells, replace(options, kinds=kinds))
+        self.model._columns.is_chosen = True
 
     def _tell_columns(self, left_out: dict[str, str]) -> None:
         kinds, family = self.model.kinds_, getattr(self.model, "features_", "metric")

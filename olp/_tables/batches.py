@@ -180,7 +180,11 @@ def _record_names(
 
 
 def source_for(X: Any, columns: Columns) -> Source:
-    return Source(X, None if is_table(X) else [field.name for field in columns.fields])
+    """An array may have the ignored columns, or lack them."""
+    if is_table(X):
+        return Source(X)
+    is_short = getattr(X, "shape", ())[1:] == (len(columns.used),)
+    return Source(X, columns.names if is_short else [field.name for field in columns.fields])
 
 
 def with_rows(source: Source, least: int) -> Source:

@@ -40,10 +40,6 @@ class Options:
     slots: int | None = None
     other_columns: str | None = None  # the kind of those not in ``kinds``; None asks the data
 
-    @classmethod
-    def of_flags(cls, kinds: Mapping[str, str], flags: Mapping[str, Any]) -> "Options":
-        return cls(kinds, *map(flags.get, ("decimal", "date_format", "missing", "slots")))
-
     def notation(self) -> Notation:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
@@ -94,6 +90,7 @@ class Columns:
     def __init__(self, fields: Sequence[Field], clock: str | None, slots: Slots | None) -> None:
         self.fields, self.slots = list(fields), slots
         self.is_closed = False
+        self.is_chosen = False  # by the command, from a table that may hold the label too
         self.seen: dict[str, Array] = {}  # for each category, the low bits of the keys learned
         self.frequent = Frequent()
         self.hints = {field.name: field.hint for field in fields if field.hint}
@@ -126,16 +123,9 @@ class Columns:
         return self.slots.sparse if self.slots else bool(self.texts)
 
     def is_encoded(self, X: Any) -> bool:
-        """Whether X is a sparse matrix, or an array without the ignored columns, of a table of
-        numbers. The command's models have always taken those.
-        """
-        is_short = type(X) is np.ndarray and len(self.used) < len(self.fields)
-        return (
-            (hasattr(X, "tocsr") or is_short)
-            and X.shape[1:] == (self.width,)
-            and X.dtype.kind in "biuf"
-            and set(self.kinds) == {"number"}
-        )
+        """Whether X is a sparse matrix of the columns in use, and those are all numbers."""
+        is_sparse = hasattr(X, "tocsr") and X.shape[1:] == (self.width,)
+        return is_sparse and set(self.kinds) == {"number"}
 
     def feature_names(self) -> list[str]:
         """A name for each cell of an encoded row."""
@@ -289,6 +279,7 @@ class Columns:
             "clock": self.clock,
             "slots": self.slots and self.slots.get_state(),
             "is_closed": self.is_closed,
+            "is_chosen": self.is_chosen,
             "frequent": self.frequent.get_state(),
         }
 
@@ -307,6 +298,7 @@ class Columns:
         self.slots = state["slots"] and Slots.from_state(state["slots"])
         self.frequent = Frequent.from_state(state["frequent"])
         self.clock, self.is_closed = state["clock"], state["is_closed"]
+        self.is_chosen = state["is_chosen"]
         self._index()
         if self.clock is not None and self.kinds[self.clock] != "date":
             raise ValueError("the clock is not a date")

@@ -259,7 +259,7 @@ def test_fit_reads_the_columns_that_the_command_read(task):
     run("train train.csv", TRAIN, "--ignore age --categorical member --task", task)
     model = olp.load("m.olp")
     kinds = {name: kind for name, kind in model.kinds_.items() if kind != "ignore"}
-    for _ in range(2):
+    for model in (olp.load("m.olp"), olp.merge([olp.load("m.olp")] * 2)) * 2:
         model.fit(table, table.label)
         assert model.kinds_ == kinds | {"age": "ignore", "label": "ignore"}
 

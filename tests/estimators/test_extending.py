@@ -169,3 +169,17 @@ def test_another_function_is_told_from_the_one_that_was_saved(tmp_path):
     olp.KernelLearner(kernels=["rbf", lambda a, b: (a * b).sum()]).fit(X, y).save(path)
     with pytest.raises(ValueError, match="this is another"):
         olp.load(path, kernels=["rbf", lambda a, b: np.minimum(a, b).sum()])
+
+
+def test_saving_does_not_advance_a_schedule(tmp_path):
+    class Falling:
+        size = 1.0
+
+        def __call__(self, t):
+            self.size *= 0.99
+            return self.size
+
+    model = olp.AUCClassifier(solver="olp", eta0=Falling()).fit(*stream(60))
+    model.save(tmp_path / "model.olp")
+    assert model.eta0.size == pytest.approx(0.99**59)
+    assert olp.load(tmp_path / "model.olp", eta0=model.eta0).n_samples_seen_ == 60

@@ -343,7 +343,7 @@ def test_one_event_cannot_show_which_date_is_the_clock():
     named = new("effects", columns={"time": "clock"}).partial_fit(first, Y[0])
     named.partial_fit(frame[1:], Y[1:])
     assert (named.clock_, named.scorer().clock_, whole.clock_) == ("time",) * 3
-    assert named.kinds_ == whole.kinds_
+    assert named.kinds_ == whole.kinds_ | {"time": "clock"}
     assert_array_equal(named.decision_function(frame), whole.decision_function(frame))
 
 
