@@ -1,5 +1,6 @@
 """``olp demo``: catch fraud in generated payments, then measure the published learner's regrets."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -148,7 +149,7 @@ def _published_learner(rng: np.random.Generator) -> None:
     orders = {"shuffled": np.arange(N_PUBLISHED_ROWS), "sorted": y[first].argsort(kind="stable")}
     settings: dict[str, Any] = {"loss": "hinge", "radius": 1, "eta0": 1, "buffer_size": BUFFER_SIZE}
     trackers, lines = [BufferRegret(exact=True), AllPairsRegret(exact=True)], []
-    with tqdm(total=len(orders) * len(POLICIES), unit=" runs", leave=False, disable=None) as bar:
+    with tqdm(total=len(orders) * len(POLICIES), unit=" runs", leave=False, file=sys.stderr) as bar:
         for stream, order in orders.items():
             for name, policy in POLICIES.items():
                 model = AUCClassifier(solver="olp", buffer=policy, random_state=0, **settings)

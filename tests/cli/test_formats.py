@@ -259,7 +259,8 @@ def test_fit_reads_the_columns_that_the_command_read(task):
     run("train train.csv", TRAIN, "--ignore age --categorical member --task", task)
     model = olp.load("m.olp")
     kinds = {name: kind for name, kind in model.kinds_.items() if kind != "ignore"}
-    for model in (olp.load("m.olp"), olp.merge([olp.load("m.olp")] * 2)) * 2:
+    merged = olp.merge([olp.load("m.olp"), olp.load("m.olp")])
+    for model in (olp.load("m.olp"), merged) * 2:
         model.fit(table, table.label)
         assert model.kinds_ == kinds | {"age": "ignore", "label": "ignore"}
 
