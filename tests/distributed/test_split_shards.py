@@ -71,3 +71,11 @@ def test_dask_partitions():
     model = fit(make, da.from_array(X[order], (sizes, -1)), da.from_array(y[order], (sizes,)))
     test = X[N_TRAIN:], y[N_TRAIN:]
     assert model.score(*test) > make.fit(X[:N_TRAIN], y[:N_TRAIN]).score(*test) - 0.01
+
+
+def test_a_handful_of_positives_is_too_few_to_fit_the_column_on():
+    X, signal, shard = split_on("day")
+    y = signal >= np.sort(signal[:N_TRAIN])[-8]
+    assert (
+        one_and_merged(lambda: olp.AUCClassifier(random_state=0), X, y, shard)[1].coef_[0, 4] == 0
+    )

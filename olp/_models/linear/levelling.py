@@ -51,7 +51,9 @@ def find_changes(
     if moments.n_shards < 2 or not (is_split.any() or len(at_home)):
         return None
     rows, scores = buffered()
-    if not len(rows):
+    labels = rows.y[np.unique(rows.position, return_index=True)[1]]
+    n_rarer = len(labels) - np.unique(labels, return_counts=True)[1].max(initial=0)
+    if n_rarer < _ROWS_A_COLUMN:  # too few to tell a gain from luck
         return None
     X = to_matrix(rows.X, scales.table.shape[1])
     order = np.lexsort((-moments.count, -between * is_split))
