@@ -20,6 +20,7 @@ from olp._tables.values import find_columns, fold, shown
 OPENINGS = ('{"', "{}", "[{", "[]", "[[", '["')
 _BLOCK_CELLS = 2**22
 _EXACT = 2**53
+_MAX_DEPTH = 100
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _BETWEEN = re.compile(r"[\s,]*+(?:\][\s,]*+)?(?:\[\s*+\]?[\s,]*+)*+")
 _FORM = 'Write each row as {"column": value, ...}.'
@@ -165,6 +166,11 @@ class JsonReader(TextReader):
                         f"{self.name}, {self._unit} {number}: {shown(line)} is not a record. "
                         + _FORM
                     )
+                if line.count("{") + line.count("[") > _MAX_DEPTH and _is_too_deep(record):
+                    raise ValueError(
+                        f"{self.name}, {self._unit} {number}: the record is too deep. olp's limit "
+                        f"is {_MAX_DEPTH} levels."
+                    )
                 records.append(record)
         return records
 
@@ -201,6 +207,15 @@ def _is_lines(text: str) -> bool:
         return not line[_DECODER.raw_decode(line)[1] :].strip()
     except (ValueError, RecursionError):
         return not newline or line.rstrip().endswith("}")
+
+
+def _is_too_deep(record: dict[str, Any]) -> bool:
+    """Arrow's memory grows steeply with the depth, and a newer Python parses almost any."""
+    level: list[Any] = [record]
+    for _ in range(_MAX_DEPTH):
+        inner = chain.from_iterable(one.values() if type(one) is dict else one for one in level)
+        level = [value for value in inner if type(value) in (dict, list)]
+    return bool(level)
 
 
 def _array(values: list[Any]) -> pa.Array:

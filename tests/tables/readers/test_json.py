@@ -70,6 +70,7 @@ def test_arrow_reads_the_blocks_that_hold_nothing_new(tmp_path, small_blocks, mo
         ('{"x": 1}\n' * 200 + '{"x": 1\n{"x": 1}\n', "line 201: this is not JSON"),
         ('{"x": 1}\n' * 200 + "null\n", "line 201: 'null' is not a record"),
         ('{"x": 1}\n' + '{"x":' * 9999 + "1" + "}" * 9999, "line 2: .*too deep"),
+        ('{"x": 1}\n{"x":' + "[" * 100 + "]" * 100 + "}", "line 2: .*limit is 100 levels"),
         ("[" + '{"x": 1},' * 200 + '{"x": oops}]', "record 201: this is not JSON"),
         ("[" + '{"x": 1},' * 200 + '{"x": "a', "record 201: the JSON is cut off"),
         ("[" + '{"x": 1},' * 200, "record 201: the JSON is cut off"),
