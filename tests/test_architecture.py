@@ -44,6 +44,7 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+@pytest.mark.slow
 def test_imports_point_one_way():
     wrong = []
     for path in FILES:
@@ -56,16 +57,19 @@ def test_imports_point_one_way():
     assert not wrong
 
 
+@pytest.mark.slow
 def test_only_the_core_imports_numba():
     rooms = {room_of(path) for path in FILES for name in imports(path) if name.startswith("numba")}
     assert rooms == {"_core"}
 
 
+@pytest.mark.slow
 def test_only_the_estimators_know_the_families():
     users = {room_of(p) for p in FILES for name in imports(p) if name.startswith("olp._models")}
     assert users == {"_models", "_estimators"}
 
 
+@pytest.mark.slow
 def test_no_function_takes_eight_arguments_by_position():
     nodes = (node for path in FILES for node in ast.walk(ast.parse(path.read_text("utf-8"))))
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]

@@ -186,6 +186,7 @@ def test_compare_auc_is_delongs_covariance_formula_on_all_pairs():
     assert turned == pytest.approx(-expected[[0, 2, 1]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("downsampled", [False, True])
 def test_the_intervals_cover_the_truth(downsampled):
     rng, y = np.random.default_rng(1), np.arange(800) < 150

@@ -76,6 +76,7 @@ def test_what_cannot_be_drawn_is_refused(ax, trackers):
         plot.kept_positions(["lifo"], ax=ax)
 
 
+@pytest.mark.slow
 def test_without_matplotlib_the_error_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import olp; olp.plot.kept_positions()"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)

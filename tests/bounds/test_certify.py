@@ -110,6 +110,7 @@ def test_a_large_offset_costs_no_precision(kind):
     assert risks[1] == pytest.approx(risks[0], 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["hinge", "logistic", "squared"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("bins", [1, 4, 40])
@@ -175,6 +176,7 @@ def test_certificate_is_the_public_functions_put_together():
     assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
 
 
+@pytest.mark.slow
 def test_certificates_hold_where_the_true_risk_is_known():
     """Negatives are uniform on [0, 0.6], positives on [0.4, 1], and the model fits the sample."""
     rng = np.random.default_rng(0)

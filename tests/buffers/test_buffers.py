@@ -43,6 +43,7 @@ def test_the_first_rows_are_stored_in_order(policy, n_rows):
     np.testing.assert_array_equal(buffer.rows, stream(n_rows))
 
 
+@pytest.mark.slow
 @every_policy
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("size", [1, 7, 17])
@@ -79,6 +80,7 @@ def test_memory_is_bounded(policy):
     assert len(buffer._reservoir.store.room) < 100
 
 
+@pytest.mark.slow
 @every_policy
 @pytest.mark.parametrize("solver", ["adaptive", "olp"])
 def test_a_model_learns_with_it_and_leaves_it_untouched(policy, solver):

@@ -59,6 +59,7 @@ def slots_are_independent(held, n_rows):
     return all(chisquare(np.bincount(pair, minlength=n_rows**2)).pvalue > LEVEL for pair in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [RSx(), RSx2(), PlainRSx()], ids=repr)
 @seeded
 @cases
@@ -68,6 +69,7 @@ def test_slots_are_uniform_and_independent(policy, capacity, n_more, seed):
     assert slots_are_independent(held, capacity + n_more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [RS(), PlainRSx(refill=False)], ids=["RS", "no refill"])
 @seeded
 @cases
@@ -77,6 +79,7 @@ def test_the_same_tests_fail_on_rs_and_on_a_forgotten_refill(policy, capacity, n
     assert not slots_are_independent(held, capacity + n_more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("off_by", [-1, 1])
 @seeded
 @given(n_more=st.integers(3, 5), seed=st.integers(0, 2**32))
@@ -86,6 +89,7 @@ def test_the_same_tests_fail_on_an_off_by_one(off_by, n_more, seed):
     assert not slots_are_independent(held, 2 + n_more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "chance"),
     [(RSx(), 0.34375), (RSx2(), 0.34375), (RS(), 0.0), (PlainRSx(refill=False), 0.21484)],

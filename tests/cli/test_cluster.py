@@ -16,6 +16,8 @@ from olp.distributed._schedule import Place
 from tests.distributed.cluster import loopback_cluster
 from tests.distributed.test_merge import table
 
+pytestmark = pytest.mark.slow  # the tests share a cluster, which takes seconds to start
+
 
 @pytest.fixture(scope="module")
 def address():

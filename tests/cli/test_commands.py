@@ -87,6 +87,7 @@ def test_ties_at_the_cut_share_its_places():
     assert _top_precision(Scored(positive > 0, score, score, np.ones(200))) == pytest.approx(2 / 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--no-buffers", "--features nonlinear"])
 def test_inspect_ranks_features_by_effect_and_not_by_unit(flags):
     run(TRAIN, flags)
@@ -115,6 +116,7 @@ def _untidy(table, path):
     Path(path).write_text("Sales\n\n" + untidy.to_csv() + ",,,,,,\n", encoding="utf-8-sig")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("save", "flags"),
     [(_parquet, ""), (_european, "--decimal , --date-format %d.%m.%Y"), (_untidy, "")],
@@ -250,6 +252,7 @@ def test_a_model_from_python_is_served_by_name():
     assert run("inspect m.olp --top 1").endswith("amount\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -288,6 +291,7 @@ def test_a_mistake_gets_one_line_and_harms_no_model(words, message):
     assert not Path("m.olp.plan").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cell", "message", "mend"),
     [
@@ -342,6 +346,7 @@ def drawn_area(curve):
     return np.trapezoid(y, x)
 
 
+@pytest.mark.slow
 def test_reports_keep_names_as_text_and_draw_the_true_curve():
     name, label = "<script>a()</script>", "<img src=x>\x1b[2J"
     sales(3000).rename(columns={"amount": name}).replace("fraud", label).to_csv("train.csv")
@@ -357,6 +362,7 @@ def test_reports_keep_names_as_text_and_draw_the_true_curve():
     assert drawn_area(training.curves[1]) == pytest.approx(auc, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_report_does_not_flatter_a_model_that_memorised_noise():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(400, 200)).round(2)).add_prefix("x")
@@ -373,6 +379,7 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\b(numpy|pandas|pyarrow|tqdm)\b", done.stderr)
 
 
+@pytest.mark.slow
 def test_stdin_in_and_a_closed_pipe_out():
     run(TRAIN)
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)

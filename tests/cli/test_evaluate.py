@@ -40,6 +40,7 @@ def scores(model):
     return predictions("test.csv --model", model).score
 
 
+@pytest.mark.slow
 def test_a_weight_counts_as_that_many_rows_but_gives_no_more_certainty():
     TEST.loc[TEST.index.repeat(TEST.w)].to_csv("repeated.csv", index=False)
     weighted, repeated = map(
@@ -99,6 +100,7 @@ def test_refusals(words, message):
     assert message in refusal(words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["a.olp", "ok.olp", "low.olp"])
 def test_alerts(model):
     low = olp.AUCClassifier(pos_label="fraud", random_state=0)

@@ -33,6 +33,7 @@ def folder(tmp_path, monkeypatch):
     write("b.csv", *orders(600, seed=1, start="2025-04-01"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_reasons_importances_and_pictures(features):
     assert not notes(TRAIN, "--no-buffers --report r.html --features", features)
@@ -61,6 +62,7 @@ def test_reasons_importances_and_pictures(features):
     assert hour[:6].mean() > np.quantile(hour[6:], 0.8)
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_a_spreadsheet_and_a_page():
     X, y = orders(2000)
     write("a.csv", X.rename(columns={"city": "=city()"}).replace("Oslo", "<b>Oslo"), y)
@@ -100,6 +102,7 @@ def test_training_names_the_flags_for_suspect_columns():
     assert not notes(TRAIN, ["--ignore", "closed on"], "--number shop")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["predict", "evaluate", "train --resume"])
 def test_a_column_that_has_changed_is_mentioned(command):
     run(TRAIN)
@@ -112,6 +115,7 @@ def test_a_column_that_has_changed_is_mentioned(command):
     assert "100% of the values of 'city' were never seen" in unseen
 
 
+@pytest.mark.slow
 def test_a_change_in_a_pipe_is_mentioned(monkeypatch):
     run(TRAIN)
     text = orders(600, seed=2)[0].assign(amount=0).to_csv(index=False)
@@ -122,6 +126,7 @@ def test_a_change_in_a_pipe_is_mentioned(monkeypatch):
         assert "'amount' have shifted" in notes("predict - --model m.olp")[0]
 
 
+@pytest.mark.slow
 def test_each_file_has_its_own_live_auc():
     X, y = orders(600, seed=1, start="2025-04-01")
     write("b.csv", X, np.random.default_rng(0).permutation(y))

@@ -63,6 +63,7 @@ SAVERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAVERS)
 def test_every_format_gives_the_same_model_to_the_command_and_to_python(form):
     run("train train.csv", TRAIN)
@@ -253,6 +254,7 @@ def test_a_slow_pipe_is_learned_and_answered_as_it_comes():
     assert job.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["auc", "metric"])
 def test_fit_reads_the_columns_that_the_command_read(task):
     table = sales()

@@ -50,6 +50,7 @@ def test_training_evaluating_and_predicting_match_python(twin):
     assert "player" in run("inspect m.olp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answers", [(1, 0), ("Yes", "NO"), ("a_player", "b_player")])
 def test_a_column_says_who_won(answers, twin):
     first_won = np.random.default_rng(1).random(len(TABLE)) < 0.5
@@ -78,6 +79,7 @@ def test_weights_kinds_and_resuming_with_another_format():
     assert_array_equal(olp.load("m.olp").predict(WINNERS), twin.predict(WINNERS))
 
 
+@pytest.mark.slow
 def test_a_side_that_is_left_unpaired_is_noted():
     for pairs, names in (
         ("player winner loser", "winner_age, loser_age"),

@@ -73,6 +73,7 @@ def stop_at(row, words, how=None):
             attempt(words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [0, 100, 260, 700, 760, 1399])
 def test_resume_needs_no_flag_and_ends_with_the_same_model(small_blocks, row):
     stop_at(row, TRAIN)
@@ -83,6 +84,7 @@ def test_resume_needs_no_flag_and_ends_with_the_same_model(small_blocks, row):
     assert not list(Path().glob("m.olp.*"))
 
 
+@pytest.mark.slow
 def test_many_crashes_with_the_same_command_each_time(small_blocks):
     words = f"{TRAIN} --report r.html --resume"
     for row in (300, 520, 530, 1100):
@@ -94,6 +96,7 @@ def test_many_crashes_with_the_same_command_each_time(small_blocks):
     assert learned() == uninterrupted()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["parquet", "folder", "json", "letor", "metric"])
 def test_other_formats_and_tasks_resume(small_blocks, kind):
     words = "train rows --model m.olp --checkpoint-every 250"
@@ -113,6 +116,7 @@ def test_other_formats_and_tasks_resume(small_blocks, kind):
     assert learned() == uninterrupted(words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_a_checkpoint(small_blocks, number):
     result = stop_at(300, TRAIN.replace("250", "100000"), number)
@@ -132,6 +136,7 @@ def test_a_signal_that_a_library_turns_into_its_own_error():
             raise RuntimeError("Query interrupted") from None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["a.csv", "b.csv"])
 def test_a_changed_input_is_refused(file):
     stop_at(300, TRAIN)
@@ -144,6 +149,7 @@ def test_a_changed_input_is_refused(file):
     assert learned() == uninterrupted()
 
 
+@pytest.mark.slow
 def test_moved_files_are_known_by_their_content():
     expected = uninterrupted()
     stop_at(300, TRAIN)
@@ -152,6 +158,7 @@ def test_moved_files_are_known_by_their_content():
     assert learned() == expected
 
 
+@pytest.mark.slow
 def test_a_finished_model_takes_new_files_and_each_only_once():
     run(TRAIN.replace("b.csv", ""))
     finished = Path("m.olp").read_bytes()
@@ -166,6 +173,7 @@ def test_a_finished_model_takes_new_files_and_each_only_once():
     assert olp.load("m.olp").n_samples_seen_ == 2100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [0, 600])
 def test_an_old_model_stands_until_the_new_one_is_finished(row):
     run("train b.csv --target member --model m.olp")
@@ -176,6 +184,7 @@ def test_an_old_model_stands_until_the_new_one_is_finished(row):
     assert learned() == uninterrupted()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ["cut,off\n", '1,"open\n' + "2,b\n" * 900], ids=["short", "quote"])
 def test_a_bad_row_can_be_mended_and_the_run_resumed(small_blocks, row):
     expected, good = uninterrupted(), Path("b.csv").read_text(encoding="utf-8")
@@ -188,6 +197,7 @@ def test_a_bad_row_can_be_mended_and_the_run_resumed(small_blocks, row):
     assert learned() == expected
 
 
+@pytest.mark.slow
 def test_a_bad_cell_just_after_a_checkpoint_can_be_mended(small_blocks):
     expected, good = uninterrupted(), Path("b.csv").read_text(encoding="utf-8")
     lines = good.splitlines(keepends=True)
@@ -199,6 +209,7 @@ def test_a_bad_cell_just_after_a_checkpoint_can_be_mended(small_blocks):
     assert learned() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", [RESUME, "train a.csv --target label --model m.olp --resume"])
 @pytest.mark.parametrize("left", ["a model", "a checkpoint too"])
 def test_after_a_bad_row_before_any_checkpoint_resume_makes_the_new_model(again, left):
@@ -214,6 +225,7 @@ def test_after_a_bad_row_before_any_checkpoint_resume_makes_the_new_model(again,
     assert learned() == uninterrupted(words)
 
 
+@pytest.mark.slow
 def test_a_second_run_on_one_model_is_refused(monkeypatch):
     learn, refusals = training.Training._learn, []
 
@@ -229,6 +241,7 @@ def test_a_second_run_on_one_model_is_refused(monkeypatch):
     assert learned() == uninterrupted()
 
 
+@pytest.mark.slow
 def test_after_a_failed_save_resume_makes_the_new_model(monkeypatch):
     words = "train a.csv --target label --model m.olp"
     run("train b.csv --target label --model m.olp")
@@ -261,6 +274,7 @@ def test_the_drafts_of_a_killed_run_are_cleared():
     assert set(os.listdir()) == {"a.csv", "b.csv", "m.olp", *others}
 
 
+@pytest.mark.slow
 def test_a_model_without_buffers_holds_no_path(tmp_path):
     run(TRAIN, "--report r.html")
     olp.load("m.olp").save("python.olp", buffers=False)
@@ -270,6 +284,7 @@ def test_a_model_without_buffers_holds_no_path(tmp_path):
     assert "a.csv, b.csv" in run("inspect m.olp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--seed 1", "--target member", "--loss hinge", "--positive ok"])
 def test_resume_refuses_another_model_s_flags(flags):
     stop_at(300, TRAIN)
@@ -292,6 +307,7 @@ def test_a_pipe_resumes_when_it_is_replayed(small_blocks):
     assert learned() == uninterrupted(words.replace("pipe", "a.csv"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["m.olp.plan", "m.olp"])
 def test_kill_9(file):
     expected = uninterrupted()
@@ -303,6 +319,7 @@ def test_kill_9(file):
     assert learned() == expected
 
 
+@pytest.mark.slow
 def test_sigterm_while_a_pipe_is_silent():
     run(TRAIN)  # so that the process finds the kernels compiled
     words = "train a.csv - --target label --model new.olp --checkpoint-every 699"

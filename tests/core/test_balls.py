@@ -26,6 +26,7 @@ def test_worked_values(p, expected):
     np.testing.assert_allclose(projected([3, -2, 1.5], p, 2), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(
     p=st.sampled_from([1, 1.01, 1.2, 1.5, 1.99, 2, 2.5, 4, 20]),

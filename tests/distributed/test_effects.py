@@ -22,6 +22,7 @@ def rows():
     return events(320_000, base=0.0)[:2]
 
 
+@pytest.mark.slow
 def test_full_cells_take_the_mean_of_their_branches(rows):
     X, y = rows
     base = olp.merge([new().fit(X[:280_000], y[:280_000])], random_state=0)
@@ -46,6 +47,7 @@ def test_a_merged_model_keeps_the_latest_clock(rows):
     assert_array_equal(ours[USUAL:] * merged._sign, its[USUAL:] * late._sign)
 
 
+@pytest.mark.slow
 def test_partitions_by_time_come_near_one_pass(rows, monkeypatch):
     monkeypatch.setattr(_schedule, "ROWS_PER_BRANCH", 128)
     X, y = rows

@@ -62,6 +62,7 @@ def rows():
     return X[:12_000], signal[:12_000] > 1, (X[12_000:], signal[12_000:] > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_parts", [1, 2, 8, 40])
 def test_shuffled_partitions_learn_what_one_stream_does(rows, n_parts):
     X, y, test = rows
@@ -75,6 +76,7 @@ def test_shuffled_partitions_learn_what_one_stream_does(rows, n_parts):
     assert model.partial_fit(*test).n_samples_seen_ == 20_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_each", [1, 16])
 def test_one_class_a_partition_learns_where_separate_models_cannot(rows, n_each):
     X, y, test = rows
@@ -84,6 +86,7 @@ def test_one_class_a_partition_learns_where_separate_models_cannot(rows, n_each)
     assert model.score(*test) > auc().fit(X, y).score(*test) - 0.002
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["rsx", "rs", EveryRowAlike()], ids=str)
 def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch, policy):
     monkeypatch.setattr(_recording, "_MAX_WAITING_CELLS", 1000)
@@ -123,6 +126,7 @@ def test_a_slice_of_a_timestamp_does_not_shrink_the_shared_scale(rows):
     assert model.score(X, y) > auc().fit(*test).score(*test) - 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -161,6 +165,7 @@ def test_queries_are_paired_within_themselves_however_they_interleave():
         model.partial_fit(X, y)
 
 
+@pytest.mark.slow
 def test_the_layout_of_the_same_partitions_makes_no_difference(rows, tmp_path):
     X, y, test = rows
     parts, names = evenly(len(y), 2), list("abcde")
@@ -202,6 +207,7 @@ def test_what_a_branch_returns_does_not_grow_with_its_rows():
     assert pickle.dumps(base) == before
 
 
+@pytest.mark.slow
 def test_bad_input_is_refused_with_its_place(rows):
     X, y = rows[0][:400], rows[1][:400]
     parts = evenly(400, 2)

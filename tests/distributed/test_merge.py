@@ -32,6 +32,7 @@ def nested(buffers):
     return nested(buffers[:half]).merge(nested(buffers[half:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "lengths", "n_later"),
     [
@@ -65,6 +66,7 @@ def test_nested_merges_with_one_seed_do_not_repeat_a_place_across_shards():
     assert n_repeats < 40  # 16 are expected by chance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lengths", "n_later"), [((4, 3), 0), ((1, 5), 0), ((2, 2), 2)])
 def test_a_merged_rs_buffer_is_a_uniform_subset(lengths, n_later):
     n_rows = sum(lengths) + n_later
@@ -145,6 +147,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_merged_model_is_about_as_good_as_one_stream_and_goes_on(kind):
     Estimator, params = KINDS[kind]

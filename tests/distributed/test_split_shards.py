@@ -33,6 +33,7 @@ def one_and_merged(make, X, y, shard):
     return make().fit(X[:N_TRAIN], y[:N_TRAIN]), merged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "params"),
     [(kind, {}) for kind in ("day", "amount", "region", "town")]
@@ -49,6 +50,7 @@ def test_a_classifier(kind, params):
     assert merged < one + 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [olp.PairwiseRanker, olp.EntropyRegressor])
 def test_real_labels_give_the_day_its_weight(kind):
     merged = one_and_merged(lambda: kind(random_state=0), *split_on("day"))[1]

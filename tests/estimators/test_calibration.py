@@ -108,9 +108,8 @@ def test_a_calibration_needs_only_numpy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-@pytest.mark.parametrize(
-    "features", ["linear", "effects", pytest.param("nonlinear", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("features", ["linear", "effects", "nonlinear"])
 def test_the_far_tail_of_a_stream_that_dwarfs_its_buffer(features):
     X, y, _ = rows(200_000, offset=-4.5)
     model = learned(X, y, features=features, buffer_size=256)
@@ -125,6 +124,7 @@ def test_the_far_tail_of_a_stream_that_dwarfs_its_buffer(features):
     assert found == pytest.approx(0.7, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["mixed", "rising", "falling", "merged", "sparse"])
 def test_wide_short_data_is_not_overconfident(order):
     """Calibrated on its buffered rows, this model's log-odds are about four times too large."""
@@ -146,6 +146,7 @@ def y_first(y, label):
     return np.roll(ids, -np.argmax(y[ids] == label))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_stream_sorted_by_label(features, sign):
@@ -164,6 +165,7 @@ def test_columns_far_from_zero_do_not_blur_the_scores(layout):
     assert flagged(model, X_test + 1e6, alert_rate=0.01).mean() == pytest.approx(0.01, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_a_threshold_never_lets_a_large_tie_through(features):
     X, y, _ = rows(6000)
@@ -173,6 +175,7 @@ def test_a_threshold_never_lets_a_large_tie_through(features):
         assert 0.01 < flagged(model, X, alert_rate=rate).mean() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("by_label", [0, 1])
 def test_cutting_reading_and_saving_change_nothing(features, by_label, tmp_path):
@@ -193,6 +196,7 @@ def test_cutting_reading_and_saving_change_nothing(features, by_label, tmp_path)
         assert one.threshold_for(precision=0.8) == whole.threshold_for(precision=0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["effects", "nonlinear"])
 def test_a_frozen_model_on_later_dates(features):
     """Each shop has good and bad days, which fade from a model that learns no more."""

@@ -90,6 +90,7 @@ def test_scores_are_zero_until_a_pair_exists(solver, first):
     assert model.score(X - 100, Y) > fitted().score(X, Y) - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [None, [0, 1]])
 def test_scoring_between_one_row_calls_changes_nothing(classes):
     model = AUCClassifier(random_state=0)
@@ -214,6 +215,7 @@ def test_pipeline_grid_search_and_one_against_the_rest():
     assert rest.fit(wines[::2], kinds[::2]).score(wines[1::2], kinds[1::2]) > 0.9
 
 
+@pytest.mark.slow
 def test_under_rivers_wrapper_and_progressive_validation():
     from river import compat, evaluate, metrics
 

@@ -94,6 +94,7 @@ def laplacian(a, b):
     return np.exp(-np.abs(a - b).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["adaptive", "olp"])
 def test_a_base_kernel_of_the_users(solver, tmp_path):
     def fitted(kernel):

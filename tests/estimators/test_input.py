@@ -34,6 +34,7 @@ def fitted(name):
     return pickle.loads(_pickled(name))
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.parametrize("size", [1, 7])
 def test_cuts_reads_and_files_change_nothing(name, size, tmp_path):
@@ -68,6 +69,7 @@ def test_cuts_across_every_boundary(name, sparse, monkeypatch):
     assert_same_state(model, ESTIMATORS[name](**params).fit(many, y))
 
 
+@pytest.mark.slow
 @every_estimator
 def test_empty_calls_and_weightless_rows_change_nothing(name):
     model = new(name).partial_fit(X[:0], Y[:0]).partial_fit([], [])
@@ -87,6 +89,7 @@ def test_a_stream_that_begins_with_one_class(name):
     assert np.ptp(outputs(model, X), axis=0).any()
 
 
+@pytest.mark.slow
 @every_estimator
 def test_any_layout_is_the_same_as_float64_in_c_order(name, tmp_path):
     np.save(tmp_path / "X.npy", X)
@@ -110,6 +113,7 @@ def test_any_layout_is_the_same_as_float64_in_c_order(name, tmp_path):
         np.testing.assert_array_equal(outputs(model, form), outputs(model, X))
 
 
+@pytest.mark.slow
 @every_estimator
 def test_frames(name):
     columns = list("abcd")
@@ -138,6 +142,7 @@ def untidy(X):
     return matrix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPARSE)
 def test_any_sparse_form_is_the_same_as_canonical_csr(name):
     holey = X * (np.arange(len(Y)) % 9 > 0)[:, None]
@@ -170,6 +175,7 @@ def spoiled(array, value):
     return array
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_refused_call_names_the_fault_and_changes_nothing(name):
     model, ones = fitted(name), np.ones(len(Y))
@@ -225,6 +231,7 @@ def test_missing_values(name):
             new(name).fit(holes, Y)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_read_only_arrays_after_joblib(name, tmp_path):
     joblib.dump(fitted(name), tmp_path / "model.joblib")
@@ -233,6 +240,7 @@ def test_read_only_arrays_after_joblib(name, tmp_path):
     assert_same_state(model.partial_fit(X, Y), fitted(name).partial_fit(X, Y))
 
 
+@pytest.mark.slow
 @every_estimator
 def test_the_caller_may_overwrite_its_arrays(name):
     model = new(name)
@@ -243,6 +251,7 @@ def test_the_caller_may_overwrite_its_arrays(name):
     np.testing.assert_array_equal(outputs(model, X), outputs(fitted(name), X))
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_file_for_serving_has_no_rows_and_predicts_the_same(name, tmp_path):
     rows = X + np.random.default_rng(0).random(X.shape)

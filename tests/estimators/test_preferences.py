@@ -43,6 +43,7 @@ def new(features="auto", **settings):
     return PairwiseRanker(features=features, random_state=0, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_probabilities_come_near_the_true_ones(features):
     ranker = new(features).partial_fit_pairs(WINNERS[:5000], LOSERS[:5000])
@@ -71,6 +72,7 @@ def test_each_pair_takes_effect_at_once_and_new_players_are_welcome():
     assert (np.diff(chances) > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_neither_cutting_nor_a_tracker_changes_the_model(features):
     whole = new(features).partial_fit_pairs(WINNERS[:1500], LOSERS[:1500])
@@ -94,6 +96,7 @@ def test_arrays_other_losses_and_bad_calls():
         new(trackers=[LiveNDCG()]).fit(first, first[:, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "effects"])
 def test_live_preferences_are_those_of_scoring_first(features):
     ranker = new(features, trackers=[LivePreferences(window=100)])

@@ -62,6 +62,7 @@ def test_pairs_stay_within_their_query(solver, shuffle, convert):
     assert likeness(model.fit(X, y).coef_) < 0.7
 
 
+@pytest.mark.slow
 @both_solvers
 @pytest.mark.parametrize("policy", POLICIES, ids=repr)
 def test_cuts_and_pickles_change_nothing(solver, policy):
@@ -217,6 +218,7 @@ def test_metadata_routing():
     assert result["test_score"].min() > 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["adaptive", "olp"])
 @pytest.mark.parametrize(
     ("params", "n_rows", "n_pairs", "has_queries"),

@@ -24,6 +24,7 @@ def output(model, X):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "params"),
     [
@@ -69,6 +70,7 @@ def spoil(name, X):
     return X
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize(
     "name",
@@ -117,6 +119,7 @@ def test_weights_choose_between_two_labellings(kind):
     assert second < -0.05 < 0.05 < first
 
 
+@pytest.mark.slow
 @every_kind
 def test_half_life_follows_a_change(kind):
     X, y = blobs(10_000, n_noise=4)
@@ -138,6 +141,7 @@ def test_the_smallest_inputs_give_finite_models(kind, solver):
         assert np.isfinite(model.score(rows, labels))
 
 
+@pytest.mark.slow
 @every_kind
 def test_state_does_not_grow_with_the_stream(kind):
     model, sizes = kind(buffer_size=300, random_state=0), []
@@ -161,6 +165,7 @@ def test_labels_of_any_type_and_declared_classes(kind):
         kind().fit(X, np.zeros(100))
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize("solver", ["olp", "adaptive"])
 def test_regret_is_tracked_without_changing_the_run(kind, solver):
@@ -181,6 +186,7 @@ def test_regret_is_tracked_without_changing_the_run(kind, solver):
         assert report.bound is None if solver == "adaptive" else report.high < report.bound
 
 
+@pytest.mark.slow
 @every_kind
 def test_sampled_regret_of_the_adaptive_solver_survives_cuts_and_agrees_with_exact(kind):
     X, y = blobs(500, n_noise=1)

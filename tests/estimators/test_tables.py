@@ -119,6 +119,7 @@ def test_the_slots_layout():
     )  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "nonlinear", "auto"])
 @pytest.mark.parametrize("name", ["shop", "born", "note"])
 def test_each_kind_is_learned(features, name):
@@ -135,6 +136,7 @@ def test_a_date_is_no_trend_unless_it_is_made_a_number():
     assert new(columns={"time": "number"}).fit(frame, y).predict(later).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "auto"])
 def test_one_file_holds_it_all(features, tmp_path):
     model = new(features, columns={"amount": "ignore"}).fit(X[:300], Y[:300])
@@ -148,6 +150,7 @@ def test_one_file_holds_it_all(features, tmp_path):
     assert_array_equal(loaded.decision_function(X), model.fit(X, Y).decision_function(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("piece", [2**21, 1])
 @pytest.mark.parametrize("features", ["linear", "auto"])
 def test_a_refused_call_changes_nothing(features, piece, monkeypatch):
@@ -173,6 +176,7 @@ def test_a_large_call_goes_in_pieces_to_the_same_end(monkeypatch):
         assert_array_equal(new().fit(table, Y, weights).decision_function(table), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "auto"])
 @pytest.mark.parametrize("name", ["shop", "amount", "born", "note"])
 def test_an_empty_column_takes_its_kind_when_it_has_values(features, name):
@@ -305,6 +309,7 @@ def test_merging_needs_equal_kinds_and_slots(keyed):
         olp.merge([new().fit(X, Y), new().fit(X.assign(shop="east"), Y)])
 
 
+@pytest.mark.slow
 def test_dask_with_the_keys_layout():
     parts = dd.from_pandas(X.assign(y=Y, late=None), npartitions=3)
     model = olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
@@ -315,6 +320,7 @@ def test_dask_with_the_keys_layout():
         olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "auto"])
 def test_dask_frames(features):
     frame, y = events(3000)

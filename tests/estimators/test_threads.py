@@ -37,6 +37,7 @@ def keep_reading(read, task):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n in ESTIMATORS if "olp" not in n and "oam" not in n])
 def test_each_prediction_is_that_of_the_model_after_some_call(name, pool):
     X, y = stream(1500)
@@ -61,6 +62,7 @@ def test_each_prediction_is_that_of_the_model_after_some_call(name, pool):
     assert_same_state(shared, alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "effects", "nonlinear"])
 def test_copies_taken_during_one_long_call_are_models_of_its_first_rows(features, pool, tmp_path):
     X, y = stream(300_000 if features == "linear" else 12_000)
@@ -165,6 +167,7 @@ def test_a_long_read_holds_up_learning_but_no_other_read(pool):
     assert task.result(LONG).n_samples_seen_ == 2 * len(y)
 
 
+@pytest.mark.slow
 def test_a_change_that_ctrl_c_left_open_holds_up_no_read(pool):
     model = olp.AUCClassifier().fit(*stream())
     model._turns.__enter__()

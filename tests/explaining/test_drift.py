@@ -23,6 +23,7 @@ def changed(model, X):
     return list(found.index[found.changed])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_later_rows_of_the_same_kind_have_not_changed(features):
     for n_rows in (1, 30, 1000):
@@ -32,6 +33,7 @@ def test_later_rows_of_the_same_kind_have_not_changed(features):
     assert found["shift"].max() < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize(
     ("column", "change"),

@@ -35,6 +35,7 @@ def new_rows():
     return table
 
 
+@pytest.mark.slow
 @every_model
 def test_shares_and_reasons_add_up_to_the_score(kind, features):
     model, X = trained(kind, features), new_rows()
@@ -80,6 +81,7 @@ def test_reasons_hold_the_rows_own_values(kind, features):
     assert any(name.startswith('note has "urgent"') for name in names[:6])
 
 
+@pytest.mark.slow
 @every_model
 def test_a_model_without_buffers_tells_the_same(kind, features, tmp_path):
     model, X = trained(kind, features), new_rows()
@@ -157,6 +159,7 @@ def test_pairs_and_bursts_have_terms_of_their_own():
     assert {reasons.reason_1, reasons.reason_2} == {"shop=s3 × item=i1", "shop=s3, lately"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"solver": "olp"}, {"solver": "oam-seq"}, {"features": "nonlinear"}]
 )
@@ -174,6 +177,7 @@ def test_sparse_rows_get_only_the_columns_that_matter_to_them(options):
     assert model.importances().index[0] == "feature 70"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"features": name} for name in FAMILIES] + [{"solver": "olp"}])
 def test_a_ranker_of_stated_pairs_has_importances_however_it_was_cut(options):
     A, B = np.random.default_rng(0).normal(size=(2, 2500, 3))
@@ -187,6 +191,7 @@ def test_a_ranker_of_stated_pairs_has_importances_however_it_was_cut(options):
     assert_series_equal(whole.importances(), cut.importances())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [1, 2, 9])
 @every_model
 def test_a_model_of_very_few_rows(kind, features, n_rows):
@@ -196,6 +201,7 @@ def test_a_model_of_very_few_rows(kind, features, n_rows):
         assert_allclose(sum(dict(served.explain(X)).values()), scores_of(model, X), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_names_are_bounded_the_same_for_any_cutting_and_merged():
     rng = np.random.default_rng(0)
     rare = rng.integers(10**9, size=6000).astype(str)

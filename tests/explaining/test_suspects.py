@@ -27,6 +27,7 @@ def warned(learn):
     return [str(warning.message) for warning in caught]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("leak", LEAKS)
 def test_a_leak_is_named_and_nothing_else(features, leak):

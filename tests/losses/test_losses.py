@@ -57,6 +57,7 @@ def test_the_entropy_short_cut():
     assert_allclose(list(map(entropy_derivative, gaps)), ENTROPY.derivatives(gaps), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", COPIES)
 @pytest.mark.parametrize("name", [name for name in WITH_LOSS if "nonlinear" not in name])
 def test_a_copy_gives_the_built_in_model(name, loss):
@@ -140,6 +141,7 @@ def test_a_bound_says_which_constant_it_lacks():
         model.set_params(loss=SIGMOID).fit(X, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "derivative", "message"),
     [
@@ -173,6 +175,7 @@ def test_files_pickles_clones_and_merges(tmp_path):
         model.set_params(loss=COPIES["hinge"]).partial_fit(X, Y)
 
 
+@pytest.mark.slow
 def test_dask_takes_lambdas():
     model = olp.distributed.fit(olp.AUCClassifier(loss=SIGMOID, random_state=0), X, Y)
     assert model.score(X, Y) > 0.9

@@ -57,6 +57,7 @@ def held_out_auc(frame=X, order=TRAIN, **settings):
     return roc_auc_score(Y[TEST], model.decision_function(frame[TEST]))
 
 
+@pytest.mark.slow
 def test_the_kernel_against_its_twin():
     frame, y = X[:700].assign(count=np.arange(700) % 9), np.r_[0, Y[1:700]]
     model, twin = new(), Twin()
@@ -70,6 +71,7 @@ def test_the_kernel_against_its_twin():
     assert_allclose(found, expected, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_the_kernel_for_pairs_against_its_twin():
     winners = X[:400]
     losers = X[400:800].assign(time=winners.time.to_numpy(), shop=winners.shop.to_numpy())
@@ -112,11 +114,13 @@ def test_max_fpr_weighs_the_top_of_the_ranking(negative):
     assert low < 1 < top == pytest.approx(2 * low)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_it_finds_ids_hours_and_interactions(features):
     assert held_out_auc(features=features) > BEST - 0.025 > held_out_auc(features="linear") + 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"loss": "hinge"}, {"loss": "squared_hinge"}, {"max_fpr": 0.1}, {"half_life": 20_000}]
@@ -146,6 +150,7 @@ def test_what_makes_no_sense_is_refused_or_makes_auto_linear(settings, reason):
     assert new("auto", **settings).fit(frame, Y[:50]).features_ == "linear"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("half_life", [None, 40])
 def test_any_cutting_and_saving_gives_the_same_model(features, half_life, tmp_path):
@@ -234,6 +239,7 @@ def spoil_times(how):
     return time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["jumbled", "going back", "missing", "9999", "1970"])
 def test_bad_times_do_no_harm(how):
     model = new().partial_fit(X[:2000], Y[:2000])
@@ -241,6 +247,7 @@ def test_bad_times_do_no_harm(how):
     assert model.score(X[TEST], Y[TEST]) > held_out_auc() - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_a_date_is_no_trend(features):
     frame, y, _ = events(9000)
@@ -274,6 +281,7 @@ def test_integer_ids_need_no_hint():
     assert held_out_auc(integers) > held_out_auc() - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("rate", [0.5, 0.05])
 def test_the_live_auc_of_noise_is_a_half(features, rate):
@@ -288,6 +296,7 @@ def test_the_live_auc_is_near_the_held_out_one():
     assert model.trackers_[0].report().recent_auc == pytest.approx(held_out_auc(), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["in turn", "by shop", "by amount", "by time"])
 def test_merged_shards_come_near_one_pass(split):
     keys = {
@@ -310,6 +319,7 @@ def test_the_coefficients_and_the_size_of_a_small_model():
     assert_array_equal(pickle.loads(pickle.dumps(model)).coef_, model.coef_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_queries", [False, True])
 def test_graded_labels(with_queries):
     grades = np.digitize(TRUTH + np.random.default_rng(0).normal(size=len(X)), [-3, -1.5, 0, 1])

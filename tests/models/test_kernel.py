@@ -71,6 +71,7 @@ def test_groups_of_noise_get_almost_no_weight(loss):
     assert model.fit(*blobs(1500)).weights_[1] > 0.9
 
 
+@pytest.mark.slow
 def test_svc_gains_from_the_default_family_when_most_columns_are_noise():
     (X, y), (X_test, y_test) = blobs(300, 120), blobs(600, 120, seed=1)
     model = KernelLearner().fit(X, y)

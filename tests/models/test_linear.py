@@ -135,6 +135,7 @@ def test_equals_a_twin_through_growing_and_full_blocks(n_rows):
     np.testing.assert_allclose(model.coef_[0] * X.std(axis=0), expected * X.std(axis=0), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", SLOPES)
 @pytest.mark.parametrize(
     ("p", "radius", "alpha"),
@@ -228,6 +229,7 @@ def test_a_signal_in_the_difference_of_two_nearly_equal_columns():
     assert auc(hidden(TRAIN[0]), TRAIN[1], hidden(TEST[0])) > BATCH_AUC - 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "alpha"), [(200, 0), (200, 1e-6), (400, 0)])
 def test_many_columns_with_one_common_factor(width, alpha):
     rng = np.random.default_rng(0)
@@ -346,6 +348,7 @@ def test_weights_decide_between_two_conflicting_streams():
         assert AUCClassifier(random_state=0).fit(X, y, weights).score(*TEST) > BATCH_AUC - 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer", ["rsx", "rs", "fifo", "all"])
 @pytest.mark.parametrize("share", [0.1, 0.01])
 def test_half_life_follows_a_reversal(buffer, share):

@@ -26,6 +26,7 @@ def minus_square(a, b):
     return -np.outer(a - b, a - b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm", "loss"), list(zip(NORMS, LOSSES, strict=True)))
 def test_published_solver_matches_its_twin(norm, loss):
     X, y = blobs(25, n_noise=1)
@@ -90,6 +91,7 @@ def test_adaptive_gradient_is_that_of_the_loss(params):
     assert_allclose(gradient.ravel(), numerical, atol=1e-3 * np.abs(numerical).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params",
     [
@@ -135,6 +137,7 @@ def test_landmarks_unroll_rings_that_no_linear_map_can():
     assert model.components_.shape == (1, 30)
 
 
+@pytest.mark.slow
 def test_landmarks_follow_a_sorted_stream():
     (X, y), test = blobs(1600, n_noise=2), blobs(800, n_noise=2, seed=1)
     order, model = np.argsort(y, kind="stable"), MetricLearner(n_landmarks=40, random_state=0)

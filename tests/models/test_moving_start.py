@@ -42,6 +42,7 @@ def within(X, y):
     return gaps.T @ gaps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_components", [None, 20])
 def test_wide_rows_in_either_order_do_as_well_as_lda(n_components):
     (X, y), test = embeddings(3000), embeddings(2000, seed=1)
@@ -51,6 +52,7 @@ def test_wide_rows_in_either_order_do_as_well_as_lda(n_components):
         assert precision(model.fit(X[rows], y[rows]), (X, y), test) > lda - 0.02
 
 
+@pytest.mark.slow
 def test_a_wide_similarity_beats_its_steps_alone():
     train, test = embeddings(3000), embeddings(1000, seed=1)
     with_start, without = (
@@ -82,6 +84,7 @@ def test_classes_past_the_limit_share_places_without_bias(monkeypatch):
     assert_allclose(sums.within / sums.within_weight, np.diag([1, 4]), atol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [MetricLearner, SimilarityLearner])
 @pytest.mark.parametrize("make", [embeddings, blobs])
 def test_cuts_reads_and_files_do_not_show_in_a_sorted_stream(kind, make, tmp_path):

@@ -20,6 +20,7 @@ SMOOTH_NORMS = {
 }
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("solver", ["adaptive", "olp"])

@@ -19,6 +19,7 @@ def precision(similarities, y):
     return np.mean(y[np.argsort(-similarities)[:, :10]] == y[:, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("psd", [False, True])
 @pytest.mark.parametrize(("norm", "loss"), list(zip(NORMS, LOSSES, strict=True)))
 def test_published_solver_matches_its_twin(norm, loss, psd):

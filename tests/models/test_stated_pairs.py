@@ -26,6 +26,7 @@ def pairs(n_pairs, n_noise=8, seed=0):
     return X[::2], X[1::2], y[::2] == y[1::2]
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("loss", ["neighbor", "logistic"])
 @pytest.mark.parametrize("with_dissimilar", [False, True])
@@ -80,6 +81,7 @@ def test_the_gradient_is_that_of_the_loss(name):
     assert_allclose(gradient.ravel(), numerical, atol=1e-3 * np.abs(numerical).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "params"),
     [

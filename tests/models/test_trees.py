@@ -181,6 +181,7 @@ def test_is_useful_after_a_few_hundred_rows():
     assert classifier().fit(*saddle(300)[:2]).score(X_TEST, Y_TEST) > BEST_AUC - 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_stream_sorted_by_label(sign, fitted):
     X, y, _ = saddle(3000)
@@ -196,6 +197,7 @@ def test_a_few_positives_at_the_very_end():
     assert model.score(X_TEST[:, :3], np.abs(X_TEST[:, 0] - 1) < 0.1) > 0.97
 
 
+@pytest.mark.slow
 def test_a_long_stream_teaches_more_than_its_buffer_holds_in_the_same_memory():
     X, y, _ = saddle(60_000)
     model = classifier(buffer_size=256).fit(X[:20_000], y[:20_000])
@@ -206,6 +208,7 @@ def test_a_long_stream_teaches_more_than_its_buffer_holds_in_the_same_memory():
     assert model.score(X_TEST, Y_TEST) > BEST_AUC - 0.01
 
 
+@pytest.mark.slow
 def test_probabilities_hold_on_new_rows_although_the_trees_fitted_the_buffer():
     gaps, flagged = [], []
     for seed in (0, 2, 3, 4):  # 600 rows give each figure only to about ±0.02
@@ -227,6 +230,7 @@ def test_probabilities_claim_little_when_the_labels_are_noise():
     assert log_loss(coins, model.predict_proba(X_TEST)) < prior + 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("params", [{}, {"half_life": 300, "max_fpr": 0.1}, {"stratify": False}])
 def test_calls_reads_and_files_leave_no_trace(params, tmp_path):
     X, y, _ = saddle(700)
@@ -282,6 +286,7 @@ def test_sparse_rows_give_the_dense_model():
     assert_array_equal(sparse.predict_proba(sp.csr_matrix(X)), dense.predict_proba(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1000, 2**24])
 def test_finds_the_telling_columns_among_many(width):
     rng = np.random.default_rng(0)
@@ -303,6 +308,7 @@ def test_weights_count_only_relative_to_each_other():
     assert_array_equal(scaled.predict_proba(X), model.predict_proba(X))
 
 
+@pytest.mark.slow
 def test_half_life_follows_a_reversal():
     X, y, _ = saddle(4000)
     y[3200:] = 1 - y[3200:]
@@ -332,6 +338,7 @@ def test_a_sample_too_large_to_grow_trees_on_is_refused():
         classifier(buffer="all").fit(sp.csr_matrix((3_000_000, 1000)), np.zeros(3_000_000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params", [{"loss": "hinge"}, {"loss": "squared"}, {"average": False}, {"buffer": "fifo"}]
 )

@@ -25,6 +25,7 @@ def unpickled(name):
     return pickle.loads((FOLDER / f"lone-{name}.pickle").read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIRST)
 @pytest.mark.parametrize("suffix", [".olp", ".pickle"])
 def test_each_estimator_opens_and_goes_on_learning(name, suffix, constants):
@@ -36,6 +37,7 @@ def test_each_estimator_opens_and_goes_on_learning(name, suffix, constants):
     assert all(tracker.report().n_samples > len(y) for tracker in model.trackers_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_other_settings_open_and_survive_a_second_save(name, constants, tmp_path):
     policy = Cursor() if name == "policy" else None

@@ -82,17 +82,20 @@ def check_whole(model, name):
         assert not np.array_equal(later, EXPECTED[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_opens_survives_a_second_save_and_goes_on_learning(name, constants, tmp_path):
     loaded(name).save(tmp_path / "again.olp")
     check_whole(olp.load(tmp_path / "again.olp", **handed_in(name)), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PICKLED)
 def test_a_pickle_opens_and_goes_on_learning(name, constants):
     check_whole(unpickled(name), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SERVING)
 def test_files_for_serving(name, constants):
     model = loaded(name, "-serving")
@@ -105,6 +108,7 @@ def test_files_for_serving(name, constants):
         assert len(model.drift(probe(name)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(filter(scores, NAMES)))
 def test_a_file_opens_as_a_scorer(name, constants):
     scorer, X = olp.Scorer.load(FOLDER / f"{name}.olp"), probe(name)
@@ -152,12 +156,14 @@ def runs(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FOLDER / "command", tmp_path / "command"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES_OF_RUNS)
 def test_models_of_the_command(name, runs, constants):
     close(predicted(name), EXPECTED[f"{name} predicted"])
     assert FILES_OF_RUNS[name] in run(f"inspect {name}.olp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in RUNS if not name.endswith("serving")])
 def test_a_finished_model_knows_its_file_and_takes_new_rows(name, runs):
     words, n_before = f"train {RUNS[name][0]} --model {name}.olp --resume", n_seen(name)

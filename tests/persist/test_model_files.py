@@ -24,6 +24,7 @@ def path(tmp_path):
     return tmp_path / "model.olp"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_pickles_name_no_private_module(name):
     pickled = pickle.dumps(learned(name))
@@ -146,6 +147,7 @@ def test_saving_again_keeps_permissions_and_links(path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["模" * 81 + ".olp", "m" * 255], ids=["chinese", "longest"])
 def test_the_longest_names_can_be_written(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -53,6 +53,7 @@ def faults(value, kind, path):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_new_file(name, tmp_path):
     model = learned(name)
@@ -61,6 +62,7 @@ def test_a_new_file(name, tmp_path):
         assert not faults(read_model_file(tmp_path / "model.olp"), "file", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
 def test_a_migrated_file(file):
     assert not faults(migrated("file", read_model_file(file)), "file", "")
@@ -88,6 +90,7 @@ def parts(value, kind):
                 yield from parts(item, own)
 
 
+@pytest.mark.slow
 def test_every_record_and_field_of_the_schema_is_in_a_fixture_of_the_present_format():
     found = set()
     for file in (FIXTURES / f"format-{FORMAT}").rglob("*.olp"):

@@ -23,6 +23,7 @@ def twins(kind, shape, features, n=400, **more):
     return rows, y, *models
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [olp.AUCClassifier, olp.PairwiseRanker])
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("shape", SHAPES)
@@ -44,6 +45,7 @@ def test_event_by_event_is_the_same_as_one_table(kind, features, shape, monkeypa
     assert_array_equal(scores, outputs(whole, pd.DataFrame(new)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize(
     "more",
@@ -67,6 +69,7 @@ def test_with_weights_sorted_text_labels_and_other_settings(features, more):
     assert_same_state(single, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [olp.AUCClassifier, olp.PairwiseRanker])
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("shape", ["dates", "mixed", "text"])
@@ -83,6 +86,7 @@ def test_later_in_the_stream_where_most_events_are_only_counted(kind, features, 
     assert_same_state(single, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_queries_and_stated_pairs_between_events(features):
     rows, y, single, whole = twins(olp.PairwiseRanker, "dates", features, 200)
@@ -108,6 +112,7 @@ def test_dicts_after_a_frame_of_plain_numbers():
     assert_same_state(single, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize(
     ("cells", "label", "weight", "words"),

@@ -31,6 +31,7 @@ def scorers(model, folder):
     return [*found, pickle.loads(pickle.dumps(found[1]))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SCORING)
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("shape", ["numbers", "mixed"])

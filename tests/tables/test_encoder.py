@@ -65,6 +65,7 @@ def test_equals_one_hot_coding_while_there_is_room():
     assert_array_equal(rows[:, np.unique(rows.indices)].toarray(), peer.toarray())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 7, 200])
 def test_cuts_make_no_difference(size):
     table, encoder, parts = mixed(), TableEncoder(n_slots=16), []

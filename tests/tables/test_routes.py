@@ -65,6 +65,7 @@ def plain_meaning(cell):
     return np.nan if cell is None else float(cell)
 
 
+@pytest.mark.slow
 def test_the_keys_are_what_python_makes_of_the_cells(seed):
     table, kinds, _ = make_table(seed)
     columns, rows = keys_of(table, kinds)
@@ -88,12 +89,14 @@ def test_the_keys_are_what_python_makes_of_the_cells(seed):
             assert_array_equal(np.count_nonzero(rows[:, len(kinds) :], axis=1), counts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", IN_MEMORY)
 def test_every_route_gives_the_same_keys(route, seed):
     table, kinds, _ = make_table(seed)
     assert_array_equal(keys_of(IN_MEMORY[route](table), kinds)[1], keys_of(table, kinds)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", IN_MEMORY)
 def test_every_route_finds_the_same_kinds(route):
     table, kinds, _ = make_table(2)
@@ -104,6 +107,7 @@ def test_every_route_finds_the_same_kinds(route):
     assert found == {name: kind for name, kind in kinds.items() if name not in told}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("route", IN_MEMORY)
 def test_every_route_and_cutting_gives_the_same_scores(route, features, seed):
@@ -122,6 +126,7 @@ def test_every_route_and_cutting_gives_the_same_scores(route, features, seed):
     assert_array_equal(model.decision_function(table), scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("form", ON_DISK)
 def test_every_file_gives_the_same_scores(form, features, seed, tmp_path, monkeypatch):
@@ -148,6 +153,7 @@ def test_every_file_gives_the_same_scores(form, features, seed, tmp_path, monkey
     assert_array_equal(trained.decision_function(table), twin.decision_function(table))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_one_dict_at_a_time(features, seed):
     table, kinds, y = make_table(seed)
@@ -183,6 +189,7 @@ PARTS = [
 PARTS += ["inf", "nan", "NULL", "Yes", "true", "0x1", "-999", "1e400", "abcdefgh", "0000-01-01"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "notation",
     [

@@ -38,6 +38,7 @@ def slow_values(model, X, y):
     return np.array(values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "share", "is_sparse"),
     [
@@ -84,6 +85,7 @@ def test_worked_interval():
     assert (report.high - report.low) / 2 == pytest.approx(0.0897515 * 400 / 401, rel=3e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.5, 0.02])
 def test_the_interval_covers_at_every_look(share):
     n_runs, n_missed, widths = 100, 0, []
@@ -112,6 +114,7 @@ class Spy:
         self._observe = lambda steps: records.append(steps.served.copy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "nonlinear"])
 def test_labels_of_pure_noise_give_no_credit(features):
     rng = np.random.default_rng(0)

@@ -115,6 +115,7 @@ def least_hinge(offsets, U, share, radius, signed=True):
     return linprog(np.append(0 * U[0], share), rows, np.append(offsets - 1, radius)).fun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["ranking", "similarity", "kernel"])
 def test_hinge_on_the_l1_ball_against_a_linear_program(task):
     X, y = stream(40, 3)
@@ -197,6 +198,7 @@ def test_a_buffer_that_holds_everything_makes_the_two_regrets_one():
         assert on_buffer.regret == pytest.approx(on_all.regret, abs=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
@@ -222,6 +224,7 @@ def test_sampled_pairs_agree_with_all_of_them(model, n_classes):
         assert report.low <= report.regret <= report.high < report.low + exact.learner_loss / 2
 
 
+@pytest.mark.slow
 def test_one_huge_loss_is_counted_though_no_draw_finds_it():
     X, y = stream(600)
     X[-1, 0], y[-1] = -1e5, 1
@@ -234,6 +237,7 @@ def test_one_huge_loss_is_counted_though_no_draw_finds_it():
         assert report.low <= exact.regret <= report.high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["rare", "sorted"])
 def test_each_sampled_end_holds_as_often_as_it_says(order):
     X, y = stream(1000, width=5)

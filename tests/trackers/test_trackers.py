@@ -51,6 +51,7 @@ def assert_same(first, second):
     np.testing.assert_equal(*([t._get_state() for t in m.trackers_] for m in (first, second)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_cuts_pickles_files_and_reports_leave_no_trace(name, tmp_path):
     (model, convert), (X, y, weights) = watched(name), stream()

@@ -50,6 +50,7 @@ def test_gives_up(text):
     assert read(text) is None
 
 
+@pytest.mark.slow
 def test_whatever_it_takes_arrow_reads_alike():
     rng, n_taken = np.random.default_rng(0), 0
     for _ in range(3000):
