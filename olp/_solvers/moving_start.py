@@ -29,7 +29,7 @@ class MovingStartSolver(ClosenessSolver):
 
     _fields = stored("scatter", "moved_start")
     scatter: Scatter | None = None
-    moved_start: Array | None = None  # ``start``, once that is no longer the first one
+    moved_start: Array | None = None  # ``start`` after a move, and None until then
     is_held = False  # in a branch, whose scatter is that of its own rows alone
     _served: tuple[int, Array] | None = None
 
