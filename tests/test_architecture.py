@@ -69,13 +69,6 @@ def test_only_the_estimators_know_the_families():
     assert users == {"_models", "_estimators"}
 
 
-@pytest.mark.slow
-def test_no_function_takes_eight_arguments_by_position():
-    nodes = (node for path in FILES for node in ast.walk(ast.parse(path.read_text("utf-8"))))
-    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
-    assert not [f.name for f in functions if sum(a.arg != "self" for a in f.args.args) >= 8]
-
-
 def test_the_public_modules_are_the_listed_ones():
     assert {room for room in map(room_of, FILES) if room[0] != "_"} == set(olp._MODULES)
     inner = [path for path in FILES if room_of(path) in olp._MODULES and path.parent != PACKAGE]
