@@ -28,7 +28,7 @@ from benchmarks.command_line import OLP, make_table
 from benchmarks.distributed import slices, workers
 from benchmarks.harness import print_table
 from olp._estimators import merging
-from olp.distributed._schedule import Place, Schedule, opening_quota
+from olp.distributed._partitions import Place, Schedule, opening_quota
 
 N_FILES = 8
 # As the manual advises. Under Dask's own setting every array gets new pages of memory.

@@ -24,7 +24,7 @@ N_ROWS, N_COLUMNS, REPEATS = 1_000_000, 50, 3
 WIDE_ROWS, WIDE_COLUMNS = 1000, 5000
 OURS, THEIRS = "olp train, CSV", "Vowpal Wabbit, its text format"
 HEADER = ["Process", "Rows", "Seconds", "CPU seconds", "Peak MB"]
-OLP = [sys.executable, "-m", "olp._cli.main"]
+OLP = [sys.executable, "-m", "olp._command.main"]
 # Vowpal Wabbit's own driver reads and learns the file, on its two threads, with no Python between.
 VW = "import sys, vowpalwabbit as vw; vw.Workspace(' '.join(sys.argv[1:])).finish()"
 # A child's peak memory starts from its parent's, so a small process starts the one measured.

@@ -28,7 +28,7 @@ from benchmarks import datasets
 from benchmarks.harness import print_table, time_in_turns
 from olp._estimators import merging
 from olp.distributed import fit
-from olp.distributed._schedule import Place, Schedule, opening_quota
+from olp.distributed._partitions import Place, Schedule, opening_quota
 
 N_COLUMNS = 50
 COUNTS = (2, 8, 32)

@@ -11,19 +11,18 @@ import numpy as np
 from benchmarks.harness import data_folder, print_table
 from benchmarks.streams import load_stream
 from olp import AUCClassifier
-from olp._core.rows import prefetch
-from olp._models.effects.cells import PRECISION
-from olp._models.effects.model import NO_PARTS
-from olp._models.effects.recent import N_SEEN, RECORD
+from olp._base.intrinsics import prefetch
+from olp._models.effects.posterior import NO_PARTS
 from olp._models.effects.step import Effects, look_up, new_reading, unpack
-from olp._models.effects.stream import FADE, NewEvents, Stream, learn_stream, moment_of
+from olp._models.effects.stream import FADE, EventStream, NewEvents, learn_stream, moment_of
+from olp._models.effects.tables import N_SEEN, PRECISION, RECORD
 from olp.buffers._reservoir import NO_WRITES
 
 N_LEARNED, N_TIMED = 1_000_000, 200_000
 
 
 @numba.njit
-def places(model: Effects, stream: Stream, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def places(model: Effects, stream: EventStream, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cells and the records that each row reads."""
     reading = new_reading(model)
     cells = np.empty((len(X), model.terms.n_plain), np.uint32)
@@ -57,11 +56,11 @@ def measure(folder: Path, name: str) -> list[object]:
     trained = AUCClassifier(random_state=0).fit(frame[:N_LEARNED], y[:N_LEARNED])
     rows = slice(N_LEARNED, N_LEARNED + N_TIMED)
     X = np.ascontiguousarray(trained._check_new_rows(frame[rows]))
-    labels = trained._labels.encode(y[rows])
+    labels = trained._fitted.labels.encode(y[rows])
     new = NewEvents(X, labels, np.ones(N_TIMED), np.empty(N_TIMED), NO_PARTS)
     kernel, memory = [], []
     for _ in range(6):  # the first compiles
-        solver = copy.deepcopy(trained)._solver
+        solver = copy.deepcopy(trained)._fitted.model
         model, buffers = solver.model, solver.reservoir.view()
         start = time.perf_counter()
         learn_stream(model.effects, model.stream, new, (0, N_TIMED), buffers, NO_WRITES, 0)

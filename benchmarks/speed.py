@@ -12,8 +12,8 @@ from sklearn.linear_model import SGDClassifier
 from benchmarks.datasets import Data, gaussian
 from benchmarks.harness import print_table, time_in_turns
 from olp import AUCClassifier
-from olp._core.jit import OPTIONS
-from olp._models.linear.two_class import learn_two_class
+from olp._base.jit import OPTIONS
+from olp._models.linear.loops import learn_two_class
 
 
 def hashed(n_rows: int, width: int) -> Data:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
-from olp._core.checks import check_choice, check_count
-from olp._core.types import Array
-from olp._core.vectors import as_codes, as_numbers
+from olp._base.checks import check_choice, check_count
+from olp._base.types import Array
+from olp._base.vectors import as_codes, as_numbers
 
 __all__ = ["NDCG", "AUCDifference", "AUCInterval", "auc_interval", "compare_auc", "grouped_ndcg"]
 

@@ -1,10 +1,12 @@
 """Imports point one way, families stand apart, and nothing is public by accident."""
 
 import ast
+import graphlib
 import importlib
 import inspect
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,19 +15,14 @@ import olp
 
 PACKAGE = Path(olp.__file__).parent
 LAYERS = [
-    {"_core"},
-    {"_persist", "_scaling", "_tables", "losses", "metrics"},
-    {"buffers"},
-    {"_pairing"},
-    {"_solvers"},
-    {"_published"},
-    {"_explaining", "_models", "bounds"},
-    {"trackers"},
+    {"_base"},
+    {"_store", "_tables", "buffers", "losses", "metrics"},
+    {"_readers", "bounds", "online"},
+    {"_models"},
+    {"_explain", "trackers"},
     {"_estimators"},
     {"distributed", "export", "plot"},
-    {"_runs"},
-    {"_reports"},
-    {"_cli"},
+    {"_command"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(LAYERS) for room in rooms}
 FILES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
@@ -58,19 +55,39 @@ def test_imports_point_one_way():
 
 
 @pytest.mark.slow
-def test_only_the_core_imports_numba():
+def test_only_the_base_imports_numba():
     rooms = {room_of(path) for path in FILES for name in imports(path) if name.startswith("numba")}
-    assert rooms == {"_core"}
+    assert rooms == {"_base"}
 
 
 @pytest.mark.slow
-def test_only_the_estimators_know_the_families():
-    users = {room_of(p) for p in FILES for name in imports(p) if name.startswith("olp._models")}
-    assert users == {"_models", "_estimators"}
+def test_no_modules_import_each_other():
+    """Imports inside functions count too. A package's ``__init__`` only gathers its modules."""
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in FILES
+        if path.name != "__init__.py"
+    }
+    needs = {
+        module: {*imports(path), *(name.rpartition(".")[0] for name in imports(path))}
+        & set(modules)
+        for module, path in modules.items()
+    }
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" is imported by ".join(error.args[1]))
+
+
+@pytest.mark.slow
+def test_a_class_name_means_one_thing():
+    trees = (ast.parse(path.read_text("utf-8")) for path in FILES)
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]
 
 
 def test_the_public_modules_are_the_listed_ones():
-    assert {room for room in map(room_of, FILES) if room[0] != "_"} == set(olp._MODULES)
+    assert {room for room in map(room_of, FILES) if room[0] != "_"} == {*olp._MODULES, "online"}
     inner = [path for path in FILES if room_of(path) in olp._MODULES and path.parent != PACKAGE]
     assert not [path for path in inner if path.name[0] != "_"]
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import olp
-from olp._cli import demo
+from olp._command import demo
 from olp._models import FEATURES
 
 ROOT = Path(__file__).parent.parent

@@ -1,1 +1,1 @@
-"""The scikit-learn surface: validate, hand to a solver, serve predictions."""
+"""scikit-learn's surface. An estimator has parameters and, once it has rows, one ``Fitted``."""

@@ -1,234 +1,212 @@
-"""The path that every estimator's rows take: check the whole call, then learn it piece by piece."""
+"""What all estimators share: check the whole call, then learn it a slice of rows at a time."""
 
 import copy
-import dataclasses
+import functools
+import inspect
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
-from olp._core.batch import Batch, chunks, to_matrix
-from olp._core.checks import check_choice, check_count, draw_seed, is_same
-from olp._core.interrupts import DeferredInterrupt
-from olp._core.labels import Labels
-from olp._core.rows import Rows
-from olp._core.turns import reads
-from olp._core.types import Array, Matrix
-from olp._estimators.finite import check_values
-from olp._estimators.inputs import check_rows, check_weights
-from olp._estimators.pace import Pace
-from olp._estimators.saving import SavedEstimator
-from olp._estimators.tables import as_the_command_read, first_columns, note_codes
-from olp._models import choose_features
-from olp._solvers.base import InfiniteValueError, Solver
-from olp._solvers.settings import make_setup
-from olp._tables.batches import TableRows, with_rows
+import olp
+from olp._base.checks import check_choice, check_count, draw_seed, is_same
+from olp._base.labels import Labels
+from olp._base.rows import to_matrix
+from olp._base.state import FORMAT, State
+from olp._base.threads import HasLock, ModelLock, locked
+from olp._base.types import Array
+from olp._estimators.arrays import first_matrix
+from olp._estimators.first_call import as_the_command_read, note_codes, starts_a_table, table_inputs
+from olp._estimators.fitted import Fitted, Inputs, restore, start
+from olp._estimators.learning import Lesson, Targets, one_row
+from olp._estimators.reading import read_rows
+from olp._estimators.serving import Serves
+from olp._estimators.stored_settings import public_class
+from olp._estimators.storing import file_contents, for_serving, without_paths
+from olp._estimators.targets import check_weights
+from olp._store.migrations import migrated
+from olp._store.model_file import write_model_file
+from olp._tables.batches import with_rows
 from olp._tables.columns import Options
-from olp._tables.one_row import Event, learn_cells, learn_usual_cells, read_event
-from olp._tables.sources import Source, holds_numbers, is_raw, is_table
+from olp._tables.sources import Source, is_table
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
 
-# Gives a piece of the call its float64 labels. It may also note what the call has taught the
-# estimator, such as new classes: it runs only once nothing more can refuse the call.
-Targets = Callable[[slice], Array]
 _SINGLE = (int, float, str, np.generic)  # as the label of a dict
-_ONE = np.ones(1)
 _CHANGEABLE = (list, tuple, dict, np.ndarray, BufferPolicy)
 
 
-class PairwiseEstimator(SavedEstimator):
-    """A subclass brings its parameters, ``_make_solver``, ``_check_targets`` and predictions."""
+class PairwiseEstimator(Serves, HasLock, BaseEstimator):
+    """A subclass brings its parameters, ``_targets`` and its predictions."""
 
     _solvers: ClassVar[tuple[str, ...]] = ("adaptive", "olp")
-    _takes_sparse: ClassVar[bool] = True
-    _takes_tables: ClassVar[bool] = False
-    _two_classes: ClassVar[bool] = False
-    _labels: Any = None  # a Labels, if y holds classes
-    _has_queries: bool | None = None  # a ranker's, once it knows
-    _command_options: Options | None = None  # while `fit` starts a model of the command afresh
+    _learned: Fitted | None = None
+    _notes: State | None = None  # the command's, on its run; `fit` keeps them
 
-    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Pickles name a class by its module, and only the public one is sure to stay.
+        if cls.__module__.startswith("olp._") and cls.__name__ in olp.__all__:
+            cls.__module__ = "olp"
+
+    def _targets(
+        self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
+    ) -> Targets:
         """Check y and the call's other arguments, changing nothing."""
         raise NotImplementedError
 
-    @property
-    @reads
-    def buffer_(self) -> Bunch:
-        """A copy of the buffered rows, slot by slot.
-
-        It has ``rows``, their ``labels`` and ``weights``, their ``positions`` in the stream, and
-        for a ranker of queries ``qid``. Rows that wait in an unfinished block are not in it yet.
-        """
-        solver = self._fitted_solver()
-        held = solver.buffered()
-        rows = to_matrix(held.X, solver.reservoir.store.width)
-        labels = self._buffered_labels(held.y)
-        return Bunch(
-            rows=rows, labels=labels, weights=held.weight, positions=held.position, qid=held.query
-        )
-
-    def _buffered_labels(self, codes: Array) -> Array:
-        return codes if self._labels is None else np.asarray(self._labels.decode(codes))
-
-    @property
-    def _training_loss(self) -> Any:
-        """As ``loss=`` would name it, or None if the model minimises no sum over pairs."""
-        loss = self._fitted_solver().loss
-        return loss and (self._settings["loss"] if loss.native else loss.name)
+    def _usual_label(self, fitted: Fitted, label: Any, extras: dict[str, Any]) -> float | None:
+        """As the model takes it, if ``_targets`` would find nothing to refuse or to note."""
+        return None
 
     def _check_classes(self, labels: Labels) -> None:
         """Refuse labels that this estimator cannot have."""
 
-    def _adopt(self, labels: Labels) -> None:
-        self._labels = labels
+    def _after_call(self, fitted: Fitted, n_before: int, **extras: Any) -> None:
+        """Warn of what the rows have shown."""
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._solver is not None
+    def _check_learned(self, fitted: Fitted) -> None:
+        """Refuse a ``fit`` whose rows cannot have taught anything."""
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._takes_sparse
-        tags.input_tags.allow_nan = isinstance(self.solver, str) and self.solver == "adaptive"
-        tags.target_tags.required = True
-        return tags
-
-    def _fitted_solver(self) -> Solver:
-        if self._solver is None:
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
-            )
-        return self._solver
-
-    def _start(self, width: int, sparse: bool, seed: int, constants: Mapping[str, Any]) -> None:
-        """Build an untrained solver and its trackers from the parameters."""
-        # Copies, so that changing a list or a policy in place counts as changing the setting.
-        settings = {
-            name: copy.deepcopy(value) if isinstance(value, _CHANGEABLE) else value
-            for name, value in self._parameters().items()
-        }
-        check_choice("solver", self.solver, self._solvers)
-        given = settings.get("trackers") or []
-        if not isinstance(given, list | tuple) or not all(isinstance(t, Tracker) for t in given):
-            raise ValueError(f"trackers must be a list of olp.trackers instances, not {given!r}.")
-        if "features" in settings and "features_" not in vars(self):
-            self.features_ = choose_features(settings)
-        setup = make_setup(settings, width, sparse, seed, constants)
-        solver = self._make_solver(dataclasses.replace(setup, columns=self._columns), settings)
-        self.trackers_ = [type(tracker)(**tracker._get_params()) for tracker in given]
-        for tracker in self.trackers_:
-            tracker._start(solver, self._two_classes)
-            tracker._own_turns = self._turns
-        solver.observers = [tracker for tracker in self.trackers_ if not tracker._tests_rows]
-        self._solver, self._settings, self._pace = solver, settings, Pace(solver.first_piece_rows)
-
-    def _begin(self, head: Any, options: Options) -> None:
-        """Fix the columns and the family from a table's first rows, and learn nothing."""
-        source = head if isinstance(head, Source) else Source(head)
-        self._columns, features = first_columns(source, options, self._parameters())
-        self.n_features_in_ = len(self._columns.fields)
-        if source.is_named:
-            self.feature_names_in_ = np.array([f.name for f in self._columns.fields], dtype=object)
-        if features is not None:
-            self.features_ = features
-        self._start(self._columns.width, self._columns.sparse, draw_seed(self.random_state), {})
-
-    def _begin_noting(self, source: Source) -> None:
-        self._begin(source, self._command_options or Options())
-        assert self._columns is not None
-        self._columns.is_chosen = self._command_options is not None
-        note_codes(self._columns)
-
-    def _starts_a_table(self, X: Any) -> bool:
-        """Whether these rows, if they are the first, have columns to be told apart."""
-        if self._solver is not None or self._encoder is not None:
-            return False
-        if self._command_options is not None:
-            return is_table(X)
-        if not self._takes_tables or self.columns is not None:
-            return self._takes_tables
-        # The published solvers' weights never change, and they read such categories as numbers.
-        return is_raw(X) and (is_same(self.solver, "adaptive") or not holds_numbers(X))
+    # Learning
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)
         if n_passes > 1 and getattr(self, "trackers", None):
             raise ValueError("Trackers need each row to be new, so n_passes must be 1 with them.")
-        with self._turns.learner, self._afresh() as model:
-            X = model._check_training_rows(X, least=1)
-            weights = check_weights(sample_weight, X.shape[0])
+        with self._learning(X, afresh=True) as (fitted, rows):
+            weights = check_weights(sample_weight, rows.shape[0])
             if weights is not None and not weights.any():
                 raise ValueError("Every sample weight is zero, so there is nothing to fit.")
             for _ in range(n_passes):
-                model._learn(X, y, weights, **extras)
-            model._check_learned()
+                self._learn(fitted, rows, y, weights, **extras)
+            self._check_learned(fitted)
         return self
-
-    def _check_learned(self) -> None:
-        """Refuse a ``fit`` whose rows cannot have taught anything."""
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
-        if type(X) is dict:
-            y = [y] if isinstance(y, _SINGLE) else y
-            with self._turns.learner:
-                if (event := self._as_event(X)) is not None:
-                    self._learn(event, y, check_weights(sample_weight, 1), **extras)
+        y = [y] if type(X) is dict and isinstance(y, _SINGLE) else y
+        with self._lock.learner:
+            if (fitted := self._learned) is not None:
+                self._check_may_continue(fitted)
+                if (row := one_row(fitted, X)) is not None:
+                    self._learn_row(fitted, row, y, check_weights(sample_weight, 1), extras)
                     return self
-        if isinstance(X, list | tuple) and not X and not np.size(y):
-            return self
-        if self._starts_a_table(X) and not Source(X).n_rows and not np.size(y):
-            return self  # no rows, so no kinds
-        with self._continuing() as model:
-            X = model._check_training_rows(X, least=0)
-            model._learn(X, y, check_weights(sample_weight, X.shape[0]), **extras)
+            if self._has_no_rows(X) and not np.size(y):
+                return self
+            with self._learning(X) as (fitted, rows):
+                self._learn(fitted, rows, y, check_weights(sample_weight, rows.shape[0]), **extras)
         return self
 
-    @contextmanager
-    def _afresh(self) -> Iterator[Self]:
-        """An unfitted twin to learn on. Reads see this model until the twin takes its place."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        twin._forget()
-        if self._columns and self._columns.is_chosen and getattr(self, "columns", None) is None:
-            twin._command_options = as_the_command_read(self._columns, self._notes)
-        before = dict(vars(twin))
-        try:
-            yield twin
-        except BaseException as error:
-            # After Ctrl-C, what was learned so far is a model too.
-            if not isinstance(error, Exception) and twin._solver and twin._solver.n_seen:
-                self._become(twin, before)
-            raise
-        self._become(twin, before)
+    def _learn(
+        self, fitted: Fitted, rows: Any, y: Any, weights: Array | None, **extras: Any
+    ) -> None:
+        targets, n_before = (
+            self._targets(fitted, y, rows.shape[0], weights, **extras),
+            fitted.model.n_seen,
+        )
+        is_served = fitted is self._learned  # or else no other thread can see it yet
+        lesson = Lesson(
+            fitted, self._lock if is_served else ModelLock(), weights, extras.get("qid")
+        )
+        lesson.learn(rows, targets, 2 if extras.get("are_pairs") else 1, is_served)
+        self._after_call(fitted, n_before, **extras)
 
-    def _become(self, twin: Self, before: dict[str, Any]) -> None:
-        learned = {n: v for n, v in vars(twin).items() if n not in before or before[n] is not v}
-        for tracker in twin.trackers_:
-            tracker._own_turns = self._turns
-        with DeferredInterrupt(), self._turns:
-            self.__dict__.update(learned)
-            self._forget(keep=learned)
+    def _learn_row(
+        self, fitted: Fitted, row: Any, y: Any, weights: Array | None, extras: dict[str, Any]
+    ) -> None:
+        """What ``_learn`` would do, in a few microseconds."""
+        is_single = len(y) == 1 if type(y) is list else type(y) is np.ndarray and y.shape == (1,)
+        label = self._usual_label(fitted, y[0], extras) if is_single and weights is None else None
+        targets = self._targets(fitted, y, 1, weights, **extras) if label is None else label
+        Lesson(fitted, self._lock, weights, extras.get("qid")).learn_row(row, targets)
+        self._after_call(fitted, fitted.model.n_seen - 1, **extras)
 
     @contextmanager
-    def _continuing(self) -> Iterator[Self]:
-        """Wait for any other learning call, and give the model to learn on."""
-        with self._turns.learner:
-            if self._solver is None:
-                with self._afresh() as twin:
-                    yield twin
-            else:
-                self._check_may_continue()
-                yield self
+    def _learning(self, X: Any, afresh: bool = False) -> Iterator[tuple[Fitted, Any]]:
+        """The model to teach, and X as its rows. Nobody sees a new one until it has learned."""
+        with self._lock.learner:
+            if self._learned is not None and not afresh:
+                self._check_may_continue(self._learned)
+                yield self._learned, read_rows(self._learned, X, least=0)
+                return
+            fitted, rows = self._start_with(X, least=int(afresh))
+            try:
+                yield fitted, rows
+            except BaseException as error:
+                # After Ctrl-C, what was learned so far is a model too.
+                if not isinstance(error, Exception) and fitted.model.n_seen:
+                    self._serve(fitted)
+                raise
+            self._serve(fitted)
 
-    def _check_may_continue(self) -> None:
-        if self._serving_only:
+    def _start_with(self, X: Any, least: int) -> tuple[Fitted, Any]:
+        """An untrained model for rows like these, and X as its rows."""
+        settings, old, options = self._settings(), self._learned, None
+        if old and old.columns and old.columns.is_chosen and settings.get("columns") is None:
+            options = as_the_command_read(old.columns, self._notes)
+        encoder = old and old.encoder
+        if not encoder and (starts_a_table(X, settings) if options is None else is_table(X)):
+            source = with_rows(X if isinstance(X, Source) else Source(X), least)
+            fitted = self._start(table_inputs(source, options or Options(), settings))
+            assert fitted.columns is not None
+            fitted.columns.is_chosen = options is not None
+            note_codes(fitted.columns)
+            return fitted, read_rows(fitted, X, least)
+        if encoder and is_table(X):
+            X = encoder._encode(X, learn=False)
+        X, names = first_matrix(public_class(self).__name__, X, least)
+        return self._start(
+            Inputs(X.shape[1], not isinstance(X, np.ndarray), names, encoder=encoder)
+        ), X
+
+    def _start(self, inputs: Inputs) -> Fitted:
+        return start(
+            public_class(self).__name__, self._settings(), inputs, draw_seed(self.random_state)
+        )
+
+    @locked
+    def _serve(self, fitted: Fitted) -> None:
+        for tracker in fitted.trackers:
+            tracker._own_lock = self._lock
+        self._learned = fitted
+
+    def _has_no_rows(self, X: Any) -> bool:
+        """An empty list, or an empty first table, which would show no kinds."""
+        if isinstance(X, list | tuple) and not X:
+            return True
+        return (
+            self._learned is None and starts_a_table(X, self._parameters()) and not Source(X).n_rows
+        )
+
+    # Parameters
+
+    def _parameters(self) -> dict[str, Any]:
+        """A subclass may add parameters, and may set some of olp's without offering them."""
+        own = {name: getattr(self, name) for name in _parameter_names(public_class(self))}
+        return {**own, **self.get_params(deep=False)}
+
+    def _settings(self) -> dict[str, Any]:
+        """Copies, so that changing a list or a policy in place counts as changing the setting."""
+        check_choice("solver", self.solver, self._solvers)
+        given = getattr(self, "trackers", None) or []
+        if not isinstance(given, list | tuple) or not all(isinstance(t, Tracker) for t in given):
+            raise ValueError(f"trackers must be a list of olp.trackers instances, not {given!r}.")
+        return {
+            name: copy.deepcopy(value) if isinstance(value, _CHANGEABLE) else value
+            for name, value in self._parameters().items()
+        }
+
+    def _check_may_continue(self, fitted: Fitted) -> None:
+        if fitted.serving_only:
             raise ValueError("This model was saved without its buffers, so it cannot learn more.")
-        settings = self._settings
+        settings = fitted.settings
         differ = map(operator.is_not, map(vars(self).get, settings), settings.values())
         for name in itertools.compress(settings, differ):
             if name not in ("n_passes", "random_state"):
@@ -245,140 +223,97 @@ class PairwiseEstimator(SavedEstimator):
                 "Set it back, or call fit to start afresh."
             )
 
-    def _check_training_rows(self, X: Any, least: int) -> Any:
-        if self._starts_a_table(X):
-            self._begin_noting(with_rows(Source(X), least))
-        is_first = self._solver is None
-        X = self._check_rows(X, least)
-        if is_first:
-            self._start(X.shape[1], not isinstance(X, np.ndarray), draw_seed(self.random_state), {})
-        return X
+    # What has been learned
 
-    def _check_matrix(self, X: Any, least: int) -> Matrix:
-        is_first = self._solver is None
-        return check_rows(self, X, reset=is_first, sparse=self._takes_sparse, least=least)
+    @property
+    def _fitted(self) -> Fitted:
+        if self._learned is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
+            )
+        return self._learned
 
-    def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
-        if type(X) is Event:
-            self._learn_event(X, y, weights, extras)
-            return
-        solver, n_rows = self._fitted_solver(), X.shape[0]
-        targets = self._check_targets(y, n_rows, weights, **extras)
-        self._check_room(solver, n_rows)
-        # A separate pass over a large array costs half as much as learning it. So it is left to
-        # the kernel to find infinities, once the array is far larger than a copy of the model.
-        checked = not (
-            n_rows > 4096 + 3 * solver.reservoir.store.n_rows
-            and solver.finds_infinities
-            and not solver.setup.sparse
-            and isinstance(X, np.ndarray)
-            and X.size > 2**20
-            and (weights is None or weights.all())
+    @property
+    @locked
+    def trackers_(self) -> list[Any]:
+        """The fitted copies of ``trackers``."""
+        return self._fitted.trackers
+
+    @property
+    @locked
+    def buffer_(self) -> Bunch:
+        """A copy of the buffered rows, slot by slot.
+
+        It has ``rows``, their ``labels`` and ``weights``, their ``positions`` in the stream, and
+        for a ranker of queries ``qid``. Rows that wait in an unfinished block are not in it yet.
+        """
+        model = self._fitted.model
+        held = model.buffered()
+        rows, labels = to_matrix(held.X, model.reservoir.store.width), self._buffered_labels(held.y)
+        return Bunch(
+            rows=rows, labels=labels, weights=held.weight, positions=held.position, qid=held.query
         )
-        if isinstance(X, TableRows):
-            pieces, may_fail = X.to_learn(weights, self._turns), X.may_fail_late
-        else:
-            pieces, may_fail = iter([(0, X)]), not checked
-            if checked:
-                check_values(self, X, self._allows_nan)
-        saved = self._get_fitted_state() if may_fail or solver.runs_user_code else None
-        turns, pace, unit = self._turns, self._pace, 2 if extras.get("are_pairs") else 1
-        # Users' code may not be blind to the cuts, and a tracker that tests rows is not.
-        is_paced = not solver.runs_user_code and len(solver.observers) == len(self.trackers_)
-        with DeferredInterrupt() as interrupt, ExitStack() as change:
-            try:
-                for part, rows in _cut(pieces, solver, pace, unit):
-                    change.enter_context(turns)  # a piece that fails is undone before any read
-                    pace.start()
-                    batch = _as_batch(rows, targets(part), part, weights, extras.get("qid"))
-                    self._learn_piece(batch, checked)
-                    if is_paced:
-                        pace.stop(part.stop - part.start)
-                    change.close()
-                    interrupt.deliver()
-                return
-            except Exception as error:
-                if saved is not None:
-                    if turns.changer is None:
-                        change.enter_context(turns)
-                    self._set_fitted_state(saved)
-                if not isinstance(error, InfiniteValueError):
-                    raise
-        check_values(self, X, self._allows_nan)  # names the infinity
 
-    def _check_room(self, solver: Solver, n_rows: int) -> None:
-        solver.check_room(n_rows)
-        for tracker in self.trackers_:
-            tracker._check_room(n_rows)
+    def _buffered_labels(self, codes: Array) -> Array:
+        labels = self._fitted.labels
+        return labels.decode(codes) if labels.seen else codes
 
-    def _as_event(self, record: dict[Any, Any]) -> Event | None:
-        """The dict, read, unless it needs more than the short way can do."""
-        solver = self._solver
-        if solver is None or solver.runs_user_code:
-            return None
-        self._check_may_continue()
-        columns = self._columns_for_event(record, solver)
-        return None if columns is None else read_event(columns, record)
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._learned is not None
 
-    def _learn_event(
-        self, event: Event, y: Any, weights: Array | None, extras: dict[str, Any]
-    ) -> None:
-        """What ``_learn`` would do with the one row, which nothing can refuse halfway."""
-        solver = self._fitted_solver()
-        label = self._usual_label(y[0], extras) if type(y) is list and len(y) == 1 else None
-        if label is None:
-            targets = self._check_targets(y, 1, weights, **extras)
-        self._check_room(solver, 1)
-        with self._turns:
-            # Most events change so little that Ctrl-C cannot leave it half done.
-            rows = learn_usual_cells(event) if label is not None and weights is None else None
-            if label is not None and rows is not None and solver.learn_row(rows, label):
-                return
-            with DeferredInterrupt():
-                y = targets(slice(1)) if label is None else np.array([label])
-                if weights is None or weights[0]:
-                    rows = learn_cells(event) if rows is None else rows
-                    weight = _ONE if weights is None else weights
-                    self._learn_piece(Batch(rows, y, weight, np.arange(1), extras.get("qid")), True)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.allow_nan = isinstance(self.solver, str) and self.solver == "adaptive"
+        return tags
 
-    def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
-        """As the solver takes it, if ``_check_targets`` would find nothing to refuse or note."""
-        return None
+    # Files and pickles
 
-    def _learn_piece(self, batch: Batch, checked: bool) -> None:
-        solver = self._fitted_solver()
-        # The kernel does not see the rows that wait in an unfinished block.
-        if not checked and np.isinf(batch.X[-solver.max_block_rows :]).any():
-            raise InfiniteValueError
-        if len(batch):
-            batch.position += solver.n_seen
-            solver.learn(batch)
+    def save(self, path: str | os.PathLike[str], *, buffers: bool = True) -> None:
+        """Write the model to a file that :func:`olp.load` reads. The write is atomic.
+
+        Parameters
+        ----------
+        path : str or path
+        buffers : bool, default=True
+            The buffers hold real training rows. ``False`` leaves them out, and the trackers too:
+            the loaded model predicts the same, but cannot learn more. A metric's landmarks are
+            real rows too, and stay.
+        """
+        write_model_file(path, self._file_contents(buffers))
+
+    @locked
+    def _file_contents(self, buffers: bool) -> State:
+        if buffers:
+            return file_contents(self._fitted, self._notes)
+        return file_contents(for_serving(self._fitted, summarise=True), without_paths(self._notes))
+
+    @locked
+    def __getstate__(self) -> State:
+        attributes = {
+            name: value for name, value in vars(self).copy().items() if name != "_learned"
+        }
+        state: State = {"format": FORMAT, "attributes": attributes}
+        if self._learned is not None:
+            state |= {"settings": self._learned.settings, "fitted": self._learned.get_state()}
+        return state
+
+    def __setstate__(self, state: State) -> None:
+        state = migrated("estimator", state)
+        self.__dict__.update(
+            state["attributes"]
+        )  # a parameter may have changed since the first call
+        if "fitted" in state:
+            self._serve(
+                restore(public_class(self).__name__, dict(state["settings"]), state["fitted"])
+            )
+
+
+@functools.cache
+def _parameter_names(kind: type) -> tuple[str, ...]:
+    return tuple(sorted(inspect.signature(kind).parameters))
 
 
 def _compared(name: str, value: Any) -> Any:
     """Trackers are fitted afresh, so only their parameters count, which their repr shows."""
     return repr(value) if name == "trackers" else value
-
-
-def _cut(
-    pieces: Iterator[tuple[int, Matrix]], solver: Solver, pace: Pace, unit: int
-) -> Iterator[tuple[slice, Rows]]:
-    """The rows that kernels take, each lot with its place in the call."""
-
-    def max_rows() -> int:
-        return min(solver.max_batch_rows(), pace.n_rows)
-
-    for first, X in pieces:
-        for part, rows in chunks(X, solver.setup.sparse, max_rows, unit, solver.takes_float32):
-            yield slice(first + part.start, first + part.stop), rows
-
-
-def _as_batch(rows: Rows, y: Array, part: slice, weights: Array | None, qid: Any) -> Batch:
-    """Without the rows of weight zero. Positions count from 0."""
-    weight = np.ones(len(y)) if weights is None else weights[part]
-    batch = Batch(rows, y, weight, np.arange(len(y)), None if qid is None else qid[part])
-    if weights is None or weight.all():
-        return batch
-    kept = weight.nonzero()[0]
-    query = None if qid is None else qid[part][kept]
-    return dataclasses.replace(batch.take(kept), position=np.arange(len(kept)), query=query)

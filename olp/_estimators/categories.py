@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from olp._core.types import Array, Matrix
+from olp._base.types import Array, Matrix
 from olp._tables import arrays, times
 from olp._tables.arrays import Column
 from olp._tables.slots import MAX_NAMED

@@ -7,22 +7,22 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import roc_auc_score
 
-from olp._core.batch import for_kernel
-from olp._core.labels import Labels
-from olp._core.state import State
-from olp._core.turns import reads
-from olp._core.types import Array
-from olp._estimators.base import Targets
-from olp._estimators.explained import ExplainedEstimator
-from olp._estimators.inputs import as_array_if_numbers, check_column, is_clean
-from olp._estimators.scoring import ClassScoring
+from olp._base.labels import Labels
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.explained import Explains, warn_of_suspect_columns
+from olp._estimators.fitted import Fitted
+from olp._estimators.learning import Targets
+from olp._estimators.serving import Classifies
+from olp._estimators.targets import check_column, class_targets
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
 _LABELS = (int, float, str, np.integer, np.bool_)
 
 
-class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
+class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
     """Learn to rank one class above the other, from a stream, in one pass.
 
     The defaults take raw columns, missing values and rows in any order.
@@ -53,7 +53,8 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
         Whether each class has its own half of the buffer. ``"auto"`` is yes, except under
         ``"olp"``.
     pos_label : label, optional
-        The class that ``threshold_for`` and ``max_fpr`` call positive; ``classes_[1]`` if None.
+        The class that ``alerts``, ``max_fpr`` and the trackers call positive. By default it is the
+        greater number, the word that says yes, or else the label that has been rarer so far.
     max_fpr : float in (0, 1], optional
         Maximise the partial AUC up to this false positive rate.
     loss : {"logistic", "hinge", "squared_hinge", "squared"} or olp.losses.Loss, default="logistic"
@@ -79,6 +80,8 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     ----------
     classes_ : ndarray
         The labels, sorted. It holds one label until the second has been seen or declared.
+    pos_label_ : label
+        The positive class.
     coef_ : ndarray of shape (1, n_weights)
         A linear model's weights: one for each number, then those of the other columns' slots. For
         the effects model, each cell's lasting mean; read that model with ``explain``.
@@ -97,9 +100,6 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
     """
 
     _solvers = ("adaptive", "olp", "oam-seq", "oam-gra")
-    _two_classes = True
-    _takes_tables = True
-    columns: Mapping[Any, str] | None = None  # which older pickles lack
 
     def __init__(
         self,
@@ -167,51 +167,26 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
         sample_weight : array of shape (n_rows,), optional
             A pair weighs the product of its rows' weights. Rows of weight zero are dropped.
         """
-        X = as_array_if_numbers(X) if type(X) is list and len(X) == 1 else X
-        if sample_weight is None and type(X) is np.ndarray:
-            with self._turns.learner:
-                if self._hold_row(X, y, classes):
-                    return self
         return self._partial_fit(X, y, sample_weight, classes=classes)
 
-    def _hold_row(self, X: Any, y: Any, classes: Any) -> bool:
-        """One row a call is common, and most such calls need only put the row aside."""
-        if self._solver is None or self._columns or not is_clean(self, X) or X.shape[0] != 1:
-            return False
-        y = y.tolist() if type(y) is np.ndarray else y
-        if type(y) is not list or len(y) != 1:
-            return False
-        if (label := self._usual_label(y[0], {"classes": classes})) is None:
-            return False
-        self._check_may_continue()
-        self._solver.check_room(1)
-        with self._turns:
-            return self._solver.hold_row(for_kernel(X, np.float64), label)
-
-    def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
-        labels, classes = self._labels, extras["classes"]
+    def _usual_label(self, fitted: Fitted, label: Any, extras: dict[str, Any]) -> float | None:
+        labels, classes = fitted.labels, extras["classes"]
         if not isinstance(label, _LABELS) or label not in labels.seen:
             return None
         if classes is not None and np.asarray(classes).tolist() != labels.declared:
             return None
         return float(labels.seen.index(label))
 
-    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
-        y, labels = check_column("y", y, n_rows), self._labels
-        if extras.get("classes") is not None:
-            labels = labels.declare(extras["classes"])
-        labels = labels.extended(y, None if weights is None else weights > 0)
-        if labels is not self._labels:
-            self._check_classes(labels)
-            if not n_rows:
-                self._adopt(labels)
-
-        def targets(part: slice) -> Array:
-            if labels is not self._labels:
-                self._adopt(labels)
-            return labels.encode(y[part])
-
-        return targets
+    def _targets(
+        self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
+    ) -> Targets:
+        return class_targets(
+            fitted,
+            check_column("y", y, n_rows),
+            weights,
+            extras.get("classes"),
+            self._check_classes,
+        )
 
     def _check_classes(self, labels: Labels) -> None:
         classes = labels.declared or labels.seen
@@ -225,50 +200,37 @@ class AUCClassifier(ClassifierMixin, ClassScoring, ExplainedEstimator):
         if len(classes) == 2 and self.pos_label is not None and self.pos_label not in classes:
             raise ValueError(f"pos_label={self.pos_label!r} is not one of {sorted(classes)}.")
 
-    def _check_learned(self) -> None:
-        if len(self._labels.seen) < 2:
+    def _after_call(self, fitted: Fitted, n_before: int, **extras: Any) -> None:
+        warn_of_suspect_columns(fitted, n_before)
+
+    def _check_learned(self, fitted: Fitted) -> None:
+        if len(fitted.labels.seen) < 2:
             raise ValueError(
-                f"fit needs two classes, but got one class: {self._labels.seen[0]!r}. partial_fit "
+                f"fit needs two classes, but got one class: {fitted.labels.seen[0]!r}. partial_fit "
                 "accepts that, and waits for the other."
             )
 
-    def _adopt(self, labels: Labels) -> None:
-        self._labels = labels
-        if labels.seen:
-            positive = int(labels.seen[0] != self._positive_class)
-            self._fitted_solver().set_negative(1 - positive)
-            for tracker in self.trackers_:
-                tracker._set_positive(positive)
-
-    def _set_fitted_state(self, state: State) -> None:
-        super()._set_fitted_state(state)
-        self._adopt(self._labels)
-
-    def _freeze(self) -> None:
-        super()._freeze()
-        self._calibrator.freeze(self._fitted_solver())
-
     @property
-    @reads
+    @locked
     def coef_(self) -> Array:
         """The weights. A linear model's are in the units of its columns."""
-        return self._fitted_solver().served()[None, :] * self._sign + 0.0
+        return np.asarray(self._fitted.model.served()[None, :] * self._fitted.sign + 0.0)
 
     @property
-    @reads
+    @locked
     def intercept_(self) -> Array:
         """What makes the score 0 where the two classes are equally likely."""
-        return np.array([self._calibrated().intercept * self._sign + 0.0])
+        return np.array([self._fitted.calibration().intercept * self._fitted.sign + 0.0])
 
-    @reads
+    @locked
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The AUC, or with ``max_fpr`` scikit-learn's standardised partial AUC."""
         scores = self.decision_function(X)
         y = check_column("y", y, len(scores))
-        known = self._labels.extended(y)
+        known = self._fitted.labels.extended(y)
         self._check_classes(known)
         classes = known.classes
-        positive = classes[-1] if self.pos_label is None else self.pos_label
+        positive = classes[-1] if self.pos_label_ is None else self.pos_label_
         scores = scores if positive == classes[-1] else -scores
         options = {"sample_weight": sample_weight, "max_fpr": self.max_fpr}
         return float(roc_auc_score(y == positive, scores, **options))

@@ -10,12 +10,12 @@ from pyarrow import types
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from olp._core.limits import check_size
-from olp._core.state import State
-from olp._core.turns import TakesTurns, reads
-from olp._core.types import Array, Matrix
+from olp._base.checks import check_size
+from olp._base.state import FORMAT, State
+from olp._base.threads import HasLock, locked
+from olp._base.types import Array, Matrix
 from olp._estimators.categories import Categories, assemble
-from olp._persist.migrations import FORMAT, migrated
+from olp._store.migrations import migrated
 from olp._tables import arrays
 from olp._tables.arrays import Column
 from olp._tables.columns import Columns, Field, Options
@@ -32,7 +32,7 @@ DEFAULT_SLOTS = 1024
 _KINDS = ("number", "boolean", "date", "category")
 
 
-class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
+class TableEncoder(HasLock, TransformerMixin, BaseEstimator):
     """Turn a table of numbers, text, dates and gaps into numbers, one chunk at a time.
 
     Numbers pass through, booleans become 0 and 1, dates become days since 1970, and a missing
@@ -107,7 +107,7 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn new categories. The first call with rows fixes the kinds and the width."""
-        with self._turns.learner:
+        with self._lock.learner:
             if self.__sklearn_is_fitted__():
                 self._encode(X, learn=True)
             elif _as_source(X).n_rows:
@@ -118,13 +118,13 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
         """``fit`` and ``transform`` in one pass."""
         return self._encode(X, learn=True, reset=True)
 
-    @reads
+    @locked
     def transform(self, X: Any) -> Matrix:
         """The rows as float64: first the numbers, then the slots of each text column."""
         check_is_fitted(self)
         return self._encode(X, learn=False)
 
-    @reads
+    @locked
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """A name for each output column: ``column``, or ``column=value`` for a category."""
         check_is_fitted(self)
@@ -138,7 +138,7 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
         return np.array(names, dtype=object)
 
     @property
-    @reads
+    @locked
     def categories_(self) -> dict[str, list[str]]:
         return {name: list(categories.names) for name, categories in self._categories.items()}
 
@@ -175,7 +175,7 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
             fresh = TableEncoder(**self.get_params())
             fresh._lay_out(source, is_table(X) and source.is_named)
             rows = fresh._encode(X, learn=True)
-            with self._turns.learner, self._turns:
+            with self._lock.learner:
                 self._set_layout(fresh._get_state()["layout"])
             return rows
         at = self._select(source, is_table(X))
@@ -190,9 +190,7 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
 
         # Every cell has been read by now, so a refused call has changed nothing.
         if learn:
-            with self._turns:
-                for categories, (_, names) in zip(self._categories.values(), values, strict=True):
-                    categories.learn(names)
+            self._learn_values([names for _, names in values])
         hot = np.empty((source.n_rows, len(values)), dtype=np.int64)
         start, sparse = len(plain), False
         for index, categories in enumerate(self._categories.values()):
@@ -203,6 +201,11 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
         if not sparse:
             check_size(8 * source.n_rows * start, "The encoded rows", "Pass fewer rows a call.")
         return assemble(numbers, hot, start, sparse)
+
+    @locked
+    def _learn_values(self, values: list[list[str]]) -> None:
+        for categories, names in zip(self._categories.values(), values, strict=True):
+            categories.learn(names)
 
     def _floats(self, X: Any, n_rows: int, at: dict[str, int]) -> tuple[Array, set[str]]:
         """Room for the numbers, and the columns that were floats and went there in one copy."""
@@ -254,6 +257,7 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
             names = self._names
         return dict(zip(self.kinds_, _positions(list(self.kinds_), names), strict=True))
 
+    @locked
     def _set_layout(self, layout: State) -> None:
         used = [column for column in layout["columns"] if column["kind"] is not None]
         for column in used:
@@ -277,7 +281,7 @@ class TableEncoder(TakesTurns, TransformerMixin, BaseEstimator):
         if self._named:
             self.feature_names_in_ = np.array(self._names, dtype=object)
 
-    @reads
+    @locked
     def _get_state(self) -> State:
         parameters = {name: _plain(value) for name, value in self.get_params().items()}
         layout = None

@@ -6,15 +6,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from olp._core.state import stored
-from olp._core.turns import reads
-from olp._core.types import Array
-from olp._estimators.base import PairwiseEstimator, Targets
-from olp._estimators.inputs import check_real_target
-from olp._models.linear import regressor
-from olp._solvers.base import Solver
-from olp._solvers.intercept import Intercept
-from olp._solvers.settings import Settings, Setup
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.fitted import Fitted
+from olp._estimators.learning import Targets
+from olp._estimators.serving import model_scores
+from olp._estimators.targets import check_real_target
 from olp.buffers._policy import BufferPolicy
 
 
@@ -39,8 +37,6 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
     intercept_ : float
     n_samples_seen_, n_features_in_ : int
     """
-
-    _fields = stored(intercept="_intercept")
 
     def __init__(
         self,
@@ -71,10 +67,6 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         self.n_passes = n_passes
         self.random_state = random_state
 
-    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        self._intercept = Intercept(robust=self.solver == "adaptive")
-        return regressor(setup, settings)
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""
         return self._fit(X, y, sample_weight)
@@ -83,26 +75,24 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         """Learn the next rows of the stream. How the stream is cut makes no difference."""
         return self._partial_fit(X, y, sample_weight)
 
-    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
+    def _targets(
+        self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
+    ) -> Targets:
         return check_real_target(y, n_rows).__getitem__
 
-    def _freeze(self) -> None:
-        self._intercept.updated(self._fitted_solver()).frozen = True
-
     @property
-    @reads
+    @locked
     def coef_(self) -> Array:
         """The weight of each column, in its own units."""
-        return self._fitted_solver().served()
+        return self._fitted.model.served()
 
     @property
-    @reads
+    @locked
     def intercept_(self) -> float:
         """The mode of the buffered rows' residuals; under ``"olp"``, their mean as published."""
-        solver = self._fitted_solver()
-        return self._intercept.updated(solver).value
+        return float(self._fitted.calibrator.updated(self._fitted.model).value)
 
-    @reads
+    @locked
     def predict(self, X: Any) -> Array:
         """Each row's predicted y."""
-        return np.asarray(self._scores(X) + self.intercept_)
+        return np.asarray(model_scores(self._fitted, X) + self.intercept_)

@@ -5,17 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from olp._core.batch import for_kernel
-from olp._core.turns import reads
-from olp._core.types import Array
+from olp._base.rows import for_kernel
+from olp._base.threads import locked
+from olp._base.types import Array
 from olp._estimators.same_class import SameClassEstimator, check_table_size, query_pieces
-from olp._models.kernel import learner
-from olp._models.kernel.solver import KernelSolver
-from olp._models.kernel.task import combine
-from olp._solvers.base import Solver
-from olp._solvers.settings import Settings, Setup
+from olp._models.matrices.kernel import KernelModel
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
+from olp.online.kernels import combine
 
 
 class KernelLearner(SameClassEstimator):
@@ -101,24 +98,21 @@ class KernelLearner(SameClassEstimator):
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
-        return learner(setup, settings, getattr(self, "feature_names_in_", []))
-
-    def _kernel_solver(self) -> KernelSolver:
+    def _kernels(self) -> KernelModel:
         """Or the published one, which answers the same questions."""
-        return cast(KernelSolver, self._fitted_solver())
+        return cast(KernelModel, self._fitted.model)
 
     @property
-    @reads
+    @locked
     def weights_(self) -> Array:
-        return self._kernel_solver().weights()
+        return self._kernels().weights()
 
     @property
-    @reads
+    @locked
     def kernels_(self) -> list[dict[str, Any]]:
-        return self._kernel_solver().bank.describe()
+        return self._kernels().bank.describe()
 
-    @reads
+    @locked
     def kernel(self, X_a: Any, X_b: Any = None, *, weights: Any = None) -> Array:
         """The learned kernel between every row of ``X_a`` and every row of ``X_b``, or of ``X_a``.
 
@@ -134,10 +128,10 @@ class KernelLearner(SameClassEstimator):
     def _combined(self, weights: Array, A: Array, B: Array) -> Array:
         check_table_size(len(A), len(B))
         values = np.zeros((len(A), len(B)))
-        combine(self._kernel_solver().bank.arrays, weights, A, B, values)
+        combine(self._kernels().bank.arrays, weights, A, B, values)
         return values
 
-    @reads
+    @locked
     def score(self, X: Any, y: Any) -> float:
         """The correlation, over pairs of rows, of the kernel with being of one class."""
         Z, weights = self._embedded(X), self.weights_

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import olp
-from olp._core.state import State
-from olp._estimators.saving import SavedEstimator
+from olp._base.state import State
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.fitted import restore
 from olp._estimators.stored_settings import own_class, restore_settings
-from olp._persist.model_file import open_model
+from olp._store.model_file import open_model
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
@@ -47,17 +48,14 @@ def load(
 
 
 def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
-    kind = own_class(olp, SavedEstimator, contents["estimator"])
+    kind = own_class(olp, PairwiseEstimator, contents["estimator"])
     settings = restore_settings(contents["settings"], handed_in, contents["fitted"]["width"])
     names = inspect.signature(kind).parameters
     model = kind(**{name: value for name, value in settings.items() if name in names})
     # A subclass's own parameters come back as attributes.
     settings = {n: value for n, value in settings.items() if n in names or not hasattr(kind, n)}
     vars(model).update(settings)
-    model._rebuild(contents["fitted"])
-    if contents["encoder"] is not None:
-        model._encoder = olp.TableEncoder()
-        model._encoder._set_state(contents["encoder"])
+    model._serve(restore(kind.__name__, model._settings(), contents["fitted"]))
     if contents["notes"] is not None:
         model._notes = contents["notes"]
     return model

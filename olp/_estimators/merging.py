@@ -8,20 +8,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from olp._core.checks import draw_seed, is_same
-from olp._core.labels import Labels
+from olp._base.checks import draw_seed, is_same
+from olp._base.labels import Labels
+from olp._base.rows import ROWS
 from olp._estimators.base import PairwiseEstimator
-from olp._solvers import merging
-from olp._solvers.merging import Contribution
+from olp._estimators.fitted import Fitted, FittedClassifier
+from olp._models import merging
+from olp._models.combining import combiner_of
+from olp._models.merging import Contribution
 from olp._tables.columns import Columns
 from olp.buffers._merging import merge_seed
 
-Model = TypeVar("Model", bound=PairwiseEstimator)
+Estimator = TypeVar("Estimator", bound=PairwiseEstimator)
 
 _MAY_DIFFER = ("random_state", "n_passes", "trackers", "features", "columns")
 
 
-def merge(models: Iterable[Model], *, random_state: Any = None) -> Model:
+def merge(models: Iterable[Estimator], *, random_state: Any = None) -> Estimator:
     """Make one model of several that learned different rows. They are left as they are.
 
     The buffers are merged exactly, the counts and column statistics are pooled, and the weights
@@ -54,18 +57,22 @@ def merge(models: Iterable[Model], *, random_state: Any = None) -> Model:
     _check_listed(models)
     models = [copy.copy(model) for model in models]  # another thread may be teaching them
     _check_alike(models)
-    solvers = [model._fitted_solver() for model in models]
-    seed = merge_seed(draw_seed(random_state), [solver.reservoir for solver in solvers])
+    parts = [model._fitted for model in models]
+    seed = merge_seed(draw_seed(random_state), [part.model.reservoir for part in parts])
     base = _blank_like(models[0], seed)
-    longest = max(solvers, key=lambda solver: solver.n_seen)
-    base._fitted_solver().combiner().face(longest.combiner())
-    for model in models:
-        model._fitted_solver().observers = []
-    merged = apply_update(base, pool([_update(model, base) for model in models], base, seed), seed)
-    for model in models:
-        merged._fitted_solver().inherit(model._fitted_solver())
-    signs = (getattr(model, "_sign", 1.0) * getattr(merged, "_sign", 1.0) for model in models)
-    merged._fitted_solver().combiner().reconcile(list(zip(solvers, signs, strict=True)))
+    longest = max((part.model for part in parts), key=lambda model: model.n_seen)
+    combiner_of(base._fitted.model).face(combiner_of(longest))
+    for part in parts:
+        part.model.observers = []
+    updates = [_update(part, base._fitted) for part in parts]
+    merged = apply_update(base, pool(updates, base, seed), seed)
+    whole = merged._fitted
+    for part in parts:
+        merging.inherit_queries(whole.model, part.model)
+    signs = [getattr(part, "sign", 1.0) * getattr(whole, "sign", 1.0) for part in parts]
+    combiner_of(whole.model).reconcile(
+        [(part.model, sign) for part, sign in zip(parts, signs, strict=True)]
+    )
     return merged
 
 
@@ -74,7 +81,7 @@ class Update:
     """What some rows added to an estimator."""
 
     contribution: Contribution
-    labels: Labels | None
+    labels: Labels
     has_queries: bool | None
     columns: Columns | None
 
@@ -85,17 +92,16 @@ class Branch:
     def __init__(self, base: PairwiseEstimator, seed: int, n_branches: int) -> None:
         self.model, self._base = copy.copy(base), base
         self._n_branches = n_branches
-        merging.branch(self.model._fitted_solver(), seed, self._n_branches)
+        self._turn = merging.branch(self.model._fitted.model, seed, n_branches)
 
     def update(self) -> Update:
         """This uses the branch up."""
-        return _update(self.model, self._base, self._n_branches)
+        return _update(self.model._fitted, self._base._fitted, self._n_branches, self._turn)
 
 
-def _update(model: PairwiseEstimator, base: PairwiseEstimator, n_branches: int = 1) -> Update:
-    solvers = model._fitted_solver(), base._fitted_solver()
-    added = merging.contribution(*solvers, model._two_classes, n_branches)
-    return Update(added, model._labels, model._has_queries, model._columns)
+def _update(part: Fitted, base: Fitted, n_branches: int = 1, turn: int = 0) -> Update:
+    added = merging.contribution(part.model, base.model, part.two_classes, n_branches, turn)
+    return Update(added, part.labels, part.has_queries, part.columns)
 
 
 def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Update:
@@ -103,45 +109,41 @@ def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Updat
     kinds = {update.has_queries for update in updates} - {None}
     if len(kinds) > 1:
         raise ValueError("A ranker that learned with qid cannot be merged with one that did not.")
-    labels, parts, columns = None, [], copy.deepcopy(base._columns)
+    labels, parts, columns = None, [], copy.deepcopy(base._fitted.columns)
     for update in updates:
         if columns is not None and update.columns is not None:
             columns.include(update.columns)
         part = update.contribution
-        if update.labels is not None:
-            labels = update.labels if labels is None else labels.united(update.labels)
+        labels = update.labels if labels is None else labels.united(update.labels)
+        if labels.seen:
             base._check_classes(labels)
             codes = labels.encode(np.array(update.labels.seen, dtype=object))
-            part = part.relabelled(codes, base._two_classes)
+            part = part.relabelled(codes, base._fitted.two_classes)
         parts.append(part)
-    setup = dataclasses.replace(base._fitted_solver().setup, seed=seed)
-    return Update(merging.pool(parts, setup), labels, next(iter(kinds), None), columns)
+    setup = dataclasses.replace(base._fitted.model.setup, seed=seed)
+    return Update(merging.pool(parts, setup), labels or Labels(), next(iter(kinds), None), columns)
 
 
-def apply_update(base: Model, update: Update, seed: int) -> Model:
+def apply_update(base: Estimator, update: Update, seed: int) -> Estimator:
     """A new model: the base after the update's rows."""
-    model = _blank_like(base, base._fitted_solver().setup.seed)
-    merging.add_contribution(
-        model._fitted_solver(), base._fitted_solver(), update.contribution, seed
-    )
-    if update.labels is not None:
-        model._adopt(update.labels)
-    if update.has_queries is not None:
-        model._has_queries = update.has_queries
-    if model._columns is not None and update.columns is not None:
-        model._columns.include(update.columns)
-    return model
+    estimator = _blank_like(base, base._fitted.model.setup.seed)
+    fitted = estimator._fitted
+    merging.add_contribution(fitted.model, base._fitted.model, update.contribution, seed)
+    if isinstance(fitted, FittedClassifier):
+        fitted.n_second = round(fitted.model.class_totals()[ROWS, 1])
+    fitted.adopt(update.labels)
+    fitted.has_queries = update.has_queries
+    if fitted.columns is not None and update.columns is not None:
+        fitted.columns.include(update.columns)
+    return estimator
 
 
-def _blank_like(model: Model, seed: int) -> Model:
-    blank: Model = object.__new__(type(model))
-    unfitted = vars(model).keys() - {*model._fields.values(), "_notes"}
-    blank.__dict__.update({name: vars(model)[name] for name in unfitted} | model._settings)
-    if "trackers" in model._settings:
-        blank.trackers = None
-    blank._encoder, blank._columns = copy.deepcopy((model._encoder, model._columns))
-    setup = model._fitted_solver().setup
-    blank._start(setup.width, setup.sparse, seed, setup.constants)
+def _blank_like(estimator: Estimator, seed: int) -> Estimator:
+    blank: Estimator = object.__new__(type(estimator))
+    fitted = estimator._fitted.blank(seed)
+    blank.__dict__.update(vars(estimator) | fitted.settings)
+    blank.__dict__.pop("_notes", None)
+    blank._serve(fitted)
     return blank
 
 
@@ -157,10 +159,9 @@ def _check_listed(models: Sequence[Any]) -> None:
 
 def _check_alike(models: Sequence[PairwiseEstimator]) -> None:
     for k, model in enumerate(models):
-        solver = model._fitted_solver()
-        if model._serving_only:
+        if model._fitted.serving_only:
             raise ValueError(f"Model {k} was saved without its buffers, so it cannot be merged.")
-        merging.check_mergeable(solver)
+        merging.check_mergeable(model._fitted.model)
     first = _identity(models[0])
     for k, model in enumerate(models[1:], 1):
         for what, value in _identity(model).items():
@@ -174,16 +175,21 @@ def _check_alike(models: Sequence[PairwiseEstimator]) -> None:
 
 def _identity(model: PairwiseEstimator) -> dict[str, Any]:
     """What models must share, under names for a message."""
-    setup, names = model._fitted_solver().setup, getattr(model, "feature_names_in_", None)
-    settings = {name: value for name, value in model._settings.items() if name not in _MAY_DIFFER}
+    setup, names = model._fitted.model.setup, getattr(model, "feature_names_in_", None)
+    settings = {
+        name: value for name, value in model._fitted.settings.items() if name not in _MAY_DIFFER
+    }
     # The command may call its classes 0 and 1, whatever labels they stand for.
-    encoder, schema = model._encoder, (model._notes or {}).get("command", {}).get("schema", {})
+    encoder, schema = (
+        model._fitted.encoder,
+        (model._notes or {}).get("command", {}).get("schema", {}),
+    )
     return {
         "kind": type(model).__name__,
         "how their encoders turn a table into features": encoder and encoder._get_state(),
-        "features": vars(model).get("features_"),
-        "whether they began with a raw table": model._columns is not None,
-        **(model._columns.identity() if model._columns else {}),
+        "features": model._fitted.features,
+        "whether they began with a raw table": model._fitted.columns is not None,
+        **(model._fitted.columns.identity() if model._fitted.columns else {}),
         "their number of columns": setup.width,
         "their columns' names": None if names is None else names.tolist(),
         "how rows are held": "sparse" if setup.sparse else "dense",

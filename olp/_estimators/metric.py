@@ -8,20 +8,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from olp._core.limits import check_size
-from olp._core.turns import reads
-from olp._core.types import Array
-from olp._estimators.same_class import (
-    MatrixEstimator,
-    neighbor_precision,
-)
-from olp._models.metric import learner
-from olp._models.metric.landmarks import Landmarks
-from olp._models.metric.solver import (
-    MetricSolver,
-)
-from olp._solvers.base import Solver
-from olp._solvers.settings import Settings, Setup
+from olp._base.checks import check_size
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._estimators.fitted import Fitted
+from olp._estimators.same_class import MatrixEstimator, neighbor_precision
+from olp._models.matrices.metric import Landmarks, MetricModel
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
@@ -115,67 +107,64 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
-        return learner(setup, settings)
-
-    def _check_learned(self) -> None:
-        super()._check_learned()
-        solver = self._metric_solver()
-        if self.solver == "olp" and solver.landmarks and not solver.landmarks.n_placed:
+    def _check_learned(self, fitted: Fitted) -> None:
+        super()._check_learned(fitted)
+        model = cast(MetricModel, fitted.model)
+        if self.solver == "olp" and model.landmarks and not model.landmarks.n_placed:
             raise ValueError(
-                f"n_landmarks={self.n_landmarks} needs as many rows, not {solver.n_seen}."
+                f"n_landmarks={self.n_landmarks} needs as many rows, not {model.n_seen}."
             )
 
-    def _metric_solver(self) -> MetricSolver:
+    def _metric(self) -> MetricModel:
         """Or a published one, which answers the same questions."""
-        return cast(MetricSolver, self._fitted_solver())
+        return cast(MetricModel, self._fitted.model)
 
     @property
-    @reads
+    @locked
     def components_(self) -> Array:
-        solver = self._metric_solver()
-        return np.asarray(solver.factor() * solver.units())
+        model = self._metric()
+        return np.asarray(model.factor() * model.units())
 
     @property
-    @reads
+    @locked
     def landmarks_(self) -> Array:
-        landmarks = self._metric_solver().landmarks
+        landmarks = self._metric().landmarks
         if landmarks is None:
             raise AttributeError("landmarks_ exists only with n_landmarks.")
         return landmarks.rows[: landmarks.n_placed].copy()
 
     @property
     def _n_features_out(self) -> int:
-        return self._metric_solver().rank
+        return self._metric().rank
 
-    @reads
+    @locked
     def get_mahalanobis_matrix(self) -> Array:
         """M, which is ``components_.T @ components_``."""
-        width = self._metric_solver().task.width
+        width = self._metric().task.width
         check_size(24 * width**2, f"A matrix of {width:,} x {width:,}", "Use components_.")
-        return self._metric_solver().matrix()
+        return self._metric().matrix()
 
     def _kernel_map(self) -> tuple[Array, Array, Array]:
         """For ``certify``: w, the landmarks and G, where a row becomes exp(−‖w·(x − each)‖²)·G."""
-        solver = self._metric_solver()
-        landmarks, rows = cast(Landmarks, solver.landmarks), self.landmarks_
+        model = self._metric()
+        landmarks, rows = cast(Landmarks, model.landmarks), self.landmarks_
         if not len(rows):
             raise ValueError("This model has seen too few rows to have taken its landmarks.")
-        mixture = landmarks.basis[: len(rows)] @ solver.factor().T
+        mixture = landmarks.basis[: len(rows)] @ model.factor().T
         return math.sqrt(landmarks.gamma) * landmarks.inverse_scale, rows, mixture
 
-    @reads
+    @locked
     def transform(self, X: Any) -> Array:
         """Rows whose Euclidean distances are the learned ones."""
         return self._transform(X)
 
     def _transform(self, X: Any) -> Array:
         """Always an array, whatever ``set_output`` says."""
-        solver = self._metric_solver()
-        factor = solver.factor()
-        return self._map_rows(X, lambda rows: solver.embed_new(rows) @ factor.T, len(factor))
+        model = self._metric()
+        factor = model.factor()
+        return self._map_rows(X, lambda rows: model.embed_new(rows) @ factor.T, len(factor))
 
-    @reads
+    @locked
     def paired_distances(self, X_a: Any, X_b: Any) -> Array:
         """The distance from each row of ``X_a`` to the same row of ``X_b``."""
         A, B = self._transform(X_a), self._transform(X_b)
@@ -185,7 +174,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
             )
         return np.asarray(np.linalg.norm(A - B, axis=1))
 
-    @reads
+    @locked
     def score(self, X: Any, y: Any) -> float:
         """The share of each row's 3 nearest other rows of ``X`` that are of its class."""
         Z = self._transform(X)

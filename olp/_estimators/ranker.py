@@ -1,41 +1,93 @@
 """The ranker for graded labels, queries and stated preferences."""
 
 import numbers
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
 
-from olp._core.batch import Batch, interleave
-from olp._core.concordance import ordered_share
-from olp._core.state import stored
-from olp._core.turns import reads
-from olp._core.types import Array, Matrix
-from olp._estimators.base import Targets
-from olp._estimators.explained import ExplainedEstimator
-from olp._estimators.finite import check_values
-from olp._estimators.inputs import (
-    check_column,
-    check_real_target,
-    check_weights,
-)
-from olp._estimators.scoring import RankScoring
-from olp._pairing.unpaired import Unpaired
-from olp._solvers.ranking import (
-    PAIRS,
-    QUERIES,
-    STREAM,
-    RankingSolver,
-)
+from olp._base.rows import interleave
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._base.vectors import ordered_share
+from olp._base.wording import note
+from olp._estimators.arrays import check_values
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.explained import Explains, warn_of_suspect_columns
+from olp._estimators.first_call import starts_a_table
+from olp._estimators.fitted import Fitted
+from olp._estimators.learning import Targets
+from olp._estimators.reading import columns_for, read_rows
+from olp._estimators.serving import Ranks
+from olp._estimators.targets import check_column, check_real_target, check_weights
+from olp._models.ranking import PAIRS, QUERIES, STREAM, RankingModel
 from olp._tables.batches import TableRows, source_for
 from olp._tables.sources import Pairs, Source
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
-from olp.trackers._live_ranking import LiveNDCG, LiveRanking
+from olp.trackers._live_ranking import LiveNDCG
+
+_N_REMEMBERED = 2**16  # queries
+# Queries without a pair are usual where clicks are rare, but not those that have a click.
+_MANY, _MANY_RELEVANT = 2000, 50
 
 
-class PairwiseRanker(RankScoring, ExplainedEstimator):
+class PairWatch:
+    """Notices that a ranker's rows form no pairs, as when only the clicks were logged."""
+
+    def __init__(self, model: RankingModel) -> None:
+        self.model, self.is_settled = model, model.n_seen > 0
+        self._labels: dict[Hashable, float] = {}
+        self._n_queries = self._n_relevant = 0
+        self._n_evicted = model.queries.n_evicted
+
+    def look(self, y: Array, qid: Array | None) -> None:
+        """Settled once a row's label differs from an earlier one of its query."""
+        if self.is_settled:
+            return
+        if len(self._labels) > _N_REMEMBERED:
+            self._labels.clear()
+        for name, label in zip(
+            [None] * len(y) if qid is None else qid.tolist(), y.tolist(), strict=True
+        ):
+            if name not in self._labels:
+                self._labels[name] = label
+                self._n_queries += 1
+                self._n_relevant += label != 0
+            elif self._labels[name] != label:
+                self.is_settled = True
+                return
+
+    def after_call(self, qid: Array | None) -> None:
+        n_evicted, self._n_evicted = (
+            self.model.queries.n_evicted - self._n_evicted,
+            self.model.queries.n_evicted,
+        )
+        # Queries that come together are dropped once each at most, after those already held.
+        spare = self.model.setup.buffer_size
+        if n_evicted > spare and qid is not None and n_evicted > spare + 2 * len(set(qid.tolist())):
+            note(
+                "The queries are so interleaved that most left the buffer before their next row "
+                "came, and those pairs were lost. Sort the rows by qid, or raise buffer_size."
+            )
+        if self._n_queries >= _MANY or self._n_relevant >= _MANY_RELEVANT:
+            self.warn_if_unpaired()  # with fewer, the rows may just be sorted by label
+
+    def warn_if_unpaired(self) -> None:
+        if self.is_settled or not self._n_queries:
+            return
+        self.is_settled = True
+        if None in self._labels:
+            note("Every row so far has the same label, so the ranker has learned nothing.")
+        else:
+            note(
+                f"None of the {self._n_queries:,} queries so far has two rows with different "
+                "labels, so the ranker has learned nothing. Add the rows that were shown but not "
+                "chosen, or some random items with the label 0."
+            )
+
+
+class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
     """Learn a score that orders rows as their labels do, from a stream, in one pass.
 
     Only the order of the labels matters. With ``qid``, only rows of one query are compared.
@@ -77,11 +129,6 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
     trackers_ : list
     """
 
-    _fields = stored(has_queries="_has_queries")
-    _takes_tables = True
-    _unpaired: Unpaired | None = None  # until the first pair, or the warning
-    columns: Mapping[Any, str] | None = None  # which older pickles lack
-
     def __init__(
         self,
         *,
@@ -117,9 +164,6 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
         self.trackers = trackers
         self.random_state = random_state
 
-    def _ranking_solver(self) -> RankingSolver:
-        return cast(RankingSolver, self._fitted_solver())
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""
         return self._fit(X, y, sample_weight, qid=_check_queries(qid))
@@ -147,118 +191,84 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
 
         ``sample_weight`` has one weight a pair. Calls may be mixed with ``partial_fit``.
         """
-        is_first = self._starts_a_table(X_preferred) or self._starts_a_table(X_other)
-        if is_first and not Source(X_preferred).n_rows and not Source(X_other).n_rows:
-            return self  # no rows, so no kinds
-        with self._continuing() as model:
-            if is_first and model is not self:
-                model._begin_noting(Pairs(Source(X_preferred), Source(X_other)))
-            columns = model._columns_for(X_preferred) or model._columns_for(X_other)
-            if columns is None:
-                X = model._rows_in_turns(X_preferred, X_other)
-            else:
-                pairs = Pairs(source_for(X_preferred, columns), source_for(X_other, columns))
-                X = TableRows(columns, pairs, model._allows_nan)
-            n_pairs = X.shape[0] // 2
-            weights = check_weights(sample_weight, n_pairs)
-            weights = None if weights is None else np.sqrt(weights).repeat(2)
-            model._learn(X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
+        with self._lock.learner:
+            head, sides = X_preferred, (X_preferred, X_other)
+            if self._learned is None and any(starts_a_table(X, self._parameters()) for X in sides):
+                if all(map(self._has_no_rows, sides)):
+                    return self
+                head = Pairs(*map(Source, sides))
+            with self._learning(head) as (fitted, _):
+                X = _rows_in_turns(fitted, X_preferred, X_other)
+                n_pairs = X.shape[0] // 2
+                weights = check_weights(sample_weight, n_pairs)
+                weights = None if weights is None else np.sqrt(weights).repeat(2)
+                self._learn(fitted, X, np.tile([0.0, 1.0], n_pairs), weights, are_pairs=True)
         return self
 
-    def _rows_in_turns(self, X_preferred: Any, X_other: Any) -> Matrix:
-        preferred = self._check_training_rows(X_preferred, least=0)
-        other = self._check_rows(X_other, least=0)
-        n_pairs = preferred.shape[0]
-        if other.shape[0] != n_pairs:
-            raise ValueError(f"X_preferred has {n_pairs} rows, but X_other {other.shape[0]}.")
-        check_values(self, preferred, self._allows_nan, "X_preferred")
-        check_values(self, other, self._allows_nan, "X_other")
-        return interleave(other, preferred)
-
-    def _learn(self, X: Matrix, y: Any, weights: Array | None, **extras: Any) -> None:
-        before = self.n_queries_evicted_
-        super()._learn(X, y, weights, **extras)
-        n_evicted, qid = self.n_queries_evicted_ - before, extras.get("qid")
-        # Queries that come together are dropped once each at most, after those already held.
-        spare = self._fitted_solver().setup.buffer_size
-        if n_evicted > spare and qid is not None and n_evicted > spare + 2 * len(set(qid.tolist())):
-            warnings.warn(
-                "The queries are so interleaved that most left the buffer before their next row "
-                "came, and those pairs were lost. Sort the rows by qid, or raise buffer_size.",
-                stacklevel=4,
-            )
-        if self._unpaired is not None and self._unpaired.is_telling:
-            self._check_learned()
-
-    def _start(self, width: int, sparse: bool, seed: int, constants: Mapping[str, Any]) -> None:
-        super()._start(width, sparse, seed, constants)
-        self._unpaired = Unpaired()
-
-    def _learn_piece(self, batch: Batch, checked: bool) -> None:
-        solver, is_first = self._ranking_solver(), not self._ranking_solver().n_seen
-        if self._unpaired is not None:
-            # A model that was loaded may have met its pairs long ago.
-            is_resumed = not is_first and not self._unpaired.n_queries
-            if is_resumed or solver.source == PAIRS or self._unpaired.finds_pair(batch):
-                self._unpaired = None
-        testers = [
-            t for t in self.trackers_ if isinstance(t, LiveRanking) and t._source == solver.source
-        ]
-        for lot in _lots(batch, solver.n_seen) if testers else [batch]:
-            for tracker in testers:
-                tracker._test(solver, lot)
-            super()._learn_piece(lot, checked)
-
-    def _check_learned(self) -> None:
-        if self._unpaired is not None and self._unpaired.n_queries:
-            warnings.warn(self._unpaired.message(), stacklevel=4)
-            self._unpaired = None
-
-    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
-        y, qid = check_real_target(y, n_rows), extras.get("qid")
+    def _targets(
+        self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
+    ) -> Targets:
+        y, qid, model = (
+            check_real_target(y, n_rows),
+            extras.get("qid"),
+            cast(RankingModel, fitted.model),
+        )
         source = PAIRS if extras.get("are_pairs") else STREAM if qid is None else QUERIES
         if qid is not None:
             check_column("qid", qid, n_rows)
         is_idle = not n_rows or (weights is not None and not weights.any())
-        if source != STREAM and self._fitted_solver().observers:
+        if source != STREAM and model.observers:
             raise ValueError(
                 "Regret is defined on pairs drawn from the whole stream, so its trackers cannot "
                 "follow queries or stated pairs. LiveNDCG and LivePreferences do."
             )
-        if source == STREAM and any(isinstance(t, LiveNDCG) for t in self.trackers_):
+        if source == STREAM and any(isinstance(t, LiveNDCG) for t in fitted.trackers):
             raise ValueError("LiveNDCG measures queries, so give qid or leave the tracker out.")
-        if source != PAIRS and not is_idle and self._has_queries == (qid is None):
-            began = "with" if self._has_queries else "without"
+        if source != PAIRS and not is_idle and fitted.has_queries == (qid is None):
+            began = "with" if fitted.has_queries else "without"
             raise ValueError(f"This model began {began} qid, so every call must come {began} it.")
+        # A model that was loaded may have met its pairs long ago.
+        watch = fitted.watchers.setdefault(PairWatch, PairWatch(model))
 
         def targets(part: slice) -> Array:
             if not is_idle:
-                self._ranking_solver().set_source(source)
-                self._has_queries = self._has_queries if source == PAIRS else source == QUERIES
+                model.set_source(source)
+                fitted.has_queries = fitted.has_queries if source == PAIRS else source == QUERIES
+                kept = slice(None) if weights is None else weights[part] > 0
+                watch.look(y[part][kept], None if qid is None else qid[part][kept])
             return np.asarray(y[part])
 
         return targets
 
-    def _usual_label(self, label: Any, extras: dict[str, Any]) -> float | None:
-        if self._unpaired is not None or extras["qid"] is not None:
+    def _usual_label(self, fitted: Fitted, label: Any, extras: dict[str, Any]) -> float | None:
+        watch = fitted.watchers.get(PairWatch)
+        if watch is None or not watch.is_settled or extras["qid"] is not None:
             return None
-        is_stream = self._has_queries is False and self._ranking_solver().source == STREAM
+        is_stream = fitted.has_queries is False and watch.model.source == STREAM
         is_finite = isinstance(label, int | float) and -1e300 < label < 1e300
         return float(label) if is_stream and is_finite else None
 
+    def _after_call(self, fitted: Fitted, n_before: int, **extras: Any) -> None:
+        warn_of_suspect_columns(fitted, n_before)
+        fitted.watchers[PairWatch].after_call(extras.get("qid"))
+
+    def _check_learned(self, fitted: Fitted) -> None:
+        if watch := fitted.watchers.get(PairWatch):
+            watch.warn_if_unpaired()
+
     @property
-    @reads
+    @locked
     def coef_(self) -> Array:
         """The weights. A linear model's are in the units of its columns."""
-        return self._fitted_solver().served()
+        return np.asarray(self._fitted.model.served())
 
     @property
-    @reads
+    @locked
     def n_queries_evicted_(self) -> int:
         """Queries dropped to make room. Later rows of such a query miss its earlier ones."""
-        return self._ranking_solver().queries.n_evicted
+        return cast(RankingModel, self._fitted.model).queries.n_evicted
 
-    @reads
+    @locked
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
         """The share of pairs with different labels, within a query, that are in the right order.
 
@@ -270,18 +280,19 @@ class PairwiseRanker(RankScoring, ExplainedEstimator):
         return ordered_share(y, scores, weights, qid)
 
 
-def _lots(batch: Batch, n_seen: int) -> Iterator[Batch]:
-    """Short runs of whole pairs or queries, so that each is tested by a fresh model."""
-    query, size, start = batch.query, 2 * max(16, n_seen // 1024), 0
-    ends = np.arange(len(batch)) if query is None else np.flatnonzero(query[1:] != query[:-1]) + 1
-    ends = np.append(ends, len(batch))
-    while start < len(batch):
-        stop = int(ends[ends.searchsorted(min(start + size, len(batch)))])
-        lot = batch.cut(start, stop)
-        lot.position = np.arange(stop - start)
-        lot.query = None if query is None else query[start:stop]
-        yield lot
-        start = stop
+def _rows_in_turns(fitted: Fitted, X_preferred: Any, X_other: Any) -> Any:
+    """Each pair as two rows, the preferred one second."""
+    if columns := columns_for(fitted, X_preferred) or columns_for(fitted, X_other):
+        pairs = Pairs(source_for(X_preferred, columns), source_for(X_other, columns))
+        return TableRows(columns, pairs, fitted.allows_nan)
+    preferred, other = (read_rows(fitted, X, least=0) for X in (X_preferred, X_other))
+    if other.shape[0] != preferred.shape[0]:
+        raise ValueError(
+            f"X_preferred has {preferred.shape[0]} rows, but X_other {other.shape[0]}."
+        )
+    check_values(fitted, preferred, "X_preferred")
+    check_values(fitted, other, "X_other")
+    return interleave(other, preferred)
 
 
 def _check_queries(qid: Any) -> Array | None:

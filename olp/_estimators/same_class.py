@@ -1,40 +1,29 @@
 """What the estimators share that learn whether two rows are of one class."""
 
-import dataclasses
 import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from olp._core.batch import chunks, interleave
-from olp._core.labels import Labels
-from olp._core.limits import check_size
-from olp._core.state import stored
-from olp._core.turns import reads
-from olp._core.types import Array
-from olp._estimators.base import PairwiseEstimator, Targets
-from olp._estimators.finite import check_values
-from olp._estimators.inputs import check_column, check_weights
-from olp._pairing.stated import pair_labels
-from olp._solvers.base import Solver
-from olp._solvers.settings import Settings, Setup
+from olp._base.checks import check_size
+from olp._base.labels import Labels
+from olp._base.rows import chunks, interleave
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._estimators.arrays import check_values
+from olp._estimators.base import PairwiseEstimator
+from olp._estimators.fitted import Fitted
+from olp._estimators.learning import Targets
+from olp._estimators.reading import encoded_rows, read_rows
+from olp._estimators.targets import check_column, check_weights, class_targets
+from olp._models.matrices.pairs import pair_labels
 
 MAX_QUERIES = 2000  # the rows that `score` looks up, which keeps its time linear
 
 
 class SameClassEstimator(PairwiseEstimator):
     """Takes any number of classes. Sparse rows are made dense, a piece at a time."""
-
-    _fields = stored(labels="_labels")
-    _labels: Labels
-
-    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
-        raise NotImplementedError
-
-    def _make_solver(self, setup: Setup, settings: Settings) -> Solver:
-        self._labels = Labels()
-        return self._make_dense_solver(dataclasses.replace(setup, sparse=False), settings)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in the order given."""
@@ -56,53 +45,52 @@ class SameClassEstimator(PairwiseEstimator):
         """
         return self._partial_fit(X, y, sample_weight, classes=classes)
 
-    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
-        y, declared = check_column("y", y, n_rows), extras.get("classes")
-        labels = self._labels if declared is None else self._labels.declare(declared)
-        labels = labels.extended(y, None if weights is None else weights > 0)
-        if not n_rows:
-            self._labels = labels
+    def _targets(
+        self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
+    ) -> Targets:
+        if extras.get("are_pairs"):
+            return lambda part: np.asarray(y[part])
+        return class_targets(
+            fitted,
+            check_column("y", y, n_rows),
+            weights,
+            extras.get("classes"),
+            self._check_classes,
+        )
 
-        def targets(part: slice) -> Array:
-            self._labels = labels
-            return labels.encode(y[part])
-
-        return targets
-
-    def _check_learned(self) -> None:
-        if len(self._labels.seen) < 2:
+    def _check_learned(self, fitted: Fitted) -> None:
+        if len(fitted.labels.seen) < 2:
             raise ValueError(
-                f"fit needs two classes or more, but got one class: {self._labels.seen[0]!r}."
+                f"fit needs two classes or more, but got one class: {fitted.labels.seen[0]!r}."
             )
 
     @property
-    @reads
+    @locked
     def classes_(self) -> Array:
-        self._fitted_solver()
-        return self._labels.classes
+        return self._fitted.labels.classes
 
     @property
-    @reads
+    @locked
     def mean_(self) -> Array:
         """What is subtracted from each column, and what a missing value reads as."""
-        solver = self._fitted_solver()
-        if solver.scales is not None:
-            return solver.scales.mean.copy()
-        return np.zeros(solver.setup.width)
+        model = self._fitted.model
+        if model.scales is not None:
+            return model.scales.mean.copy()
+        return np.zeros(model.setup.width)
 
     @property
-    @reads
+    @locked
     def scale_(self) -> Array:
         """What each column is divided by: infinite for one that has not varied."""
-        solver = self._fitted_solver()
-        if solver.scales is None:
-            return np.ones(solver.setup.width)
+        model = self._fitted.model
+        if model.scales is None:
+            return np.ones(model.setup.width)
         with np.errstate(divide="ignore"):
-            return 1 / solver.scales.inverse_scale
+            return 1 / model.scales.inverse_scale
 
     def _map_rows(self, X: Any, function: Callable[[Array], Array], width: int) -> Array:
         """Check rows to predict on, and hand them to a function in dense pieces."""
-        X = self._check_new_rows(X)
+        X = encoded_rows(self._fitted, X)
         n_rows = X.shape[0]
         if not isinstance(X, np.ndarray):
             check_size(8 * n_rows * width, f"{n_rows:,} dense rows", "Pass fewer at a time.")
@@ -113,14 +101,12 @@ class SameClassEstimator(PairwiseEstimator):
 
     def _embedded(self, X: Any) -> Array:
         """Rows to predict on, in the model's coordinates."""
-        solver = self._fitted_solver()
-        return self._map_rows(X, solver.embed_new, solver.setup.width)
+        model: Any = self._fitted.model
+        return self._map_rows(X, model.embed_new, model.setup.width)
 
 
 class MatrixEstimator(SameClassEstimator):
     """The metric and the similarity, which can also learn from stated pairs."""
-
-    penalty = 0.0  # of a model that was pickled before this was a parameter
 
     def partial_fit_pairs(
         self, X_a: Any, X_b: Any, similar: Any = None, sample_weight: Any = None
@@ -138,10 +124,9 @@ class MatrixEstimator(SameClassEstimator):
             similar. That is enough, since a similar pair is also set against the buffered rows.
         sample_weight : array of shape (n_pairs,), optional
         """
-        with self._continuing() as model:
-            A = model._check_training_rows(X_a, least=0)
-            B = model._check_rows(X_b, least=0)
-            if model.solver != "adaptive" or model.trackers_:
+        with self._learning(X_a) as (fitted, A):
+            B = read_rows(fitted, X_b, least=0)
+            if self.solver != "adaptive" or fitted.trackers:
                 raise ValueError(
                     'Stated pairs need solver="adaptive" and no trackers: the published solver '
                     "and its regret are defined on labelled rows."
@@ -149,18 +134,13 @@ class MatrixEstimator(SameClassEstimator):
             n_pairs = A.shape[0]
             if B.shape[0] != n_pairs:
                 raise ValueError(f"X_a has {n_pairs} rows, but X_b {B.shape[0]}.")
-            check_values(model, A, model._allows_nan, "X_a")
-            check_values(model, B, model._allows_nan, "X_b")
+            check_values(fitted, A, "X_a")
+            check_values(fitted, B, "X_b")
             labels = pair_labels(_check_similar(similar, n_pairs))
             weights = check_weights(sample_weight, n_pairs)
             weights = None if weights is None else weights.repeat(2)
-            model._learn(interleave(A, B), labels, weights, are_pairs=True)
+            self._learn(fitted, interleave(A, B), labels, weights, are_pairs=True)
         return self
-
-    def _check_targets(self, y: Any, n_rows: int, weights: Array | None, **extras: Any) -> Targets:
-        if extras.get("are_pairs"):
-            return lambda part: np.asarray(y[part])
-        return super()._check_targets(y, n_rows, weights, **extras)
 
     def _buffered_labels(self, codes: Array) -> Array:
         """The rows of stated pairs have None."""
@@ -168,7 +148,7 @@ class MatrixEstimator(SameClassEstimator):
         if has_class.all():
             return super()._buffered_labels(codes)
         labels = np.full(len(codes), None)
-        labels[has_class] = self._labels.decode(codes[has_class])
+        labels[has_class] = self._fitted.labels.decode(codes[has_class])
         return labels
 
 

@@ -1,35 +1,25 @@
 """A classifier or ranker that only scores. It imports neither scikit-learn nor pandas."""
 
-import dataclasses
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-import olp
-from olp._core.checks import as_csr
-from olp._core.state import State
-from olp._core.types import Array, Matrix
-from olp._estimators.explaining import Explaining
-from olp._estimators.scoring import ClassScoring, RankScoring
-from olp._models import choose_features
-from olp._persist.migrations import FORMAT, migrated
-from olp._persist.model_file import open_model
-from olp._solvers.base import Solver
-from olp._solvers.settings import make_setup
-from olp._tables.records import as_records
+from olp._base.state import FORMAT, State
+from olp._base.types import Array
+from olp._estimators.fitted import Fitted, restore
+from olp._estimators.serving import Classifies, Ranks, Serves, explanation
+from olp._store.migrations import migrated
+from olp._store.model_file import open_model
 
 
-class Scorer(Explaining):
+class Scorer(Serves):
     """An unchanging copy of a classifier or a ranker, for a process that only scores.
 
     Get one from ``model.scorer()`` or :meth:`load`. It gives the model's very answers, starts in
     a fraction of the time, and may be shared by threads and pickled.
 
-    A classifier's has ``decision_function``, ``predict_proba``, ``predict``, ``threshold_for``,
-    ``explain`` and ``classes_``. A ranker's has ``predict``, ``predict_preference`` and
-    ``explain``.
+    A classifier's has ``decision_function``, ``predict_proba``, ``predict``, ``alerts``,
+    ``threshold_for``, ``explain``, ``classes_`` and ``pos_label_``. A ranker's has ``predict``,
+    ``predict_preference`` and ``explain``.
 
     Attributes
     ----------
@@ -40,7 +30,7 @@ class Scorer(Explaining):
     """
 
     __module__ = "olp"  # for pickles, since only the public module is sure to stay
-    _estimator: str
+    _fitted: Fitted = None  # type: ignore[assignment]
 
     def __init__(self) -> None:
         raise TypeError("Get a Scorer from olp.Scorer.load(path), or from a model's scorer().")
@@ -68,11 +58,9 @@ class Scorer(Explaining):
                 "Open it with olp.load."
             )
         scorer: Scorer = object.__new__(_KINDS[name])
-        scorer._estimator, scorer._settings = name, _without_code(contents["settings"])
-        scorer._rebuild(contents["fitted"])
-        if contents["encoder"] is not None:
-            scorer._encoder = olp.TableEncoder()
-            scorer._encoder._set_state(contents["encoder"])
+        state = contents["fitted"] | {"trackers": []}
+        scorer._fitted = restore(name, _without_code(contents["settings"]), state)
+        scorer._fitted.checks_order = False
         return scorer
 
     @classmethod
@@ -81,62 +69,28 @@ class Scorer(Explaining):
         return cls._from_contents(migrated("file", contents))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = {
-            "format": FORMAT,
-            "estimator": self._estimator,
-            "settings": self._settings,
-            "fitted": self._get_fitted_state(),
-            "encoder": self._encoder and self._encoder._get_state(),
-        }
+        fitted = self._fitted
+        contents = {"format": FORMAT, "estimator": fitted.kind, "settings": fitted.settings}
+        contents["fitted"] = fitted.get_state()
         return Scorer._unpickle, (contents,)
 
     def explain(self, X: Any, top: int | None = None) -> dict[str, Array]:
         """The columns of the model's ``explain``, as a dict from each name to its array."""
-        return self._explanation(X, top)
+        return explanation(self._fitted, X, top)
 
     def __repr__(self) -> str:
-        return f"<Scorer of {self._estimator}: {self.features_}, {self.n_samples_seen_:,} rows>"
-
-    def _start(self, width: int, sparse: bool, seed: int, constants: Mapping[str, Any]) -> None:
-        if "features_" not in vars(self):
-            self.features_ = choose_features(self._settings)
-        setup = make_setup(self._settings, width, sparse, seed, constants)
-        setup = dataclasses.replace(setup, columns=self._columns)
-        self._solver = self._make_solver(setup, self._settings)
-
-    def _fitted_solver(self) -> Solver:
-        assert self._solver is not None
-        return self._solver
-
-    def _reads_by_name(self, X: Any) -> bool:
-        from olp._tables import sources
-
-        return sources.is_table(X) and not sources.is_all_times(X)
-
-    def _check_matrix(self, X: Any, least: int) -> Matrix:
-        if hasattr(X, "tocsr"):
-            X = as_csr(X)
-        elif type(X) is not np.ndarray or X.dtype.kind not in "biuf":
-            X = _as_numbers(X)
-        if X.ndim != 2 or X.shape[1] != self.n_features_in_ or X.shape[0] < least:
-            raise ValueError(
-                f"X has shape {X.shape}, but this model takes one row or more, each of "
-                f"{self.n_features_in_} numbers."
-            )
-        if X.dtype.kind == "c":
-            raise ValueError("Complex data not supported.")
-        return X
+        return f"<Scorer of {self._fitted.kind}: {self.features_}, {self.n_samples_seen_:,} rows>"
 
     if TYPE_CHECKING:  # which methods it has depends on the file
 
         def __getattr__(self, name: str) -> Any: ...
 
 
-class ClassScorer(ClassScoring, Scorer):
+class ClassScorer(Classifies, Scorer):
     pass
 
 
-class RankScorer(RankScoring, Scorer):
+class RankScorer(Ranks, Scorer):
     pass
 
 
@@ -152,21 +106,3 @@ def _without_code(settings: State) -> dict[str, Any]:
         "eta0": "auto" if isinstance(eta, dict) else eta,
         "trackers": None,
     }
-
-
-def _as_numbers(X: Any) -> Matrix:
-    if as_records(X):
-        raise ValueError(
-            "This model learned from an array, so its columns have no names. Give each row as a "
-            "list of numbers."
-        )
-    array = np.asanyarray(X)
-    if array.dtype.kind == "c":
-        return array
-    try:
-        array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"This model learned from numbers, and takes nothing else: {error}"
-        ) from None
-    return array.filled(np.nan) if hasattr(array, "filled") else np.asarray(array)

@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from olp._core.turns import reads
-from olp._core.types import Array
+from olp._base.threads import locked
+from olp._base.types import Array
 from olp._estimators.same_class import MatrixEstimator, check_table_size, neighbor_precision
-from olp._models.similarity import learner
-from olp._solvers.base import Solver
-from olp._solvers.settings import Settings, Setup
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 
@@ -91,15 +88,12 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator)
         self.trackers = trackers
         self.random_state = random_state
 
-    def _make_dense_solver(self, setup: Setup, settings: Settings) -> Solver:
-        return learner(setup, settings)
-
     @property
-    @reads
+    @locked
     def matrix_(self) -> Array:
-        return self._fitted_solver().served().reshape(self.n_features_in_, -1)
+        return self._fitted.model.served().reshape(self.n_features_in_, -1)
 
-    @reads
+    @locked
     def transform(self, X: Any) -> Array:
         """The rows that ``matrix_`` acts on.
 
@@ -107,7 +101,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator)
         """
         return self._embedded(X)
 
-    @reads
+    @locked
     def pairwise_similarities(self, X_a: Any, X_b: Any = None) -> Array:
         """The similarity of every row of ``X_a`` to every row of ``X_b``, or of ``X_a``."""
         A = self._embedded(X_a)
@@ -115,7 +109,7 @@ class SimilarityLearner(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator)
         check_table_size(len(A), len(B))
         return np.asarray(A @ self.matrix_ @ B.T)
 
-    @reads
+    @locked
     def score(self, X: Any, y: Any) -> float:
         """The share of each row's 10 most similar other rows of ``X`` that are of its class."""
         Z, matrix = self._embedded(X), self.matrix_

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 import olp.trackers
-from olp._core.checks import is_same
-from olp._core.state import State
-from olp.buffers._builtin import as_policy, policy_name
-from olp.buffers._policy import BufferPolicy
+from olp._base.checks import is_same
+from olp._base.state import State
+from olp.buffers._policy import BufferPolicy, as_policy, policy_name
 from olp.losses._loss import Loss
 from olp.trackers._base import Tracker
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from olp._core.types import Array
+from olp._base.types import Array
 from olp._tables import times
 from olp._tables.hashing import key_of
 from olp._tables.kernels import N_SPECIAL, ascii_keys

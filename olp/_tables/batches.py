@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from olp._core.types import Array, Matrix
+from olp._base.types import Array, Matrix
 from olp._tables import arrays
 from olp._tables.arrays import Column
 from olp._tables.columns import Cells, Columns, Field, gathered, spell_columns
@@ -17,23 +16,17 @@ from olp._tables.sources import Pairs, Source, Table, is_table
 from olp._tables.values import NESTED, CellError
 
 _PIECE_CELLS = 2**20
-_ALONE = nullcontext()
 _NamesAt = Callable[[int, Array], list[str]]
 
 
 class TableRows:
-    """Nothing is read until pieces are asked for, so a large table is never copied whole."""
+    """Nothing is read until pieces are asked for."""
 
     def __init__(self, columns: Columns, source: Source, allow_nan: bool = True) -> None:
         self._columns, self._source, self._allow_nan = columns, source, allow_nan
         self.shape = (source.n_rows, columns.width)
         n_cells = len(columns.used) + 16 * len(columns.texts) if columns.sparse else columns.width
         self._step = max(512, 1 << (_PIECE_CELLS // n_cells).bit_length())
-
-    @property
-    def may_fail_late(self) -> bool:
-        """Whether a cell could be refused after earlier ones were learned."""
-        return self.shape[0] > self._step
 
     def to_score(self, n_learned: int) -> Iterator[Matrix]:
         for start in range(0, self.shape[0], self._step):
@@ -47,15 +40,23 @@ class TableRows:
             cells, names_at, _ = self._read(start, None)
             yield self._columns.rows(cells), cells, names_at
 
-    def to_learn(
-        self, weights: Array | None, changing: AbstractContextManager[None] = _ALONE
-    ) -> Iterator[tuple[int, Matrix]]:
-        """Each piece with its first row. The columns learn from it first, within ``changing``."""
-        columns = self._columns
+    def to_learn(self, weights: Array | None) -> Iterator[tuple[int, Matrix]]:
+        """Read every cell, so that a bad one is refused before any row is learned.
+
+        Then give each piece with its first row. The columns learn from it as it is drawn.
+        """
+        pieces, fields = [], list(self._columns.used)
         for start in range(0, self.shape[0], self._step):
             n_rows = min(self._step, self.shape[0] - start)
             counted = np.ones(n_rows, bool) if weights is None else weights[start:][:n_rows] > 0
-            cells, names_at, late = self._read(start, counted)
+            pieces.append((start, counted, *self._read(start, counted, fields)))
+        return self._learning(pieces[::-1])
+
+    def _learning(self, pieces: list[Any]) -> Iterator[tuple[int, Matrix]]:
+        columns = self._columns
+        while pieces:
+            start, counted, cells, names_at, late = pieces.pop()
+            n_rows = len(counted)
             if isinstance(self._source, Pairs):  # which are never cut
                 late = [(row - row % 2, field) for row, field in late]
             # Kinds change at the same row however the stream is cut.
@@ -63,17 +64,21 @@ class TableRows:
             for first, stop in zip(cuts, [*cuts[1:], n_rows], strict=True):
                 part, kept = cells.cut(first, stop), np.flatnonzero(counted[first:stop])
                 values = part.values if len(kept) == stop - first else part.values[:, kept]
-                with changing:
-                    for field in (field for row, field in late if row == first):
-                        columns.settle(field)
-                    columns.learn(values, functools.partial(_among, names_at, first + kept))
+                for field in (field for row, field in late if row == first):
+                    columns.settle(field)
+                columns.learn(values, functools.partial(_among, names_at, first + kept))
                 yield start + first, columns.rows(part)
 
     def _read(
-        self, start: int, counted: Array | None
+        self, start: int, counted: Array | None, fields: list[Field] | None = None
     ) -> tuple[Cells, _NamesAt, list[tuple[int, Field]]]:
         try:
-            read = self._read_piece(start, min(start + self._step, self.shape[0]), counted)
+            read = self._read_piece(
+                start,
+                min(start + self._step, self.shape[0]),
+                counted,
+                fields or list(self._columns.used),
+            )
             if not self._allow_nan:
                 self._refuse_gaps(read[0].values, start)
         except CellError as error:
@@ -84,10 +89,10 @@ class TableRows:
         return read
 
     def _read_piece(
-        self, start: int, stop: int, counted: Array | None
+        self, start: int, stop: int, counted: Array | None, fields: list[Field]
     ) -> tuple[Cells, _NamesAt, list[tuple[int, Field]]]:
+        """``fields`` takes the kind of each empty column that gets its first value."""
         columns, records = self._columns, self._source.records
-        fields = list(columns.used)
         if records:
             cells = columns.read_records(records[start:stop], start, learn=counted is not None)
             if not columns.empties or np.isnan(cells.values[columns.empties]).all():
@@ -101,7 +106,7 @@ class TableRows:
         try:
             for j in columns.empties if counted is not None else ():
                 rows = np.flatnonzero(arrays.is_filled(table[j], fields[j].notation) & counted)
-                if len(rows):
+                if len(rows) and fields[j].kind == "empty":
                     fields[j] = _late_field(columns, fields[j], table[j], rows)
                     late.append((int(rows[0]), fields[j]))
             cells = read_cells(fields, table)
@@ -181,6 +186,8 @@ def _record_names(
 
 def source_for(X: Any, columns: Columns) -> Source:
     """An array may have the ignored columns, or lack them."""
+    if isinstance(X, Source):
+        return X
     if is_table(X):
         return Source(X)
     is_short = getattr(X, "shape", ())[1:] == (len(columns.used),)

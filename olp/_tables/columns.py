@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from olp._core.state import State
-from olp._core.types import Array, Matrix
-from olp._core.wording import note, some
+from olp._base.state import State
+from olp._base.types import Array, Matrix
+from olp._base.wording import note, some
 from olp._tables.frequent import Frequent
 from olp._tables.kernels import N_SEEN, mark_seen
 from olp._tables.records import flattened
@@ -168,12 +168,8 @@ class Columns:
         self.fields = [field if old.name == field.name else old for old in self.fields]
         self._index()
 
-    def close(self, head: Any = None) -> None:
-        """Name the values of a table of first rows, and no later ones, so that copies agree."""
-        if head is not None and self.slots is not None:
-            from olp._tables.batches import name_values  # which needs Arrow
-
-            name_values(self, head)
+    def close(self) -> None:
+        """Name no more values, so that copies agree."""
         self.is_closed = True
 
     def mark_seen(self, values: Array) -> None:

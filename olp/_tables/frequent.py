@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from olp._core.state import State
-from olp._core.types import Array
+from olp._base.state import State
+from olp._base.types import Array
 from olp._tables.values import Notation
 
 _N_VALUES, _N_WORDS = 256, 2048  # kept of a column, which holds twice as many in between

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from olp._core.jit import helper, kernel, unsigned
-from olp._core.types import Array
+from olp._base.jit import helper, kernel, unsigned
+from olp._base.types import Array
 from olp._tables.hashing import FIRST, SECOND
 
 _FIRST, _SECOND = np.uint64(FIRST), np.uint64(SECOND)

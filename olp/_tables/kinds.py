@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from olp._core.types import Array
-from olp._core.wording import some
+from olp._base.types import Array
+from olp._base.wording import some
 from olp._tables import arrays, times
 from olp._tables.arrays import Column
 from olp._tables.columns import Field, Options

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from olp._core.rows import Rows, SparseRows
-from olp._core.types import Array
+from olp._base.rows import Rows, SparseRows
+from olp._base.types import Array
 from olp._tables.columns import Columns, spell_columns
 from olp._tables.records import refuse_columns_of_lists
 from olp._tables.slots import Slots

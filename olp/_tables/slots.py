@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy  # which loads scipy.sparse only if it is used
 
-from olp._core.state import State
-from olp._core.types import Array, Matrix
+from olp._base.state import State
+from olp._base.types import Array, Matrix
 
 MAX_NAMED = 8192
 MAX_DENSE_SLOTS = 64

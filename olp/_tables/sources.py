@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from olp._core.wording import some
+from olp._base.wording import some
 from olp._tables import times
 from olp._tables.arrays import Column, values_of, whole
 from olp._tables.records import as_records, flattened, refuse_columns_of_lists

@@ -9,10 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from olp._core.checks import as_csr
-from olp._core.limits import check_size
-from olp._core.types import Array, Matrix
-from olp._core.vectors import as_codes
+from olp._base.checks import as_csr, check_size
+from olp._base.types import Array, Matrix
+from olp._base.vectors import as_codes
 
 _CHUNK_VALUES = 2**20
 _MAX_BINS = 2**32

@@ -10,9 +10,9 @@ from scipy.optimize import bisect
 from scipy.special import rel_entr
 from sklearn.metrics import roc_auc_score
 
-from olp._core.checks import check_count
-from olp._core.types import Array, Matrix
-from olp._core.vectors import as_codes
+from olp._base.checks import check_count
+from olp._base.types import Array, Matrix
+from olp._base.vectors import as_codes
 from olp.bounds._cells import CellCounts, check_inside, check_names, column_names, label_positions
 from olp.bounds._certificate import Certificate, GridBounds, Interval
 from olp.bounds._pairs import PairLoss

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 
-from olp._core.checks import check_choice, check_count, check_number
+from olp._base.checks import check_choice, check_count, check_number
 from olp.bounds._result import check_nonnegative
 from olp.losses._loss import Loss, as_loss
 

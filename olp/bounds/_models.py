@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from sklearn.utils.validation import check_is_fitted
 
-from olp._core.types import Array
+from olp._base.types import Array
 
 
 class PairModel(ABC):

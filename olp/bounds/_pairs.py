@@ -1,5 +1,6 @@
 """A fitted model's loss on all pairs of a sample, and its limits on a grid."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,13 +10,12 @@ from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from olp._core.checks import as_csr
-from olp._core.limits import check_size
-from olp._core.turns import reading
-from olp._core.types import Array, Matrix
+from olp._base.checks import as_csr, check_size
+from olp._base.jit import kernel
+from olp._base.threads import locked
+from olp._base.types import Array, Matrix
 from olp.bounds._cells import CellCounts, check_names, column_names, label_positions
 from olp.bounds._models import PairModel, Ranker, read_model
-from olp.bounds._pair_sums import sum_gaps
 from olp.bounds._result import Bound, check_nonnegative
 from olp.losses._loss import LOSSES, Loss, as_loss
 
@@ -90,11 +90,7 @@ class PairLoss:
     """A model with a loss. Labels are positions in the list of labels, lowest first."""
 
     def __init__(self, model: Any, loss: str | Loss | None) -> None:
-        with reading(model):
-            self.model: PairModel = read_model(model)
-            self.trained_on = _training_loss(model)
-            self.classes = list(getattr(model, "classes_", ()))
-            self._column_names = list(getattr(model, "feature_names_in_", ()))
+        self.model, self.trained_on, self.classes, self._column_names = _snapshot(model)
         if loss is None and self.trained_on == "entropy":
             raise ValueError(
                 f"{type(model).__name__} minimises the entropy of its errors, and these bounds are "
@@ -243,7 +239,46 @@ def _domain(cells: CellCounts) -> tuple[Array, Array]:
     return (cells.low + half)[None], half
 
 
+@locked
+def _snapshot(model: Any) -> tuple[PairModel, Any, list[Any], list[str]]:
+    """Of one moment, though another thread may be teaching it."""
+    labels, names = getattr(model, "classes_", ()), getattr(model, "feature_names_in_", ())
+    return read_model(model), _training_loss(model), list(labels), list(names)
+
+
 def _training_loss(model: Any) -> Any:
     """As ``loss=`` would name it. olp's estimators know it; others are taken at their word."""
-    own = model._training_loss if hasattr(model, "_training_loss") else getattr(model, "loss", None)
+    own = getattr(model, "loss", None)
+    if hasattr(model, "_fitted"):  # None, if the model minimises no sum over pairs
+        loss = model._fitted.model.loss
+        own = loss and (model._fitted.settings["loss"] if loss.native else loss.name)
     return own if isinstance(own, str | Loss) else None
+
+
+@kernel
+def sum_gaps(scores: Array, opens: Array, groups: Array, n_powers: int) -> Array:
+    """Sum functions of the gap from each opening row to every later, other row of its group.
+
+    The rows are sorted by group and then by score, in either direction. Returns the sums of gap
+    and gap², and then of exp(-k·gap) for k = 0, ..., n_powers - 1.
+    """
+    totals = np.zeros(2 + n_powers)
+    running = np.zeros(2 + n_powers)  # the same sums, from the opening rows so far to this row
+    for row in range(len(scores)):
+        if row == 0 or groups[row] != groups[row - 1]:
+            running[:] = 0.0
+        else:
+            step = abs(scores[row] - scores[row - 1])
+            running[1] += step * (2.0 * running[0] + step * running[2])
+            running[0] += step * running[2]
+            decay, factor = math.exp(-step), 1.0
+            for k in range(3, len(running)):
+                factor *= decay
+                running[k] *= factor
+        if opens[row]:
+            for k in range(2, len(running)):
+                running[k] += 1.0
+        else:
+            for k in range(len(running)):
+                totals[k] += running[k]
+    return totals

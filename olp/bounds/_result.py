@@ -2,7 +2,7 @@
 
 import math
 
-from olp._core.checks import check_number
+from olp._base.checks import check_number
 
 
 class Bound(float):

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincc, gammaln
 
-from olp._core.checks import check_choice, check_count, check_number
-from olp._core.types import Array
-from olp._core.vectors import as_numbers
+from olp._base.checks import check_choice, check_count, check_number
+from olp._base.types import Array
+from olp._base.vectors import as_numbers
 from olp.bounds._constants import MATRIX_NORMS, metric_reach
 from olp.bounds._result import Bound, check_delta, check_nonnegative
 from olp.losses._loss import Loss, as_loss

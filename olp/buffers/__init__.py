@@ -1,8 +1,7 @@
 """Which rows of a stream are kept: the policies, their interface, and a buffer to use alone."""
 
 from olp.buffers._buffer import Buffer
-from olp.buffers._builtin import FIFO, RS, RSx, RSx2, Unbounded
-from olp.buffers._policy import BufferPolicy, Plan
+from olp.buffers._policy import FIFO, RS, BufferPolicy, Plan, RSx, RSx2, Unbounded
 
 __all__ = ["FIFO", "RS", "Buffer", "BufferPolicy", "Plan", "RSx", "RSx2", "Unbounded"]
 

@@ -5,16 +5,13 @@ from typing import Any
 import numpy as np
 import scipy  # which loads scipy.sparse only if it is used
 
-from olp._core.batch import Batch, chunks, is_sparse, to_matrix
-from olp._core.checks import as_csr, check_count, draw_seed
-from olp._core.state import State
-from olp._core.types import Array, Matrix
-from olp._persist.migrations import FORMAT, migrated
-from olp.buffers._builtin import as_policy
+from olp._base.checks import as_csr, check_count, draw_seed
+from olp._base.rows import Batch, chunks, is_sparse, to_matrix
+from olp._base.state import FORMAT, State, check_format
+from olp._base.types import Array, Matrix
 from olp.buffers._merging import check_policy_merges, merge_into, merge_seed, samples_of
-from olp.buffers._policy import BufferPolicy
-from olp.buffers._reservoir import Reservoir
-from olp.buffers._sampler import Sampler
+from olp.buffers._policy import BufferPolicy, as_policy
+from olp.buffers._reservoir import Reservoir, Sampler
 
 
 class Buffer:
@@ -110,7 +107,7 @@ class Buffer:
         return {"format": FORMAT, **settings, "layout": self._layout, "reservoir": reservoir}
 
     def __setstate__(self, state: State) -> None:
-        state = migrated("buffer", state)
+        check_format(state["format"])
         self.policy, self.capacity, self._seed = state["policy"], state["capacity"], state["seed"]
         self._start(*state["layout"])
         self._reservoir._set_state(state["reservoir"])

@@ -1,11 +1,13 @@
-"""The interface that every buffer policy implements."""
+"""The interface that every buffer policy implements, and the built-in policies."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.types import Array
+from olp._base.jit import helper, kernel
+from olp._base.types import Array
 
 
 class Plan(NamedTuple):
@@ -79,3 +81,216 @@ class BufferPolicy:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+_NO_WRITES = np.empty((0, 2), np.int64)
+
+
+class FIFO(BufferPolicy):
+    """Keep the most recent rows."""
+
+    def plan(self, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Plan:
+        rows = np.arange(n_rows)
+        return Plan(rows, (n_seen + rows) % capacity)
+
+
+class RS(BufferPolicy):
+    """Reservoir sampling: a uniform sample of the stream, without repeats."""
+
+    def plan(self, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Plan:
+        draws = rng.random(n_rows) * np.arange(n_seen + 1, n_seen + n_rows + 1)
+        rows = np.flatnonzero(draws < capacity)
+        return Plan(rows, draws[rows].astype(np.int64))
+
+    def merge(
+        self, n_first: int, n_second: int, capacity: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        # A hypergeometric draw; NumPy's own stops at a billion rows.
+        places = rng.choice(n_first + n_second, capacity, replace=False)
+        from_first = int(np.sum(places < n_first))
+        return (
+            rng.choice(min(n_first, capacity), from_first, replace=False),
+            rng.choice(min(n_second, capacity), capacity - from_first, replace=False),
+        )
+
+
+class _IndependentSlots(BufferPolicy):
+    """What RS-x and RS-x² share: the refill that makes slots independent, and the merge."""
+
+    def plan(self, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Plan:
+        if n_seen > capacity:
+            return Plan(*self._writes(n_seen, n_rows, capacity, rng).T)
+        refill = rng.integers(-1, capacity, size=capacity)
+        self._resume(capacity + 1, capacity, rng)
+        rows, slots = self._writes(capacity + 1, n_rows - 1, capacity, rng).T
+        return Plan(
+            np.concatenate([np.zeros(capacity, np.int64), rows + 1]),
+            np.concatenate([np.arange(capacity), slots]),
+            np.concatenate([refill, np.full(len(rows), -1)]),
+        )
+
+    def merge(
+        self, n_first: int, n_second: int, capacity: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        from_first = rng.random(capacity) * (n_first + n_second) < n_first
+        # A side that has not had its refill still holds every row once, so draw from it afresh.
+        first, second = (
+            np.flatnonzero(taken) if count > capacity else rng.integers(count, size=taken.sum())
+            for taken, count in ((from_first, n_first), (~from_first, n_second))
+        )
+        self._resume(n_first + n_second, capacity, rng)
+        return first, second
+
+    def _resume(self, n_seen: int, capacity: int, rng: np.random.Generator) -> None:
+        """Prepare for the rows after a refill or a merge."""
+
+    def _writes(self, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
+
+
+class RSx(_IndependentSlots):
+    """RS-x: every slot is an independent, uniform draw from the stream, so rows may repeat.
+
+    Each slot takes the t-th row with probability 1/t. A clock skips ahead to the next write, so
+    rows that change nothing cost nothing.
+    """
+
+    def initial_state(self, capacity: int) -> dict[str, Array]:
+        return {"clock": np.zeros(1)}
+
+    def _resume(self, n_seen: int, capacity: int, rng: np.random.Generator) -> None:
+        self.state["clock"][0] = n_seen * np.exp(rng.standard_exponential() / capacity)
+
+    def _writes(self, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Array:
+        clock = self.state["clock"]
+        if clock[0] > n_seen + n_rows:
+            return _NO_WRITES
+        return rsx_writes(clock, n_seen, n_rows, capacity, rng)
+
+
+class RSx2(_IndependentSlots):
+    """RS-x²: the law of RS-x, from one binomial draw a row of how many slots to write."""
+
+    def _writes(self, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Array:
+        return rsx2_writes(n_seen, n_rows, capacity, rng)
+
+
+class Unbounded(BufferPolicy):
+    """Keep every row, whatever the capacity."""
+
+
+POLICIES: dict[str, type[BufferPolicy]] = {
+    "rsx": RSx,
+    "rsx2": RSx2,
+    "rs": RS,
+    "fifo": FIFO,
+    "all": Unbounded,
+}
+
+
+def as_policy(policy: object) -> BufferPolicy:
+    if isinstance(policy, BufferPolicy):
+        return policy
+    if isinstance(policy, str) and policy in POLICIES:
+        return POLICIES[policy]()
+    raise ValueError(
+        f"The buffer policy must be one of {list(POLICIES)} or a BufferPolicy instance, "
+        f"not {policy!r}."
+    )
+
+
+def policy_name(policy: BufferPolicy) -> str | None:
+    """The name of a built-in policy; None for a user's own, even a subclass of one."""
+    return next((name for name, kind in POLICIES.items() if type(policy) is kind), None)
+
+
+@helper
+def _doubled(writes: Array) -> Array:
+    longer = np.empty((2 * len(writes), 2), np.int64)
+    for k in range(len(writes)):
+        longer[k, 0], longer[k, 1] = writes[k, 0], writes[k, 1]
+    return longer
+
+
+@helper
+def _put(writes: Array, count: int, row: int, slot: int) -> Array:
+    if count == len(writes):
+        writes = _doubled(writes)
+    writes[count, 0], writes[count, 1] = row, slot
+    return writes
+
+
+@kernel(exact=True)
+def rsx_writes(
+    clock: Array, n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator
+) -> Array:
+    """Each slot is hit by a Poisson process of intensity dτ/τ: in (t−1, t] with chance 1/t."""
+    writes, count, time = np.empty((64, 2), np.int64), 0, clock[0]
+    while time <= n_seen + n_rows:
+        if count == len(writes):
+            writes = _doubled(writes)
+        writes[count, 0] = max(math.ceil(time) - 1 - n_seen, 0)
+        writes[count, 1] = int(rng.random() * capacity)
+        count += 1
+        time *= math.exp(rng.standard_exponential() / capacity)
+    clock[0] = time
+    return writes[:count]
+
+
+@kernel(exact=True)
+def rsx2_writes(n_seen: int, n_rows: int, capacity: int, rng: np.random.Generator) -> Array:
+    """Write a Binomial(capacity, 1/t) number of distinct slots."""
+    writes, count = np.empty((64, 2), np.int64), 0
+    for row in range(n_rows):
+        t = n_seen + row + 1
+        coin, n_hits = rng.random(), 0
+        if coin < 1.0 - capacity / t:  # below the chance of no hit, without a power
+            continue
+        mass = math.exp(capacity * math.log1p(-1.0 / t))
+        while coin >= mass and n_hits < capacity:
+            coin -= mass
+            mass *= (capacity - n_hits) / ((n_hits + 1) * (t - 1))
+            n_hits += 1
+        first = count
+        while count < first + n_hits:
+            slot, is_new = int(rng.random() * capacity), True
+            for k in range(first, count):
+                is_new &= writes[k, 1] != slot
+            if is_new:
+                writes = _put(writes, count, row, slot)
+                count += 1
+    return writes[:count]
+
+
+@kernel(exact=True)
+def fading_writes(
+    memory: Array,
+    positions: Array,
+    half_life: float,
+    capacity: int,
+    in_turn: bool,
+    rng: np.random.Generator,
+) -> Array:
+    """Give each row a share 1/N of the slots, where N is the decayed count of rows.
+
+    ``memory`` is N, the last row's position, and the sweep's place when slots go in turn.
+    """
+    writes, count = np.empty((64, 2), np.int64), 0
+    for row in range(len(positions)):
+        memory[0] = memory[0] * 2.0 ** ((memory[1] - positions[row]) / half_life) + 1.0
+        memory[1] = positions[row]
+        if in_turn:
+            reached = memory[2] + max(capacity / memory[0], 1.0)
+            for turn in range(int(memory[2]), int(reached)):
+                writes = _put(writes, count, row, turn % capacity)
+                count += 1
+            memory[2] = reached % capacity
+            continue
+        hazard, slot = -np.log1p(-1.0 / memory[0]), -1.0
+        while True:
+            slot += 1.0 + np.floor(-np.log1p(-rng.random()) / hazard)
+            if slot >= capacity:
+                break
+            writes = _put(writes, count, row, int(slot))
+            count += 1
+    return writes[:count]

@@ -1,29 +1,185 @@
-"""One or more buffers over one store of rows.
+"""Buffers as kernels see them: slots that point at stored rows, and a plan of writes to follow."""
 
-A slot holds the index of a stored row, so a write is one integer whatever the rows look like.
-``admit`` plans a batch and stores the rows that will be needed; a kernel then makes each write
-as it reaches that row.
-"""
+import copy
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.batch import Batch, is_sparse
-from olp._core.limits import check_size
-from olp._core.state import State, Stateful, stored
-from olp._core.types import Array
-from olp.buffers._policy import Plan
-from olp.buffers._sampler import UNBOUNDED, Sampler
-from olp.buffers._slots import (
-    GROUP,
-    ROW,
-    SLOT,
-    STORED,
-    Buffers,
-    apply_writes,
-    resolve_copies,
-    split_by_label,
-)
+from olp._base.checks import check_size
+from olp._base.jit import kernel, unsigned
+from olp._base.rows import Batch, Rows, is_sparse
+from olp._base.state import State, Stateful, stored
+from olp._base.types import Array
+from olp.buffers._policy import BufferPolicy, Plan, RSx, Unbounded, fading_writes, policy_name
 from olp.buffers._store import RowStore, batch_state
+
+ROW, GROUP, SLOT, STORED = range(4)  # the columns of a table of writes, which is in row order
+
+
+class Buffers(NamedTuple):
+    X: Rows  # the stored rows, including those that the pending writes will point at
+    y: Array
+    weight: Array
+    slots: Array  # [group, slot]: the index of a stored row
+    filled: Array  # [group]
+
+
+@kernel
+def apply_writes(slots: Array, filled: Array, writes: Array, done: int, stop: int) -> int:
+    """Make the writes of the rows before ``stop``, from write ``done`` on; return the new count."""
+    while done < len(writes) and writes[done, ROW] < stop:
+        group, slot = writes[done, GROUP], writes[done, SLOT]
+        slots[group, slot] = writes[done, STORED]
+        filled[group] = max(filled[group], slot + 1)
+        done += 1
+    return done
+
+
+@kernel
+def split_by_label(y: Array, rows: Array) -> int:
+    """List the rows of label 0 in ``rows[0]`` and the others in ``rows[1]``; count the first."""
+    n_low = 0
+    for i in range(len(y)):
+        rows[0, unsigned(n_low)] = rows[1, unsigned(i - n_low)] = i
+        n_low += y[i] == 0.0
+    return n_low
+
+
+@kernel
+def resolve_copies(slots: Array, writes: Array, sources: Array) -> None:
+    """Point each write that copies a slot at what that slot held before the write's row came."""
+    first = 0
+    for k in range(len(writes)):
+        if writes[k, ROW] != writes[first, ROW]:
+            for earlier in range(first, k):
+                slots[writes[earlier, GROUP], writes[earlier, SLOT]] = writes[earlier, STORED]
+            first = k
+        if sources[k] >= 0:
+            writes[k, STORED] = slots[writes[k, GROUP], sources[k]]
+
+
+UNBOUNDED = 2**62
+
+
+class Sampler(Stateful):
+    _fields = stored("n_seen", "rng")
+    reads_positions = False  # only how many there are
+
+    def __init__(self, policy: BufferPolicy, capacity: int, rng: np.random.Generator) -> None:
+        self.capacity = UNBOUNDED if isinstance(policy, Unbounded) else capacity
+        self.policy = copy.deepcopy(policy)
+        self.policy.state = self.policy.initial_state(capacity)
+        self.is_builtin = policy_name(policy) is not None
+        self.rng = rng
+        self.n_seen = 0
+
+    def plan(self, positions: Array) -> Plan:
+        """The writes for the next rows, of which there is at least one."""
+        n_rows = len(positions)
+        n_filling = min(n_rows, max(self.capacity - self.n_seen, 0))
+        filling = np.arange(n_filling)
+        if n_filling == n_rows:
+            plan = Plan(filling, self.n_seen + filling)
+        else:
+            n_later = n_rows - n_filling
+            plan = self.policy.plan(self.n_seen + n_filling, n_later, self.capacity, self.rng)
+            if not self.is_builtin:
+                plan = self._checked(plan, n_later)
+            if n_filling:
+                rows, slots, sources = plan
+                plan = Plan(
+                    np.concatenate([filling, n_filling + rows]),
+                    np.concatenate([self.n_seen + filling, slots]),
+                    None if sources is None else np.concatenate([np.full(n_filling, -1), sources]),
+                )
+        self.n_seen += n_rows
+        return plan
+
+    def will_pass(self) -> bool:
+        """True if the next row is known not to be kept, so that it need only be counted."""
+        if type(self.policy) is not RSx or self.n_seen <= self.capacity:
+            return False
+        return bool(self.policy.state["clock"].item() > self.n_seen + 1)
+
+    def slots_after(self, n_rows: int) -> int:
+        """At most how many slots are filled once that many more rows have come."""
+        return min(self.capacity, self.n_seen + n_rows)
+
+    def _checked(self, plan: Plan, n_rows: int) -> Plan:
+        """Compiled code follows a plan blindly, so a user's must be right."""
+        rows, slots, sources = plan
+        sources = np.full(len(rows), -1) if sources is None else sources
+        parts = []
+        for name, given, low, high in (
+            ("rows", rows, 0, n_rows),
+            ("slots", slots, 0, self.capacity),
+            ("sources", sources, -1, self.capacity),
+        ):
+            values = np.asarray(given)
+            if values.shape != (len(rows),) or (
+                len(values)
+                and (values.dtype.kind not in "iu" or values.min() < low or values.max() >= high)
+            ):
+                raise ValueError(
+                    f"{self.policy!r} planned {name} that are not one integer from {low} to "
+                    f"{high - 1} for each write."
+                )
+            parts.append(values.astype(np.int64))
+        if np.any(np.diff(parts[0]) < 0):
+            raise ValueError(f"{self.policy!r} planned writes that are not in row order.")
+        return Plan(*parts)
+
+    def _get_state(self) -> State:
+        arrays = {name: np.array(value) for name, value in self.policy.state.items()}
+        return {**super()._get_state(), "policy": arrays}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self.policy.state = {name: np.array(value) for name, value in state["policy"].items()}
+
+
+class FadingSampler(Sampler):
+    """A sample in which a row's chance halves every ``half_life`` rows of the stream.
+
+    Each row takes a share 1/N of the slots, N being the decayed count. That holds from the first
+    row on: a rare class that waited for its buffer to fill would stay stale. The reservoirs pick
+    the slots at random; FIFO and the unbounded buffer take them in turn, and so hold about the
+    last N rows.
+    """
+
+    _fields = stored("memory")
+    reads_positions = True
+
+    def __init__(
+        self, policy: BufferPolicy, capacity: int, rng: np.random.Generator, half_life: float
+    ) -> None:
+        super().__init__(policy, capacity, rng)
+        if not self.is_builtin:
+            raise ValueError("half_life works with the built-in buffer policies only.")
+        # The decayed count never passes this, and more slots would hold only repeats.
+        self.capacity = min(self.capacity, math.ceil(half_life / math.log(2)) + 1)
+        self.half_life = float(half_life)
+        self.in_turn = policy_name(policy) in ("fifo", "all")
+        self.memory = np.zeros(3)
+
+    def plan(self, positions: Array) -> Plan:
+        self.n_seen += len(positions)
+        settings = (self.half_life, self.capacity, self.in_turn)
+        return Plan(*fading_writes(self.memory, positions, *settings, self.rng).T)
+
+    def will_pass(self) -> bool:
+        return False
+
+    def slots_after(self, n_rows: int) -> int:
+        return self.capacity
+
+
+# One or more buffers over one store of rows.
+#
+# A slot holds the index of a stored row, so a write is one integer whatever the rows look like.
+# ``admit`` plans a batch and stores the rows that will be needed; a kernel then makes each write
+# as it reaches that row.
 
 NO_WRITES = np.empty((0, 4), np.int64)
 

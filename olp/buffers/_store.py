@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from olp._core.batch import Batch, count_rows, is_sparse
-from olp._core.limits import check_size
-from olp._core.rows import Rows, SparseRows, copy_rows
-from olp._core.state import State, Stateful
-from olp._core.types import Array
+from olp._base.checks import check_size
+from olp._base.rows import Batch, Rows, SparseRows, copy_rows, count_rows, is_sparse
+from olp._base.state import State, Stateful
+from olp._base.types import Array
 
 
 class RowStore(Stateful):

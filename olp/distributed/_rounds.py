@@ -1,8 +1,4 @@
-"""The rounds: branches of one shared model learn their rows, and what they add is pooled.
-
-Every task is a pure function of its arguments, and each round's graph holds the shared model as
-plain data. So Dask can run a lost task again, from that round alone, and no row counts twice.
-"""
+"""``fit`` on a Dask collection."""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -15,13 +11,78 @@ from dask.base import annotate, persist
 from dask.delayed import delayed
 from dask.sizeof import sizeof
 from distributed import futures_of
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+from threadpoolctl import threadpool_limits
 
+from olp._base.checks import check_count
 from olp._estimators import merging
 from olp._estimators.base import PairwiseEstimator
-from olp._estimators.merging import Model, Update
-from olp._solvers.merging import check_mergeable
-from olp.buffers._builtin import Unbounded, as_policy
-from olp.distributed._schedule import Place, Schedule
+from olp._estimators.first_call import starts_a_table
+from olp._estimators.merging import Estimator, Update
+from olp._models.combining import combiner_of
+from olp._models.merging import check_mergeable
+from olp._tables.batches import name_values
+from olp.buffers._policy import Unbounded, as_policy
+from olp.distributed._partitions import Place, Schedule, first_rows, keep, partitions_of
+
+
+def fit(
+    estimator: Estimator, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None
+) -> Estimator:
+    """Fit a copy of an estimator, on many partitions at once.
+
+    It runs on the current ``dask.distributed.Client``, or with none on Dask's threads. Workers
+    share one merged buffer, so a partition may hold a single class. The result depends on
+    ``random_state`` and the partitions, not on the workers.
+
+    Parameters
+    ----------
+    estimator : one of olp's learners
+        It is left as it is. It may not have trackers, a ``half_life``, trees, landmarks, or a FIFO
+        or unbounded buffer.
+    X : Dask array or data frame of shape (n_rows, n_features)
+        A frame may be raw, and its first partition then settles the columns' kinds. An array's
+        blocks may be sparse. Rows in memory are taken too, for use with threads.
+    y : Dask array or series, in the same partitions as X
+    sample_weight : the same, optional
+    qid : the same, optional
+        For a ranker. Rows of a query are paired only within a partition.
+
+    Returns
+    -------
+    estimator
+        An ordinary fitted estimator, which can predict, be saved and go on learning.
+    """
+    check_estimator(estimator)
+    n_passes = check_count("n_passes", estimator.n_passes)
+    if qid is not None and not has_fit_parameter(estimator, "qid"):
+        raise ValueError(f"qid is for a ranker; {type(estimator).__name__} has no queries.")
+    extras = {"sample_weight": sample_weight, "qid": qid}
+    columns = {"y": y} | {name: values for name, values in extras.items() if values is not None}
+    if y is None:
+        raise ValueError("y is None, but every learner needs labels.")
+    head, partitions = partitions_of(X, columns)
+    model: Estimator = clone(estimator)
+    is_table = starts_a_table(head, model.get_params(deep=False))
+    head = first_rows(partitions) if is_table else head
+    model._serve(model._start_with(head, least=int(is_table))[0])
+    if (layout := model._fitted.columns) and layout.slots:
+        name_values(layout, head)
+    # The threads are the parallelism. As on Dask's workers, BLAS then sums in one order.
+    with threadpool_limits(1):
+        for _ in range(n_passes):
+            model, _ = train(model, partitions, keep=keep)
+    if not model.n_samples_seen_:
+        raise ValueError("There is nothing to fit: X has no rows, or every weight is zero.")
+    model._check_learned(model._fitted)
+    return model
+
+
+# The rounds: branches of one shared model learn their rows, and what they add is pooled.
+#
+# Every task is a pure function of its arguments, and each round's graph holds the shared model as
+# plain data. So Dask can run a lost task again, from that round alone, and no row counts twice.
 
 _FAN_IN = 8
 _BRANCH, _POOL, _APPLY, _ORDER = range(4)
@@ -52,28 +113,28 @@ def check_estimator(estimator: Any) -> None:
 
 
 def train(
-    model: Model,
+    model: Estimator,
     partitions: Sequence[Any],
     *,
     keep: Callable[[Any, int | None], Any] | None = None,
     on_round: Callable[[list[Place]], None] = lambda places: None,
-) -> tuple[Model, list[Place]]:
+) -> tuple[Estimator, list[Place]]:
     """One pass of a started model over partitions, each a delayed ``Partition``.
 
     ``keep`` is for partitions that hold their rows. Given one and its first quota, it returns the
     partition if rows will be left, and that result then waits on its worker.
     """
-    solver = model._fitted_solver()
-    check_mergeable(solver)
-    if model._columns is not None:
-        model._columns.close()
-    seed, n_before, n_rounds = _seed(solver.setup.seed, solver.n_seen), solver.n_seen, 0
+    inner = model._fitted.model
+    check_mergeable(inner)
+    if model._fitted.columns is not None:
+        model._fitted.columns.close()
+    seed, n_before, n_rounds = _seed(inner.setup.seed, inner.n_seen), inner.n_seen, 0
     schedule = Schedule(
         len(partitions),
         _seed(seed, _ORDER),
-        solver.max_rows_unsynced,
+        combiner_of(inner).max_rows_unsynced,
         keep is not None,
-        solver.chooses_terms,
+        combiner_of(inner).chooses_terms,
     )
     held: dict[int, Any] = {}
     # As bytes, which neither the scheduler nor this process need turn into a model between rounds.
@@ -102,8 +163,8 @@ def train(
                 held.pop(number, None)
         on_round(schedule.places)
     model = pickle.loads(data)
-    if model._columns is not None and model._columns.slots is None:
-        model._columns.is_closed = False  # with no slots, no value was shut out of one
+    if model._fitted.columns is not None and model._fitted.columns.slots is None:
+        model._fitted.columns.is_closed = False  # with no slots, no value was shut out of one
     return model, schedule.places
 
 

@@ -1,4 +1,4 @@
-"""From a fitted model to an ONNX graph. Each family supplies the part that is its own."""
+"""From a fitted model to an ONNX graph."""
 
 import json
 from typing import Any
@@ -8,10 +8,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from olp import __version__
-from olp._core.turns import reading
-from olp._core.wording import some
-from olp._estimators.scoring import ClassScoring, Scoring
-from olp._solvers.graph import Graph
+from olp._base.threads import locked
+from olp._base.wording import some
+from olp._estimators.serving import Classifies, Serves
+from olp._models.matrices.metric import Factoring
+from olp.export import _graphs
+from olp.export._graphs import Graph
 
 _INPUT = "X"
 _OPSETS = {"": 21, "ai.onnx.ml": 5}  # the first whose trees add up in float64
@@ -19,6 +21,7 @@ _IR_VERSION = 10
 Outputs = dict[str, tuple[str, list[int]]]  # each one's value in the graph, and its shape a row
 
 
+@locked
 def to_onnx(model: Any) -> onnx.ModelProto:
     """A linear, tree or metric model of numeric columns, for any ONNX runtime.
 
@@ -42,33 +45,32 @@ def to_onnx(model: Any) -> onnx.ModelProto:
         With the reason, for a model that has other columns than numbers, the effects model, a
         similarity or a kernel.
     """
-    if not isinstance(model, Scoring):
+    if not isinstance(model, Serves):
         raise TypeError(f"to_onnx takes one of olp's models, not a {type(model).__name__}.")
-    with reading(model):
-        graph, kinds = Graph(), model.kinds_
-        columns = [name for name, kind in kinds.items() if kind != "ignore"]
-        if others := [f"{name!r} ({kinds[name]})" for name in columns if kinds[name] != "number"]:
-            raise ValueError(
-                f"Only a model of numbers can be exported, and this one reads {some(others, 5)}. "
-                "Serve it with olp.Scorer or `olp predict -`, or train it on numbers alone."
-            )
-        outputs = _outputs(model, graph, _with_gaps(model, graph, len(columns)))
-        notes: dict[str, Any] = {"columns": columns}
-        if isinstance(model, ClassScoring):
-            notes["classes"] = model.classes_.tolist()
+    graph, kinds = Graph(), model.kinds_
+    columns = [name for name, kind in kinds.items() if kind != "ignore"]
+    if others := [f"{name!r} ({kinds[name]})" for name in columns if kinds[name] != "number"]:
+        raise ValueError(
+            f"Only a model of numbers can be exported, and this one reads {some(others, 5)}. "
+            "Serve it with olp.Scorer or `olp predict -`, or train it on numbers alone."
+        )
+    outputs = _outputs(model, graph, _with_gaps(model, graph, len(columns)))
+    notes: dict[str, Any] = {"columns": columns}
+    if isinstance(model, Classifies):
+        notes["classes"] = model.classes_.tolist()
     exported = _as_model(graph, len(columns), outputs)
     helper.set_model_props(exported, {name: json.dumps(value) for name, value in notes.items()})
     return exported
 
 
-def _with_gaps(model: Scoring, graph: Graph, width: int) -> str:
+def _with_gaps(model: Serves, graph: Graph, width: int) -> str:
     """The input, with NaN for the numbers that the model was told stand for a missing cell."""
     rows, notations = (
         _INPUT,
-        [field.notation for field in model._columns.used] if model._columns else [],
+        [field.notation for field in model._fitted.columns.used] if model._fitted.columns else [],
     )
-    if model._encoder is not None:
-        notations = [model._encoder._notation] * width
+    if model._fitted.encoder is not None:
+        notations = [model._fitted.encoder._notation] * width
     for code in sorted({code for notation in notations for code in notation.codes}):
         marks = np.array([code if code in notation.codes else np.nan for notation in notations])
         rows = graph.add("Where", graph.add("Equal", rows, marks), np.nan, rows)
@@ -76,20 +78,22 @@ def _with_gaps(model: Scoring, graph: Graph, width: int) -> str:
 
 
 def _outputs(model: Any, graph: Graph, rows: str) -> Outputs:
-    solver = model._fitted_solver()
-    if hasattr(solver, "transform_graph"):
-        return {"transform": (solver.transform_graph(graph, rows), [len(solver.factor())])}
+    inner = model._fitted.model
+    if isinstance(inner, Factoring):
+        return {"transform": (_graphs.transformed(inner, graph, rows), [len(inner.factor())])}
     if not hasattr(model, "predict"):
         raise ValueError(
             f"A {type(model).__name__} compares two rows, and only models that map one row to a "
             "score or to coordinates can be exported."
         )
-    scores, flat = solver.score_graph(graph, rows), np.array([-1])
-    if not isinstance(model, ClassScoring):
+    scores, flat = _graphs.scores(inner, graph, rows), np.array([-1])
+    if not isinstance(model, Classifies):
         scores = graph.add("Add", scores, getattr(model, "intercept_", 0.0))
         return {"predict": (graph.add("Reshape", scores, flat), [])}
-    calibration = model._calibrated()
-    scores = graph.add("Mul", graph.add("Add", scores, float(calibration.intercept)), model._sign)
+    calibration = model._fitted.calibration()
+    scores = graph.add(
+        "Mul", graph.add("Add", scores, float(calibration.intercept)), model._fitted.sign
+    )
     # Not Sigmoid, which runtimes approximate, so that a rare event's probability keeps its digits.
     odds = graph.add("Exp", graph.add("Mul", scores, calibration.slope * np.array([1.0, -1.0])))
     return {

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from olp._core.batch import for_kernel
-from olp._core.checks import check_number
-from olp._core.user_code import CompiledFunction, compile_switch
+from olp._base.checks import check_number
+from olp._base.rows import for_kernel
+from olp._base.user_code import CompiledFunction, compile_switch
 from olp.losses._builtin import DEFINITIONS
 from olp.losses._compiled import evaluate
 

@@ -7,19 +7,19 @@ from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 
-from olp._core.checks import check_number
-from olp._core.state import State, Stateful
-from olp._core.turns import TakesTurns, reads
-from olp._persist.migrations import FORMAT, migrated
-from olp._solvers.base import Solver, Steps
+from olp._base.checks import check_number
+from olp._base.state import FORMAT, State, Stateful
+from olp._base.threads import HasLock, locked
+from olp._models.base import Model, Steps
+from olp._store.migrations import migrated
 
 
-class Tracker(Stateful, TakesTurns):
+class Tracker(Stateful, HasLock):
     """Watches a run and never changes it. The constructor only stores its arguments."""
 
     # Whether the records must hold the iterates and the partners, not just the served model.
     _needs_iterates = False
-    _tests_rows = False  # itself, before they are learned, in place of watching the solver
+    _tests_rows = False  # itself, before they are learned, in place of watching the model
     _is_started = False
 
     def report(self) -> Any:
@@ -33,8 +33,8 @@ class Tracker(Stateful, TakesTurns):
         kind: type = type(self)
         return {name: getattr(self, name) for name in _parameter_names(kind)}
 
-    def _start(self, solver: Solver, two_classes: bool) -> None:
-        """Make ready to watch a new solver, or refuse it with the reason."""
+    def _start(self, model: Model, two_classes: bool) -> None:
+        """Make ready to watch a new model, or refuse it with the reason."""
         raise NotImplementedError
 
     def _set_positive(self, label: int) -> None:
@@ -60,7 +60,7 @@ class Tracker(Stateful, TakesTurns):
     def _set_lone_state(self, state: State) -> None:
         raise NotImplementedError
 
-    @reads
+    @locked
     def __getstate__(self) -> State:
         fitted = self._get_lone_state() if self._is_started else None
         # Not `_get_params`: a subclass may set some of its base's without offering them.

@@ -3,29 +3,118 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.batch import Batch
-from olp._core.checks import check_count
-from olp._core.limits import check_size
-from olp._core.state import State, stored
-from olp._core.turns import reads
-from olp._core.types import Array
-from olp._solvers.base import Solver, Steps
-from olp.bounds._bernstein import bernstein_interval
+from olp._base.checks import check_count, check_size
+from olp._base.intrinsics import prefetch
+from olp._base.jit import helper, kernel
+from olp._base.rows import Batch, Rows, dense_or_sparse, dot, entries
+from olp._base.state import State, stored
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._models.base import Model, Steps
+from olp.bounds._regret import bernstein_interval
 from olp.trackers._base import Tracker, check_confidence, next_mark
-from olp.trackers._rounds import (
-    CURRENT,
-    FROZEN,
-    ROUNDS,
-    RUN_LABEL,
-    RUN_LENGTH,
-    RUN_SCORES,
-    Rounds,
-    Scorers,
-    play_rounds,
-)
+
+# The tally. The rows of label 0 and of label 1 come first, so that a label indexes its count.
+ROUNDS, TOTAL, VARIATION, RUN_LENGTH, RUN_LABEL = range(2, 7)
+RUN_SCORES = 32
+FROZEN, CURRENT = -2, -1  # the models from before a batch, numbered on from its own copies
+
+
+class Rounds(NamedTuple):
+    tally: Array
+    run: Array  # the first scores of the open round's run
+    recent: Array  # a ring of the last rounds' values
+
+
+class Scorers(NamedTuple):
+    """Linear models, and what a missing value reads as under each."""
+
+    frozen: Array  # [weights or fills, column]: the open round's
+    current: Array  # likewise: in force until the first copy
+    rows: Array  # copy k is in force from row rows[k] on
+    weights: Array  # [copy, column]
+    fills: Array  # [copy, column]
+
+
+def _filled_dense(X: Array, i: int, weights: Array, fills: Array) -> float:
+    """Row i times a vector, NaN reading as its fill."""
+    for cell in range(i * X.shape[1], (i + 1) * X.shape[1], 8):
+        prefetch(X, cell + 512)
+    total: float = dot(X, i, weights)
+    if total != total:
+        total = 0.0
+        for j in range(X.shape[1]):
+            total += (X[i, j] if X[i, j] == X[i, j] else fills[j]) * weights[j]
+    return total
+
+
+def _filled_sparse(X: Rows, i: int, weights: Array, fills: Array) -> float:
+    total = 0.0
+    for k in entries(X, i):
+        j, value = np.uint32(X.indices[k]), X.data[k]
+        total += (value if value == value else fills[j]) * weights[j]
+    return total
+
+
+filled_dot = dense_or_sparse(_filled_dense, _filled_sparse)
+
+
+@kernel
+def play_rounds(rounds: Rounds, scorers: Scorers, X: Rows, y: Array, start: int, stop: int) -> int:
+    """Take the rows from ``start`` to ``stop``. Returns which model the last round was given."""
+    owner, i = FROZEN, start
+    for copy in range(FROZEN, len(scorers.rows)):
+        if copy == FROZEN:
+            weights, fills, until = scorers.frozen[0], scorers.frozen[1], start
+        else:
+            until = scorers.rows[copy + 1] if copy + 1 < len(scorers.rows) else stop
+            if i >= min(until, stop):
+                continue
+            if copy == CURRENT:
+                weights, fills = scorers.current[0], scorers.current[1]
+            else:
+                weights, fills = scorers.weights[copy], scorers.fills[copy]
+        owner, i = copy, _play(rounds, (weights, fills), X, y, i, until, stop)
+    return owner
+
+
+@helper
+def _play(
+    rounds: Rounds, model: tuple[Array, Array], X: Rows, y: Array, i: int, until: int, stop: int
+) -> int:
+    """Finish the open round, and play those that start before ``until``, all with one model."""
+    (tally, run, recent), (weights, fills) = rounds, model
+    length, label = int(tally[RUN_LENGTH]), tally[RUN_LABEL]
+    count, total, variation = tally[ROUNDS], tally[TOTAL], tally[VARIATION]
+    place, first, n_high = int(count) % len(recent), i, 0.0
+    while i < stop and (length > 0 or i < until):
+        n_high += y[i]
+        label = y[i] if length == 0 else label
+        if length < len(run) or y[i] != label:
+            score = filled_dot(X, i, weights, fills)
+            if y[i] == label:
+                run[length] = score
+                length += 1
+            else:
+                sign, halves = y[i] - label, 0
+                for k in range(length):
+                    halves += int(sign * score > sign * run[k]) + int(sign * score >= sign * run[k])
+                value = halves / (2 * length)
+                variation += (value - (0.5 + total) / (count + 1.0)) ** 2
+                count, total, length = count + 1.0, total + value, 0
+                recent[place] = value
+                place = place + 1 if place + 1 < len(recent) else 0
+        i += 1
+    tally[0] += i - first - n_high
+    tally[1] += n_high
+    tally[ROUNDS], tally[TOTAL], tally[VARIATION] = count, total, variation
+    tally[RUN_LENGTH], tally[RUN_LABEL] = length, label
+    return i
+
 
 _MARKS_PER_DOUBLING = 4
 _LEAST_LOT, _MOST_LOT = 16, 1024
@@ -111,7 +200,7 @@ class LiveAUC(Tracker):
         self.confidence = confidence
         self.window = window
 
-    @reads
+    @locked
     def report(self) -> AUCReport:
         """The figures for every row so far."""
         self._check_started()
@@ -120,16 +209,16 @@ class LiveAUC(Tracker):
         return self._as_report(entry)
 
     @property
-    @reads
+    @locked
     def history(self) -> list[AUCReport]:
         """The reports as they stood after 16, 19, 23, 27, 32, … rows: four for each doubling."""
         self._check_started()
         return [self._as_report(entry) for entry in self._entries]
 
-    def _start(self, solver: Solver, two_classes: bool) -> None:
+    def _start(self, model: Model, two_classes: bool) -> None:
         if not two_classes:
             raise ValueError("LiveAUC needs a score and two classes, so it is for AUCClassifier.")
-        self._allocate(solver.n_parameters)
+        self._allocate(model.n_parameters)
 
     def _allocate(self, width: int) -> None:
         check_confidence(self.confidence)

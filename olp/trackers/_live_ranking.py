@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from olp._core.batch import Batch
-from olp._core.checks import check_choice, check_count
-from olp._core.state import State, stored
-from olp._core.turns import reads
-from olp._core.types import Array
-from olp._solvers.base import Solver
-from olp._solvers.ranking import PAIRS, QUERIES, RankingSolver
+from olp._base.checks import check_choice, check_count
+from olp._base.rows import Batch
+from olp._base.state import State, stored
+from olp._base.threads import locked
+from olp._base.types import Array
+from olp._models.base import Model
+from olp._models.ranking import PAIRS, QUERIES, RankingModel
 from olp.metrics import _query_ndcgs
 from olp.trackers._base import Tracker, next_mark
 
@@ -83,21 +83,21 @@ class LiveRanking(Tracker):
     _report_type: type
     window: int
 
-    @reads
+    @locked
     def report(self) -> Any:
         """The figures for every row so far."""
         self._check_started()
         return self._as_report(self._entry(self._unsettled()))
 
     @property
-    @reads
+    @locked
     def history(self) -> list[Any]:
         """Earlier reports, up to four for each doubling of the count."""
         self._check_started()
         return [self._as_report(entry) for entry in self._entries]
 
-    def _start(self, solver: Solver, two_classes: bool) -> None:
-        if not isinstance(solver, RankingSolver):
+    def _start(self, model: Model, two_classes: bool) -> None:
+        if not isinstance(model, RankingModel):
             raise ValueError(f"{type(self).__name__} is for PairwiseRanker.")
         self._allocate()
 
@@ -107,7 +107,11 @@ class LiveRanking(Tracker):
         self._sums, self._recent = np.zeros(1 + n), np.empty((0, n))
         self._entries, self._is_started = np.empty((0, 1 + 2 * n)), True
 
-    def _test(self, solver: RankingSolver, batch: Batch) -> None:
+    def _tests(self, model: Model) -> bool:
+        """Whether the rows that are about to be learned are of the kind that it measures."""
+        return isinstance(model, RankingModel) and model.source == self._source
+
+    def _test(self, model: Any, batch: Batch) -> None:
         raise NotImplementedError
 
     def _unsettled(self) -> Array:
@@ -163,8 +167,8 @@ class LivePreferences(LiveRanking):
     def __init__(self, *, window: int = 1000) -> None:
         self.window = window
 
-    def _test(self, solver: RankingSolver, batch: Batch) -> None:
-        self._add(preference_figures(solver.preferences(batch.X)))
+    def _test(self, model: Any, batch: Batch) -> None:
+        self._add(preference_figures(model.preferences(batch.X)))
 
 
 def preference_figures(log_odds: Array) -> Array:
@@ -207,10 +211,10 @@ class LiveNDCG(LiveRanking):
         self._ids: list[Any] = []
         self._rows = np.empty((0, 2))
 
-    def _test(self, solver: RankingSolver, batch: Batch) -> None:
+    def _test(self, model: Any, batch: Batch) -> None:
         assert batch.query is not None
         self._ids += batch.query.tolist()
-        self._rows = np.concatenate([self._rows, np.c_[batch.y, solver.score(batch.X)]])
+        self._rows = np.concatenate([self._rows, np.c_[batch.y, model.score(batch.X)]])
         if len(self._ids) % _OPEN_ROWS >= len(batch) or len(self._ids) < 2 * _OPEN_ROWS:
             return
         queries = self._queries()

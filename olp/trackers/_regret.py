@@ -3,22 +3,23 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
-from olp._core.checks import check_choice, check_count, check_number
-from olp._core.limits import check_size
-from olp._core.state import State, stored
-from olp._core.turns import reads
-from olp._solvers.base import Solver, Steps
-from olp._solvers.tasks import scores_rows
+from olp._base.checks import check_choice, check_count, check_number, check_size
+from olp._base.rows import Rows
+from olp._base.state import State, stored
+from olp._base.threads import locked
+from olp._models.base import Model, Steps
+from olp._models.linear.model import LinearModel
+from olp._models.published import PublishedModel
 from olp.bounds._result import Bound
+from olp.online.tasks import RankingTask
 from olp.trackers._base import Tracker, check_confidence, next_mark
-from olp.trackers._comparator import OVERFLOW, Objective
-from olp.trackers._exact import ExactLedger
-from olp.trackers._ledger import Layout, Ledger, Question, Record
-from olp.trackers._replay import Models
+from olp.trackers._comparator import OVERFLOW, Models, Objective
+from olp.trackers._ledger import ExactLedger, Ledger, LedgerLayout, LedgerRecord, Question
 from olp.trackers._sampled import SampledLedger
 from olp.trackers._theorems import Facts, Theorems, facts_after_each
 
@@ -90,14 +91,14 @@ class RegretTracker(Tracker):
         self.confidence = confidence
         self.max_norm = max_norm
 
-    @reads
+    @locked
     def report(self) -> RegretReport:
         """The figures for every row learned so far. It searches for the best model now."""
         self._check_started()
         return self._lone_reports[-1] if self._lone_reports else self._report(-1)
 
     @property
-    @reads
+    @locked
     def history(self) -> list[RegretReport]:
         """The reports after 16, 32, 64, … rows, each worked out when it is first read."""
         self._check_started()
@@ -105,21 +106,21 @@ class RegretTracker(Tracker):
             return self._lone_reports[:-1]
         return [self._report(entry) for entry in range(len(self._facts) - 1)]
 
-    def _start(self, solver: Solver, two_classes: bool) -> None:
+    def _start(self, model: Model, two_classes: bool) -> None:
         check_choice("exact", self.exact, (True, False))
         n_pairs = check_count("n_pairs", self.n_pairs, least=64)
         check_confidence(self.confidence)
         if self.max_norm is not None:
             check_number("max_norm", self.max_norm)
-        if not (hasattr(solver.task, "support") and solver.loss and solver.loss.is_convex):
+        if not (hasattr(model.task, "support") and model.loss and model.loss.is_convex):
             raise ValueError(
                 f"{type(self).__name__} needs a convex loss on pairs and a fixed ball of models to "
                 'compare with. max_fpr, features="nonlinear" and the neighbour and entropy losses '
                 "each lack one of them. A loss of your own must also never be negative."
             )
-        setup, is_published = solver.setup, solver.steps_by_row
-        n_buffers = len(solver.reservoir.samplers) if is_published else 1
-        self._layout = Layout(
+        setup, is_published = model.setup, isinstance(model, PublishedModel)
+        n_buffers = len(model.reservoir.samplers) if is_published else 1
+        self._layout = LedgerLayout(
             width=setup.width,
             sparse=setup.sparse,
             all_pairs=self._all_pairs,
@@ -127,39 +128,39 @@ class RegretTracker(Tracker):
             by_class=two_classes and (self._all_pairs or not is_published or n_buffers == 2),
             n_groups=1 + two_classes if self._all_pairs else n_buffers,
             in_windows=not is_published,
-            rescaled=not is_published and not scores_rows(solver.task),
+            rescaled=not is_published and not isinstance(model.task, RankingTask),
         )
         self._ledger: Ledger = ExactLedger(self._layout)
         if not self.exact:
-            self._check_fits(solver, 16 * n_pairs, "Lower n_pairs.")
+            self._check_fits(model, 16 * n_pairs, "Lower n_pairs.")
             rng = setup.generator(type(self).__name__)
             self._ledger = SampledLedger(self._layout, n_pairs, rng)
-        self._solver, self._is_started = solver, True
+        self._model, self._is_started = model, True
         self._facts = np.zeros((1, len(Facts._fields)))  # at each entry of the history, and now
-        self._current = np.zeros(solver.n_parameters)  # the iterate
+        self._current = np.zeros(model.n_parameters)  # the iterate
         self._solved: dict[int, RegretReport] = {}
 
-    def _check_fits(self, solver: Solver, n_rows: int, way_out: str) -> None:
-        row_bytes = 64 + 8 * (1 if solver.setup.sparse else solver.setup.width)
+    def _check_fits(self, model: Model, n_rows: int, way_out: str) -> None:
+        row_bytes = 64 + 8 * (1 if model.setup.sparse else model.setup.width)
         check_size(n_rows * row_bytes, f"The rows that {type(self).__name__} keeps", way_out)
 
     def _check_room(self, n_rows: int) -> None:
         if not self.exact:
             return
-        total, way_out = self._solver.n_seen + n_rows, "Use exact=False, which samples pairs."
+        total, way_out = self._model.n_seen + n_rows, "Use exact=False, which samples pairs."
         if total > self._max_exact_rows:
             raise ValueError(
                 f"{type(self).__name__}(exact=True) keeps the stream, up to "
                 f"{self._max_exact_rows:,} rows, and this call would make {total:,}. {way_out}"
             )
-        self._check_fits(self._solver, 4 * total, way_out)
+        self._check_fits(self._model, 4 * total, way_out)
 
     def _loss(self) -> Objective:
-        solver = self._solver
-        assert solver.loss is not None
+        model = self._model
+        assert model.loss is not None
         # The adaptive solver's penalty is in coordinates that move, so it is no fixed loss.
-        alpha = solver.setup.alpha if solver.steps_by_row else 0.0
-        return Objective(solver.task, solver.loss, alpha, solver.n_parameters)
+        alpha = model.setup.alpha if isinstance(model, PublishedModel) else 0.0
+        return Objective(model.task, model.loss, alpha, model.n_parameters)
 
     @np.errstate(all="ignore")  # an overflow must not stop the run; `report` will name it
     def _observe(self, steps: Steps) -> None:
@@ -178,8 +179,8 @@ class RegretTracker(Tracker):
             marks.append(mark)
 
         shares = self._layout.shares(batch, before.n_high)
-        self._ledger.add(self._loss(), Record(batch, shares, models, steps.partners, marks))
-        facts = facts_after_each(self._facts[-1], self._solver, steps, iterates)
+        self._ledger.add(self._loss(), LedgerRecord(batch, shares, models, steps.partners, marks))
+        facts = facts_after_each(self._facts[-1], self._model, steps, iterates)
         self._facts = np.concatenate([self._facts[:-1], facts[:, [*marks, -1]].T])
         self._current = iterates[-1].copy()
         if self._layout.in_windows:  # the ball has moved
@@ -195,13 +196,13 @@ class RegretTracker(Tracker):
             nothing, notes = (math.nan,) * 4, ("No pair has been learned yet.",)
             return RegretReport(n_rows, *nothing, confidence, None, None, notes)
         if n_rows not in self._solved:
-            solver, delta = self._solver, 1 - self.confidence
+            model, delta = self._model, 1 - self.confidence
             penalty = facts.penalties / (n_rows - 1)
-            question = Question(entry, n_rows, penalty, delta, solver.ball_coordinates())
+            question = Question(entry, n_rows, penalty, delta, _ball_coordinates(model))
             bracket = self._ledger.bracket(self._loss(), question)
             if not np.isfinite(bracket).all():
                 raise ValueError(OVERFLOW)
-            theorems = Theorems(solver, self._all_pairs, facts, bracket, delta)
+            theorems = Theorems(model, self._all_pairs, facts, bracket, delta)
             bounds = theorems.bounds(self.exact, self.max_norm)
             if not bracket.has_converged:
                 theorems.notes.append("The search for the best model stopped early: high is loose.")
@@ -215,7 +216,7 @@ class RegretTracker(Tracker):
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._current = np.zeros(self._solver.n_parameters)
+        self._current = np.zeros(self._model.n_parameters)
         self._current[state["columns"]] = state["iterate"]
         self._solved = {}
 
@@ -274,3 +275,8 @@ class AllPairsRegret(RegretTracker):
 
     __module__ = "olp.trackers"
     _all_pairs, _max_exact_rows = True, 100_000
+
+
+def _ball_coordinates(model: Model) -> Callable[[Rows], Rows]:
+    """How raw rows map to the coordinates in which the task's ball now holds."""
+    return model.linear.to_ball_coordinates if isinstance(model, LinearModel) else lambda X: X

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from olp._core import limits as _limits
+from olp._base import checks as _limits
 from olp.bounds import (
     CellCounts,
     log_covering_number,

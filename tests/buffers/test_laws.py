@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from olp.buffers import RS, BufferPolicy, Plan, RSx, RSx2
-from olp.buffers._sampler import FadingSampler, Sampler
+from olp.buffers._reservoir import FadingSampler, Sampler
 
 N_RUNS = 2500
 LEVEL = 1e-5

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from olp._cli.main import main
+from olp._command.main import main
 
-COMMAND = [sys.executable, "-m", "olp._cli.main"]
+COMMAND = [sys.executable, "-m", "olp._command.main"]
 
 
 class Result(NamedTuple):

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import olp
-from olp._cli.main import main
-from olp._runs import cluster
-from olp._runs.record import Record
-from olp.distributed._schedule import Place
+from olp._command import cluster
+from olp._command.main import main
+from olp._command.record import Record
+from olp.distributed._partitions import Place
 from tests.distributed.cluster import loopback_cluster
 from tests.distributed.test_merge import table
 
@@ -74,7 +74,7 @@ def test_files_of_one_class_and_town_each_give_an_ordinary_model(
     assert resumed.n_samples_seen_ == 9000
     if features == "linear":
         for one in (model, resumed):
-            assert one._columns.slots.blocks[5].names == ["Oslo", "Rome"]
+            assert one._fitted.columns.slots.blocks[5].names == ["Oslo", "Rome"]
     assert main(["evaluate", later[0], "--model", str(path)]) == 0
 
 
@@ -85,7 +85,7 @@ def test_a_file_of_many_chunks_is_learned_once_through(address, tmp_path):
     model = olp.load(path)
     assert model.n_samples_seen_ == 140_000
     assert Record.of(model).n_positive == 2 * frame["label"].sum()
-    assert model._solver.model.scales.mean[0] == pytest.approx(frame["row"].mean(), rel=1e-3)
+    assert model._fitted.model.model.scales.mean[0] == pytest.approx(frame["row"].mean(), rel=1e-3)
 
 
 def test_a_ranker_from_libsvm_files(address, tmp_path):
@@ -146,6 +146,6 @@ def test_a_worker_that_sees_another_file_refuses_it(tmp_path):
     assert train(write(tmp_path, [make_frame(50)]), path) == 0
     model = olp.load(path)
     record = Record.of(model)
-    feed = cluster.Feed(record.schema, model._columns, {}, labelled=True)
+    feed = cluster.Feed(record.schema, model._fitted.columns, {}, labelled=True)
     with pytest.raises(ValueError, match="finds another file"):
         cluster._File(replace(record.inputs[0], fingerprint="0:0"), feed).feed_to(model, Place(), 9)

@@ -14,10 +14,10 @@ from sklearn.datasets import dump_svmlight_file, load_wine
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 import olp
-from olp._explaining.overview import spread
-from olp._reports.charts import Scored
-from olp._reports.evaluation import _top_precision
-from olp._runs.flags import PARAMETERS, TASKS
+from olp._command.charts import Scored
+from olp._command.evaluation import _top_precision
+from olp._command.flags import PARAMETERS, TASKS
+from olp._explain.overview import spread
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales
 
 TRAIN = "train train.csv --target label --model m.olp"

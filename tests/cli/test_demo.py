@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from olp._cli.main import main
+from olp._command.main import main
 
 
 @pytest.mark.slow

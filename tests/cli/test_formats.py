@@ -18,8 +18,8 @@ from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
 import olp
-from olp._runs.format_1 import as_first_read
-from olp._tables.readers import base, text
+from olp._command.format_1 import as_first_read
+from olp._readers import base, text
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales, wait_for
 
 TRAIN = "--target label --model m.olp"

@@ -12,9 +12,9 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import olp
-from olp._runs import training
-from olp._runs.signals import Interrupted, Signals
-from olp._tables.readers import text
+from olp._command import training
+from olp._command.signals import Interrupted, Signals
+from olp._readers import text
 from tests.cli.helpers import COMMAND, attempt, refusal, run, sales, wait_for
 
 TRAIN = "train a.csv b.csv --target label --model m.olp --checkpoint-every 250"

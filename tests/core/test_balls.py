@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from olp._core.balls import project_lp
+from olp.online.balls import project_lp
 
 
 def projected(v, p, radius):

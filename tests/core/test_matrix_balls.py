@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from olp._core.matrix_balls import DYKSTRA_ROUNDS, MATRIX_BALLS, project_matrix
+from olp.online.balls import DYKSTRA_ROUNDS, MATRIX_BALLS, project_matrix
 from tests.models.same_class import NORMS
 
 every_set = pytest.mark.parametrize(

@@ -18,8 +18,10 @@ from sklearn.base import clone
 
 import olp
 from olp._estimators import merging
-from olp.buffers import RS, BufferPolicy, _recording
-from olp.distributed import _schedule, fit
+from olp.buffers import RS, BufferPolicy
+from olp.buffers import _merging as _recording
+from olp.distributed import _partitions as _schedule
+from olp.distributed import fit
 from olp.trackers import LiveAUC
 from tests.distributed.cluster import loopback_cluster
 from tests.distributed.test_merge import RARELY, table
@@ -98,9 +100,9 @@ def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch, pol
     weight = np.where(np.arange(9000) % 10, 1.0 + y, 0.0)
     parts = np.split(np.arange(9000), [0, 1, 1000, 1500, 6000])
     model = fit(auc(buffer=policy), *(cut(values, parts) for values in (X, y, weight)))
-    solver, (X, y, weight) = model._solver, (values[weight > 0] for values in (X, y, weight))
+    solver, (X, y, weight) = model._fitted.model, (values[weight > 0] for values in (X, y, weight))
     assert model.n_samples_seen_ == len(y)
-    for code, label in enumerate(model._labels.seen):
+    for code, label in enumerate(model._fitted.labels.seen):
         assert solver.totals[:, code].tolist() == [np.sum(y == label), weight[y == label].sum()]
         assert solver.reservoir.samplers[code].n_seen == np.sum(y == label)
     scales = solver.model.scales
@@ -110,7 +112,7 @@ def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch, pol
     held = solver.reservoir.contents()
     original = X[:, 4].searchsorted(held.X[:, 4])
     np.testing.assert_array_equal(held.X, X[original])
-    assert np.array(model._labels.seen)[held.y.astype(int)].tolist() == y[original].tolist()
+    assert np.array(model._fitted.labels.seen)[held.y.astype(int)].tolist() == y[original].tolist()
     assert chisquare(np.bincount(original * 10 // len(y))).pvalue > RARELY
     assert len(set(held.position)) == len(set(original))
     assert held.position.max() < len(y)
@@ -122,7 +124,9 @@ def test_a_slice_of_a_timestamp_does_not_shrink_the_shared_scale(rows):
     X, parts = X.copy(), evenly(len(y), 6)
     X[:, 3] = 1.7e9 + np.arange(len(y)) + 1e9 * (np.arange(len(y)) // 2000)
     model = fit(auc(), cut(X, parts), cut(y, parts))
-    assert 1 / model._solver.model.scales.inverse_scale[3] == pytest.approx(X[:, 3].std(), rel=0.01)
+    assert 1 / model._fitted.model.model.scales.inverse_scale[3] == pytest.approx(
+        X[:, 3].std(), rel=0.01
+    )
     assert model.score(X, y) > auc().fit(*test).score(*test) - 0.005
 
 
@@ -185,7 +189,7 @@ def test_the_layout_of_the_same_partitions_makes_no_difference(rows, tmp_path):
     assert model.feature_names_in_.tolist() == names
     assert model.classes_.tolist() == ["no", "yes"]
     sparse = fit(auc(), cut(sp.csr_matrix(X), parts), y)
-    assert sparse._solver.setup.sparse
+    assert sparse._fitted.model.setup.sparse
     assert sparse.score(*test) > 0.97
 
 
@@ -298,4 +302,4 @@ def test_a_cluster_gives_the_threads_model_even_if_a_worker_is_killed(rows, tmp_
     assert (tmp_path / "loads").stat().st_size > 41  # the lost partitions were read again
     for model in models:
         assert model.n_samples_seen_ == len(y)
-        np.testing.assert_equal(model._get_fitted_state(), expected._get_fitted_state())
+        np.testing.assert_equal(model._fitted.get_state(), expected._fitted.get_state())

@@ -201,7 +201,7 @@ def test_the_buffer_of_nested_merges_samples_each_class_of_every_shard_with_one_
     )
     halves = [olp.merge(pair, random_state=0) for pair in (models[:2], models[2:])]
     merged = olp.merge(halves, random_state=0)
-    rows, reservoir = merged._solver.reservoir.contents(), merged._solver.reservoir
+    rows, reservoir = merged._fitted.model.reservoir.contents(), merged._fitted.model.reservoir
     assert rows.X[:, 0].tolist() == rows.position.tolist()
     assert rows.y.tolist() == [0] * 200 + [1] * 200 == (~y[rows.position]).tolist()
     assert [sampler.n_seen for sampler in reservoir.samplers] == [y.sum(), (~y).sum()]
@@ -274,8 +274,8 @@ def test_metric_shards_may_hold_different_classes():
     parts = [np.flatnonzero(np.isin(y, list(names))) for names in ("dc", "abc")]
     merged = olp.merge([olp.MetricLearner().fit(X[part], y[part]) for part in parts])
     assert merged.classes_.tolist() == list("abcd")
-    rows = merged._solver.reservoir.contents()
-    names = np.array(merged._labels.seen)[rows.y.astype(int)]
+    rows = merged._fitted.model.reservoir.contents()
+    names = np.array(merged._fitted.labels.seen)[rows.y.astype(int)]
     assert names.tolist() == y[np.concatenate(parts)].tolist()
 
 

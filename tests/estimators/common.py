@@ -46,4 +46,4 @@ def stream(n=300, seed=0):
 
 
 def assert_same_state(first, second):
-    np.testing.assert_equal(first._get_fitted_state(), second._get_fitted_state())
+    np.testing.assert_equal(first._fitted.get_state(), second._fitted.get_state())

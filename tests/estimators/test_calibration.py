@@ -15,8 +15,8 @@ from sklearn.metrics import precision_recall_curve
 
 import olp
 from olp import AUCClassifier
-from olp._solvers.calibration import Calibration
-from olp._solvers.histogram import EDGES, N_BINS, ScoreHistogram, record_block
+from olp._models.calibration import Calibration
+from olp._models.histogram import EDGES, N_BINS, ScoreHistogram, record_block
 from tests.persist import write_fixtures
 from tests.persist.format_1 import FOLDER
 
@@ -104,7 +104,7 @@ def test_goals_that_cannot_be_met_or_make_no_sense():
 
 def test_a_calibration_needs_only_numpy():
     heavy = "{'sklearn', 'scipy', 'pandas'}"
-    code = f"import sys, olp._solvers.calibration; print({heavy} & set(sys.modules))"
+    code = f"import sys, olp._models.calibration; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -226,11 +226,11 @@ def test_a_format_1_model_waits_for_enough_new_rows(name):
 
     def heeds_the_histogram():
         twin = copy.deepcopy(model)
-        twin._solver.histogram.clear()
+        twin._fitted.model.histogram.clear()
         return not np.array_equal(twin.predict_proba(X), model.predict_proba(X))
 
     model.partial_fit(X[: len(y) // 2], y[: len(y) // 2])
-    assert model._solver.histogram.rows.any()
+    assert model._fitted.model.histogram.rows.any()
     assert not heeds_the_histogram()
     model.partial_fit(X, y)
     assert heeds_the_histogram()

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 from olp import AUCClassifier
-from olp._solvers.sigmoid import fit_sigmoid
+from olp._models.calibration import fit_sigmoid
 from olp.trackers import LiveAUC
 
 

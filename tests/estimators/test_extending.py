@@ -82,10 +82,10 @@ def test_a_step_schedule(tmp_path):
 
 def test_a_faulty_schedule_changes_nothing():
     model = olp.AUCClassifier(solver="olp", eta0=lambda t: 400 - t).fit(X, Y)
-    before = model._get_fitted_state()
+    before = model._fitted.get_state()
     with pytest.raises(ValueError, match=r"eta0\(401\) must be"):
         model.partial_fit(X, Y)
-    np.testing.assert_equal(model._get_fitted_state(), before)
+    np.testing.assert_equal(model._fitted.get_state(), before)
     with pytest.raises(ValueError, match='solver="olp"'):
         model.set_params(solver="adaptive").fit(X, Y)
 

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from sklearn.utils import get_tags
 
 import olp
-from olp._core import batch
+from olp._base import rows as batch
 from tests.estimators.common import ESTIMATORS, assert_same_state, outputs, stream
 
 X, Y = stream()

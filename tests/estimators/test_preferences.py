@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import olp
 from olp import AUCClassifier, PairwiseRanker
-from olp._persist.model_file import read_model_file
+from olp._store.model_file import read_model_file
 from olp.metrics import grouped_ndcg
 from olp.trackers import LiveNDCG, LivePreferences
 from tests.persist.test_schema import faults

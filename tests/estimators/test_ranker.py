@@ -10,7 +10,7 @@ import sklearn
 from sklearn.model_selection import GroupKFold, cross_validate
 
 from olp import PairwiseRanker
-from olp._core.concordance import ordered_share
+from olp._base.vectors import ordered_share
 from olp.trackers import BufferRegret
 from tests.buffers.test_buffers import POLICIES
 from tests.published.twin import SLOPES, last, olp_twin, ranking_gradient
@@ -105,7 +105,7 @@ def test_ever_new_ids_take_bounded_memory():
         sizes.append(len(pickle.dumps(model.partial_fit(X, y, qid=qid + 100 * k))))
     assert max(sizes) < 2 * sizes[0]
     assert 970 < model.n_queries_evicted_ < 1000
-    assert len(model._solver.queries.store.room) < 3000
+    assert len(model._fitted.model.queries.store.room) < 3000
 
 
 def test_losing_most_pairs_to_interleaving_is_not_silent():

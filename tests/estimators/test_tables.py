@@ -19,7 +19,7 @@ from sklearn.model_selection import cross_val_score
 import olp
 from olp import AUCClassifier, PairwiseRanker
 from olp._models import FEATURES, linear
-from olp._persist.model_file import read_model_file
+from olp._store.model_file import read_model_file
 from olp._tables import batches
 from olp._tables.columns import Options
 from olp._tables.hashing import key_of
@@ -91,10 +91,10 @@ def test_the_keys_layout(keyed):
     expected[1, 1:4] = np.nan
     assert_array_equal(model._check_new_rows(rows).toarray(), expected)
     for twin in (model, pickle.loads(pickle.dumps(model)), olp.merge([model])):
-        columns = twin._fitted_solver().setup.columns
+        columns = twin._fitted.model.setup.columns
         assert (columns.names, columns.clock) == (list("abcd"), 3)
-        assert columns is twin._columns
-    assert new("effects").fit(X[["amount"]], Y)._fitted_solver().setup.columns is None
+        assert columns is twin._fitted.columns
+    assert new("effects").fit(X[["amount"]], Y)._fitted.model.setup.columns is None
 
 
 def test_the_slots_layout():
@@ -103,7 +103,7 @@ def test_the_slots_layout():
         {"time": "2024-01-07 23:00", "shop": None, "x": None, "born": "1970-01-03"},
     ]
     model = new().fit(rows, [0, 1])
-    names = np.array(model._columns.feature_names())
+    names = np.array(model._fitted.columns.feature_names())
     later = {"time": None, "shop": " B", "x": 0, "born": "2030-01-01 01:00"}
     encoded = model._check_new_rows([*rows, later])
     assert len(names) == model.coef_.shape[1] and model.n_features_in_ == 4
@@ -156,7 +156,7 @@ def test_one_file_holds_it_all(features, tmp_path):
 def test_a_refused_call_changes_nothing(features, piece, monkeypatch):
     monkeypatch.setattr(batches, "_PIECE_CELLS", piece)
     model = new(features).fit(X.assign(late=None), Y)
-    before = model._get_fitted_state()
+    before = model._fitted.get_state()
     bad = X.assign(shop="east", late=1.0, born=X.born + pd.Timedelta(weeks=999))
     for method in (model.partial_fit, model.fit):
         with pytest.raises(ValueError, match="Row 599, column 'amount': 'inf'"):
@@ -164,8 +164,8 @@ def test_a_refused_call_changes_nothing(features, piece, monkeypatch):
         with pytest.raises(ValueError, match="third class"):
             method(bad, np.arange(len(X)) % 3)
     model.partial_fit(bad, Y, sample_weight=np.zeros(len(X)))
-    np.testing.assert_equal(model._get_fitted_state(), before)
-    assert model._fitted_solver().setup.columns is model._columns
+    np.testing.assert_equal(model._fitted.get_state(), before)
+    assert model._fitted.model.setup.columns is model._fitted.columns
 
 
 def test_a_large_call_goes_in_pieces_to_the_same_end(monkeypatch):
@@ -331,7 +331,7 @@ def test_dask_frames(features):
     with warnings.catch_warnings(action="error"):
         assert model.score(frame[2000:], y[2000:]) > 0.95
     if features == "linear":  # the range of a date is that of all the partitions
-        assert model._columns.slots.blocks[3].high == frame.born.max().timestamp()
+        assert model._fitted.columns.slots.blocks[3].high == frame.born.max().timestamp()
     model.partial_fit(X, Y)
 
 

@@ -13,7 +13,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import olp
-from olp._core.turns import reading
+from olp._base.threads import locked
 from olp.trackers import AllPairsRegret, LiveAUC
 from tests.estimators.common import ESTIMATORS, assert_same_state, outputs, stream
 
@@ -48,12 +48,10 @@ def test_each_prediction_is_that_of_the_model_after_some_call(name, pool):
 
     def learn():
         for call in calls[1:]:
-            shared._pace.n_rows = 1024  # so that a call is one piece
             shared.partial_fit(*call)
 
     def read():
-        with reading(shared):  # `outputs` makes two calls
-            return outputs(shared, X[:5]).tobytes()
+        return locked(outputs)(shared, X[:5]).tobytes()  # `outputs` makes two calls
 
     task = pool.submit(learn)
     for reader in [pool.submit(keep_reading, read, task) for _ in range(2)]:
@@ -65,7 +63,7 @@ def test_each_prediction_is_that_of_the_model_after_some_call(name, pool):
 @pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "effects", "nonlinear"])
 def test_copies_taken_during_one_long_call_are_models_of_its_first_rows(features, pool, tmp_path):
-    X, y = stream(300_000 if features == "linear" else 12_000)
+    X, y = stream(300_000 if features != "nonlinear" else 30_000)
     shared, alone = (
         olp.AUCClassifier(features=features, buffer_size=128, random_state=0).fit(X[:99], y[:99])
         for _ in range(2)
@@ -148,30 +146,37 @@ def test_a_piece_that_fails_is_undone_before_any_read(pool):
     task = pool.submit(model.partial_fit, X, y)
     assert pause.reached.wait(LONG)
     read = pool.submit(copy.copy, model)
-    while not model._turns._waiting:
+    while not model._lock.is_wanted:
         assert not read.done()
     pause.go_on.set()
     assert_same_state(read.result(LONG), before)
     assert isinstance(task.exception(LONG), RuntimeError)
 
 
-def test_a_long_read_holds_up_learning_but_no_other_read(pool):
-    X, y = stream()
-    model = olp.AUCClassifier().fit(X, y)
-    with reading(model):
-        task = pool.submit(model.partial_fit, X, y)
-        while model._turns.changer is None:
+@pytest.mark.parametrize("form", ["array", "table"])
+def test_no_read_sees_the_rows_of_a_call_that_is_then_refused(form, pool):
+    X, y = stream(600_000)
+    X[-1000, 0] = np.inf
+    rows = X if form == "array" else pd.DataFrame(X, columns=list("abcd")).astype({"d": "category"})
+    model = olp.AUCClassifier(features="linear", buffer_size=64).fit(rows[:100], y[:100])
+    task = pool.submit(model.partial_fit, rows, y)
+    assert set(keep_reading(lambda: model.n_samples_seen_, task)) == {100}
+    assert "599000" in str(task.exception()).replace(",", "")
+    assert model.n_samples_seen_ == 100
+
+
+def test_a_thread_that_waits_goes_before_the_holders_next_turn(pool):
+    model, turns = olp.AUCClassifier(), []
+
+    @locked
+    def hold_until_wanted(model):
+        task = pool.submit(locked(lambda model: turns.append("other")), model)
+        while not model._lock.is_wanted:
             assert not task.done()
-        assert pool.submit(lambda: model.n_samples_seen_).result(LONG) == len(y)
-        assert not task.done()
-    assert task.result(LONG).n_samples_seen_ == 2 * len(y)
 
-
-@pytest.mark.slow
-def test_a_change_that_ctrl_c_left_open_holds_up_no_read(pool):
-    model = olp.AUCClassifier().fit(*stream())
-    model._turns.__enter__()
-    assert pool.submit(lambda: model.n_samples_seen_).result(LONG) == 300
+    hold_until_wanted(model)
+    locked(lambda model: turns.append("holder"))(model)
+    assert turns == ["other", "holder"]
 
 
 def test_merge_certify_and_trackers_read_beside_learning(pool):
@@ -182,14 +187,15 @@ def test_merge_certify_and_trackers_read_beside_learning(pool):
 
     def read():
         merged = olp.merge([model, other])
-        assert merged._solver.class_totals()[0].sum() == merged.n_samples_seen_
-        with reading(model):
-            assert model.trackers_[0].report().n_samples == model.n_samples_seen_
+        assert merged._fitted.model.class_totals()[0].sum() == merged.n_samples_seen_
+        assert locked(lambda model: model.trackers_[0].report().n_samples == model.n_samples_seen_)(
+            model
+        )
         assert olp.bounds.certify(model, X[:20], y[:20], bins=1).n_samples == 20
 
     task = pool.submit(model.partial_fit, X[100:], y[100:])
     keep_reading(read, task)
-    assert model.trackers_[0]._turns is model._turns is not other._turns
+    assert model.trackers_[0]._lock is model._lock is not other._lock
 
 
 def test_an_encoder_transforms_while_it_is_fitted_again(pool):
@@ -215,5 +221,5 @@ def test_every_public_method_that_does_not_learn_is_marked_as_a_read(kind):
         is_own = inspect.isfunction(function) and function.__module__.startswith("olp.")
         # `save` reads through a private method, and then writes with nothing held.
         if is_own and not name.startswith(("_", "fit", "partial_fit", "save")):
-            unmarked += [] if hasattr(function, "is_read") else [name]
-    assert not unmarked, "Put @reads, from olp._core.turns, on these."
+            unmarked += [] if hasattr(function, "__wrapped__") else [name]
+    assert not unmarked, "Put @locked, from olp._base.threads, on these."

@@ -135,7 +135,7 @@ def test_a_tree_s_credit_is_the_change_in_the_mean_leaf_weight_along_the_path():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))
     model = olp.PairwiseRanker(features="nonlinear", buffer="all").fit(X, X[:, 0] * X[:, 1])
-    leaves, held = model._solver.model, model.buffer_.rows
+    leaves, held = model._fitted.model.model, model.buffer_.rows
     forest, expected = leaves.forest, np.zeros((5, 3))
     for tree, own in enumerate(forest.leaves(held)):
         weights, at = leaves.served[tree, own], np.zeros(len(held), int)
@@ -213,8 +213,8 @@ def test_names_are_bounded_the_same_for_any_cutting_and_merged():
     for part in np.split(np.arange(6000), [700, 701, 702, 2500]):
         rows = X.iloc[part] if len(part) > 1 else X.iloc[part[0]].to_dict()
         cut = pickle.loads(pickle.dumps(cut.partial_fit(rows, y[part])))
-    np.testing.assert_equal(*(model._columns.frequent.get_state() for model in (whole, cut)))
-    assert len(whole._columns.frequent.names(0)) <= 512
+    np.testing.assert_equal(*(model._fitted.columns.frequent.get_state() for model in (whole, cut)))
+    assert len(whole._fitted.columns.frequent.names(0)) <= 512
     halves = [olp.AUCClassifier().fit(X[part], y[part]) for part in np.s_[:3000, 3000:]]
     for model in (whole, olp.merge(halves)):
         bars = next(one for one in model._overview()["effects"] if one["name"] == "user")

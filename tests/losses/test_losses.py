@@ -11,8 +11,8 @@ from sklearn.base import clone
 import olp
 from olp import bounds
 from olp.losses import Loss
+from olp.losses._compiled import entropy_derivative
 from olp.losses._loss import ENTROPY, LOSSES, _check_derivative
-from olp.losses._shortcuts import entropy_derivative
 from olp.trackers import AllPairsRegret, BufferRegret
 from tests.estimators.common import ESTIMATORS, outputs, stream
 

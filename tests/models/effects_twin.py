@@ -9,8 +9,8 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import expit
 
-from olp._models.effects import views
-from olp._models.effects.model import BY_CLOCK
+from olp._models.effects import step as views
+from olp._models.effects.posterior import BY_CLOCK
 from olp._models.effects.stream import LINK_A_UNIT, REACH, SHAPE
 from olp._models.effects.terms import FADING
 

@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 
 import olp
 from olp import AUCClassifier, PairwiseRanker
-from olp._models.effects import model as effects_model
-from olp._models.effects.link import Link
+from olp._models.effects import posterior as effects_model
+from olp._models.effects.posterior import Link
 from olp._models.effects.stream import FOCUS, LINK_A_UNIT, REACH, SHAPE, USUAL
-from olp._solvers.histogram import MIDDLES
+from olp._models.histogram import MIDDLES
 from olp._tables.columns import Options
 from olp.losses._loss import as_loss
 from olp.trackers import AllPairsRegret, LiveAUC
@@ -62,7 +62,7 @@ def test_the_kernel_against_its_twin():
     frame, y = X[:700].assign(count=np.arange(700) % 9), np.r_[0, Y[1:700]]
     model, twin = new(), Twin()
     model._begin(frame, Options())
-    solver, found, expected = model._fitted_solver(), [], []
+    solver, found, expected = model._fitted.model, [], []
     for k, row in enumerate(model._check_new_rows(frame)):
         found.append(solver.score(row[None].copy())[0])
         expected.append(twin.score_and_learn(solver.model, row, y[k]))
@@ -81,7 +81,7 @@ def test_the_kernel_for_pairs_against_its_twin():
     for k, pair in enumerate(zip(*rows, strict=True)):
         sides = winners[k : k + 1], losers[k : k + 1]
         found.append(model.predict_preference(*sides)[0])
-        expected.append(expit(twin.predict_and_learn_pair(model._fitted_solver().model, *pair)))
+        expected.append(expit(twin.predict_and_learn_pair(model._fitted.model.model, *pair)))
         model.partial_fit_pairs(*sides)
     assert np.std(found) > 0.05
     assert_allclose(found, expected, atol=1e-4)
@@ -342,5 +342,5 @@ def test_a_frozen_model_keeps_its_level_when_recent_effects_are_gone():
     y = np.arange(60_000) % 60 >= 60 - rng.integers(5, 20, 1000)[hours]
     model = olp.AUCClassifier(random_state=0).fit(frame[:40_000], y[:40_000])
     error = model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()
-    model._solver.model.totals[USUAL:] = 0.0  # as if they faded to nothing
+    model._fitted.model.model.totals[USUAL:] = 0.0  # as if they faded to nothing
     assert abs(error) < abs(model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()) / 2

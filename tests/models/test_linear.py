@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from olp import AUCClassifier, PairwiseRanker
-from olp._scaling.columns import COUNT, HIGH, LOW, RECENT_COUNT
-from olp._scaling.scales import Scales
+from olp._base.scale_table import COUNT, HIGH, LOW, RECENT_COUNT
+from olp._base.scales import Scales
 from tests.estimators.common import assert_same_state
 from tests.published.twin import SLOPES, project
 
@@ -171,7 +171,7 @@ def test_a_sample_of_a_long_stream_keeps_the_scales_true():
     X[:, 4] += 1e9
     X[:, 5] *= np.where(np.arange(200_000) % 32 < 8, 3, 1)  # as periodic as the sample
     X[100_000:, 3] *= 2
-    solver = AUCClassifier(random_state=0).fit(X, y)._solver
+    solver = AUCClassifier(random_state=0).fit(X, y)._fitted.model
     assert (solver.scales.table[[COUNT, RECENT_COUNT]].sum(axis=0) == solver.n_learned).all()
     np.testing.assert_allclose(solver.scales.inverse_scale * X.std(axis=0), 1, rtol=0.12)
     assert solver.scales.inverse_scale[5] * X[:, 5].std() == pytest.approx(1, abs=0.02)

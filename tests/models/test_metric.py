@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from olp import MetricLearner
-from olp._core.batch import Batch
-from olp._pairing.closeness import FLOOR
+from olp._base.rows import Batch
+from olp._models.matrices.pairs import FLOOR
 from olp.trackers import BufferRegret
 from tests.models.same_class import LOSSES, NORMS, PUBLISHED, blobs, on_matrix_ball, twin
 
@@ -70,7 +70,7 @@ def test_published_landmarks_match_the_twin_on_exact_kernel_features():
 )
 def test_adaptive_gradient_is_that_of_the_loss(params):
     X, y = blobs(40, n_noise=2)
-    solver = MetricLearner(**params, random_state=0).fit(X, y)._solver
+    solver = MetricLearner(**params, random_state=0).fit(X, y)._fitted.model
     weight = np.random.default_rng(0).uniform(0.5, 2, 40)
     rows = Batch(X / 2, y.astype(float), weight, np.arange(40))
     is_same = y[:15, None] == y[10:]  # rows 10 to 14 are on both sides

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import olp
 from olp import MetricLearner, SimilarityLearner
-from olp._solvers import scatter
+from olp._models.matrices import moving_start as scatter
 from tests.estimators.common import assert_same_state, outputs
 from tests.models.same_class import blobs
 from tests.persist.write_fixtures import rows_for
@@ -33,8 +33,8 @@ def precision(model, train, test):
 
 
 def learned_scatter(model):
-    model._solver.finish_block()
-    return model._solver.scatter
+    model._fitted.model.finish_block()
+    return model._fitted.model.scatter
 
 
 def within(X, y):
@@ -98,7 +98,7 @@ def test_cuts_reads_and_files_do_not_show_in_a_sorted_stream(kind, make, tmp_pat
     whole.save(tmp_path / "model.olp", buffers=False)
     served = olp.load(tmp_path / "model.olp")
     assert_array_equal(outputs(served, X), outputs(cut, X))
-    assert served._solver.scatter is None or not served._solver.scatter.classes.size
+    assert served._fitted.model.scatter is None or not served._fitted.model.scatter.classes.size
 
 
 def test_a_model_stored_without_a_scatter_changes_gradually():
@@ -106,7 +106,7 @@ def test_a_model_stored_without_a_scatter_changes_gradually():
     X, y, _ = rows_for("metric")
     before = model.transform(X)
     after = model.partial_fit(X[:40], y[:40]).transform(X)
-    assert model._solver.scatter.within_weight > 16
+    assert model._fitted.model.scatter.within_weight > 16
     assert 0 < np.linalg.norm(after - before) < 0.35 * np.linalg.norm(before)
 
 
@@ -115,6 +115,6 @@ def test_a_state_that_is_restored_brings_its_start_back():
     y = rng.integers(3, size=600)
     X = rng.normal(size=(600, 4)) + y[:, None] * [1, 0, 0, 2]
     model, twin = (MetricLearner(random_state=0).partial_fit(X[:8], y[:8]) for _ in range(2))
-    state = model._get_fitted_state()
+    state = model._fitted.get_state()
     model.partial_fit(X, y)._set_fitted_state(state)
-    assert (model._solver.start == twin._solver.start).all()
+    assert (model._fitted.model.start == twin._fitted.model.start).all()

@@ -91,15 +91,15 @@ def test_cuts_and_pickles_change_nothing_while_columns_are_promoted(params):
     for start in range(0, 9000, 1700):
         cut = pickle.loads(pickle.dumps(cut.partial_fit(X[start:][:1700], y[start:][:1700])))
     assert_same_state(cut, whole.fit(X, y))
-    assert 0 < np.count_nonzero(whole._solver.scales.cells["place"]) < 300
+    assert 0 < np.count_nonzero(whole._fitted.model.scales.cells["place"]) < 300
 
 
 def test_a_missing_flag_reads_as_its_share():
     X, y = flags(3000, 300)
     model = AUCClassifier(random_state=0).fit(X, y)
     scores = model.decision_function(sp.diags(np.full(300, np.nan)).tocsr()) - model.intercept_
-    rare = model._solver.scales.cells["place"] == 0
-    shares = np.ravel(X[: model._solver.n_learned].mean(axis=0))
+    rare = model._fitted.model.scales.cells["place"] == 0
+    shares = np.ravel(X[: model._fitted.model.n_learned].mean(axis=0))
     np.testing.assert_allclose(scores[rare], (shares * model.coef_[0])[rare], atol=1e-9)
 
 
@@ -107,5 +107,5 @@ def test_merging_one_model_keeps_its_weights():
     X, y = flags(2000, 300)
     X.data *= np.random.default_rng(0).uniform(1, 2, X.nnz)
     model = AUCClassifier(random_state=0).fit(X, y)
-    model._solver.finish_block()
+    model._fitted.model.finish_block()
     np.testing.assert_allclose(olp.merge([model]).coef_, model.coef_, rtol=1e-4)

@@ -8,9 +8,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize, scale
 
 from olp import SimilarityLearner
-from olp._core.batch import Batch
-from olp._models.similarity.solver import SHARPNESS
-from olp._pairing.closeness import FLOOR
+from olp._base.rows import Batch
+from olp._models.matrices.pairs import FLOOR
+from olp._models.matrices.similarity import SHARPNESS
 from tests.models.same_class import LOSSES, NORMS, PUBLISHED, blobs, on_matrix_ball, twin
 
 
@@ -37,7 +37,7 @@ def test_published_solver_matches_its_twin(norm, loss, psd):
 @pytest.mark.parametrize("name", ["neighbor", "logistic"])
 def test_adaptive_gradient_is_that_of_the_loss(name):
     X, y = blobs(40, n_noise=2)
-    solver = SimilarityLearner(loss=name).fit(X, y)._solver
+    solver = SimilarityLearner(loss=name).fit(X, y)._fitted.model
     rows = Batch(normalize(X), y.astype(float), np.ones(40), np.arange(40))
     is_same = y[:15, None] == y[15:]
 

@@ -10,9 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import olp
 from olp import MetricLearner, SimilarityLearner
-from olp._core.batch import Batch, stack_dense
-from olp._pairing.closeness import STATED_FLOOR
-from olp._pairing.stated import pair_labels
+from olp._base.rows import Batch, stack_dense
+from olp._models.matrices.pairs import STATED_FLOOR, pair_labels
 from olp.trackers import BufferRegret
 from tests.estimators.common import assert_same_state, outputs
 from tests.models.same_class import LOSSES, blobs
@@ -58,7 +57,7 @@ def test_dissimilar_pairs_bring_out_what_tells_near_rows_apart(loss):
 @pytest.mark.parametrize("name", ["neighbor", "logistic"])
 def test_the_gradient_is_that_of_the_loss(name):
     (X, y), rng = blobs(40, n_noise=1), np.random.default_rng(0)
-    solver = MetricLearner(loss=name, norm="trace", random_state=0).fit(X, y)._solver
+    solver = MetricLearner(loss=name, norm="trace", random_state=0).fit(X, y)._fitted.model
     similar, weight = np.array([1, 0, 1, 0, 1], bool), rng.uniform(0.5, 2, 40)
     anchors = Batch(X[:10] / 3, pair_labels(similar), weight[:10], np.arange(10))
     window = Batch(X[10:] / 3, 1.0 * y[10:], weight[10:], np.arange(10, 40))

@@ -11,11 +11,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.tree import DecisionTreeRegressor
 
 import olp
+from olp._models.pairing import ScoredRows, window_gradients
+from olp._models.queries import query_gradients
 from olp._models.trees import forest, growing
-from olp._models.trees.builder import build_tree
-from olp._models.trees.kernels import step_leaves
-from olp._pairing.gradients import ScoredRows, window_gradients
-from olp._pairing.queries import query_gradients
+from olp._models.trees.ensemble import step_leaves
+from olp._models.trees.growing import build_tree
 from olp.losses._loss import LOSSES
 from olp.trackers import BufferRegret, LiveAUC
 
@@ -203,7 +203,7 @@ def test_a_long_stream_teaches_more_than_its_buffer_holds_in_the_same_memory():
     model = classifier(buffer_size=256).fit(X[:20_000], y[:20_000])
     size = len(pickle.dumps(model))
     model.partial_fit(X[20_000:], y[20_000:])
-    assert model._solver.model.forest.n_grown > forest.MAX_TREES
+    assert model._fitted.model.model.forest.n_grown > forest.MAX_TREES
     assert len(pickle.dumps(model)) < size + 40_000 < 500_000
     assert model.score(X_TEST, Y_TEST) > BEST_AUC - 0.01
 
@@ -258,7 +258,7 @@ def test_a_file_without_buffers_predicts_the_same(fitted, tmp_path):
 
 
 def test_saved_trees_must_fit_the_width(fitted):
-    state = fitted._solver.model.forest._get_state()
+    state = fitted._fitted.model.model.forest._get_state()
     state["columns"][0, 0] = 4
     with pytest.raises(ValueError, match="width"):
         forest.Forest(4, forest.MAX_TREES, forest.MAX_LEAVES)._set_state(state)
@@ -323,7 +323,7 @@ def test_max_fpr_pairs_positives_with_the_top_negatives_only(positive):
     y = np.array([1.0 - positive] * 100 + [positive])
     rows = (scores, y, np.ones(101))
     window = tuple(part[y.argsort(kind="stable")] for part in rows)
-    slopes, _ = model._solver._gradients(ScoredRows(*rows), ScoredRows(*window))
+    slopes, _ = model._fitted.model._gradients(ScoredRows(*rows), ScoredRows(*window))
     assert_array_equal(slopes != 0, np.arange(101) >= 50)
 
 

@@ -1,13 +1,13 @@
 import pytest
 
 from olp._estimators import categories
-from olp._models import metric
-from olp._models.effects import model as effects_model
-from olp._models.kernel import bank
-from olp._models.linear import model as linear_model
-from olp._models.metric import factor
-from olp._models.trees import model as tree_model
-from olp._solvers import blocks, moving_start, ranking, windows
+from olp._models import blocks, ranking
+from olp._models import matrices as metric
+from olp._models.effects import posterior as effects_model
+from olp._models.linear import weights as linear_model
+from olp._models.matrices import factor, moving_start, windows
+from olp._models.matrices import kernel as bank
+from olp._models.trees import ensemble as tree_model
 from olp._tables import columns, slots
 from olp.trackers import _live_auc
 
@@ -30,8 +30,8 @@ def constants(request, monkeypatch):
         (moving_start, "MAX_SCATTER_WIDTH", 2),
         (metric, "AUTO_GAMMA", 3.0),
         (bank, "DEFAULTS", dict.fromkeys(bank.DEFAULTS, 7.0)),
-        (blocks.BlockSolver, "max_block_rows", 2),
-        (windows.WindowSolver, "max_block_rows", 2),
+        (blocks.BlockModel, "max_block_rows", 2),
+        (windows.WindowModel, "max_block_rows", 2),
         (ranking, "MAX_ROWS_PER_QUERY", 3),
         (categories, "MAX_NAMED", 1),
         (slots, "MAX_DENSE_SLOTS", 1),

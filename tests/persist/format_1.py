@@ -114,7 +114,7 @@ def table():
 
 
 def command(words, status=0):
-    done = subprocess.run([sys.executable, "-m", "olp._cli.main", *words.split()], check=False)
+    done = subprocess.run([sys.executable, "-m", "olp._command.main", *words.split()], check=False)
     assert done.returncode == status
 
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olp
-from olp._persist.model_file import read_model_file
+from olp._store.model_file import read_model_file
 from tests.cli.helpers import run
 from tests.persist import format_1
 from tests.persist.test_format_1 import close

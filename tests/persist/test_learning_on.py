@@ -13,11 +13,13 @@ from tests.persist import format_1
 from tests.persist.write_fixtures import CASES, FIXTURES, handed_in, rows_for, teach
 
 FOLDERS = [FIXTURES / "format-1", format_1.FOLDER, FIXTURES / "format-2"]
+# No short lesson outweighs 50,000 rows, or shows 203 rows which of 260 columns matters.
+UNTEACHABLE = ("events-long", "metric-wide")
 STORED = [
     file
     for folder in FOLDERS
     for file in sorted(folder.iterdir())
-    if file.stem in CASES and file.stem != "events-long"  # whose past outweighs any short lesson
+    if file.stem in CASES and file.stem not in UNTEACHABLE
 ]
 
 
@@ -29,6 +31,7 @@ def teach_another_rule(model, name):
         y = np.where(y == low, high, low) if name != "one-class" else (X[:, 2] > 0).astype(int)
     else:
         y = np.unique(y)[(np.asarray(X)[:, 2] > 0).astype(int)]
+    extras = {"qid": np.arange(len(y)) // 40} if name == "queries-olp" else extras
     for _ in range(8):
         model.partial_fit(X, y, **extras)
     return model

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import olp
-from olp._persist.migrations import FORMAT
-from olp._persist.model_file import read_model_file, write_model_file
+from olp._base.state import FORMAT
+from olp._store.model_file import read_model_file, write_model_file
 from olp.buffers import RSx2
 from tests.buffers.test_buffers import EveryThird
 from tests.cli.helpers import run, sales
@@ -102,7 +102,7 @@ def test_no_flipped_bit_goes_unnoticed(path):
 
 
 def solver_of(contents):
-    return contents["fitted"]["fields"]["solver"]
+    return contents["fitted"]["model"]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import olp
-from olp._persist.migrations import FORMAT, migrated
-from olp._persist.model_file import read_model_file
+from olp._store.migrations import migrated
+from olp._store.model_file import read_model_file
 from tests.persist.write_fixtures import CASES, FIXTURES, learned
 
 RECORDS = {}
@@ -27,8 +27,8 @@ def fields_of(name):
 
 
 def choices_of(kind):
-    if kind == "solver":
-        return [name for name in RECORDS if name.endswith("_solver")]
+    if kind == "model":
+        return [name for name in RECORDS if name.endswith("_model")]
     return re.split(r" \| (?![^\[{]*[\]}])", kind)
 
 
@@ -91,9 +91,9 @@ def parts(value, kind):
 
 
 @pytest.mark.slow
-def test_every_record_and_field_of_the_schema_is_in_a_fixture_of_the_present_format():
+def test_every_record_and_field_of_the_schema_is_in_a_stored_model():
     found = set()
-    for file in (FIXTURES / f"format-{FORMAT}").rglob("*.olp"):
-        found.update(parts(read_model_file(file), "file"))
+    for file in FILES:
+        found.update(parts(migrated("file", read_model_file(file)), "file"))
     fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
     assert not sorted({*RECORDS, *fields} - found)

@@ -22,11 +22,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 import olp
-from olp._models.trees import model as tree_model
-from olp._persist.migrations import FORMAT
-from olp._runs import plan, training
-from olp._solvers import moving_start
-from olp._tables.readers import columnar, text
+from olp._base.state import FORMAT
+from olp._command import plan, training
+from olp._models.matrices import moving_start
+from olp._models.trees import ensemble as tree_model
+from olp._readers import columnar, text
 from olp.buffers import RS, Buffer
 from olp.losses import Loss
 from olp.trackers import AllPairsRegret, BufferRegret, LiveAUC, LiveNDCG, LivePreferences
@@ -70,13 +70,6 @@ def handed_in(name):
     }.get(name, {})
 
 
-def with_encoder():
-    """As the command of format 1 left a model."""
-    model = olp.AUCClassifier(**SMALL)
-    model._encoder = olp.TableEncoder().fit(rows_for("table")[0])
-    return model
-
-
 CASES = {name: Case(small(make)) for name, make in ESTIMATORS.items()}
 CASES |= {
     name: Case(small(kind, **{"buffer_size": 16} | params))
@@ -88,7 +81,7 @@ CASES |= {
     "tracked": Case(classifier(solver="olp", buffer=RS(), trackers=TRACKERS)),
     "queries": Case(ranker(), how="queries"),
     "landmarks": Case(metric(n_landmarks=8)),
-    "table": Case(with_encoder, "table"),
+    "table": Case(classifier(features="linear"), "table"),
     "from-format-1": Case(partial(olp.load, FIXTURES / "format-1" / "auc.olp")),
     "from-format-1-trees": Case(partial(olp.load, FIXTURES / "format-1" / "auc-nonlinear.olp")),
     # Raw tables
@@ -354,7 +347,7 @@ def write_models(folder):
 
 
 def weights(model):
-    return model._fitted_solver().served()
+    return model._fitted.model.served()
 
 
 def main():

@@ -40,7 +40,7 @@ def test_against_a_slow_twin_dense_and_sparse(solver):
     model, iterates = AUCClassifier(average=False, **options), [np.zeros(4)]
     model.partial_fit(X[:1], y[:1], sample_weight=weights[:1])
     for t in range(1, 120):
-        held = model._solver.reservoir.contents()
+        held = model._fitted.model.reservoir.contents()
         assert len(set(held.position)) == len(held)  # RS, where RS-x would repeat rows
         partners, n_other = held.take(np.flatnonzero(held.y != y[t])), np.sum(y[:t] != y[t])
         assert len(partners) == min(5, n_other)

@@ -54,7 +54,7 @@ def test_each_row_meets_the_buffer_as_it_was_before_that_row(buffer):
     stepped, held = published(buffer=buffer, random_state=0), [[]]
     for i in range(len(y)):
         stepped.partial_fit(X[i : i + 1], y[i : i + 1])
-        held.append(stepped._solver.reservoir.contents().position.tolist())
+        held.append(stepped._fitted.model.reservoir.contents().position.tolist())
     expected = olp_twin(X, y, held.__getitem__, ranking_gradient("logistic"))[1]
     model = published(buffer=buffer, random_state=0).fit(X, y)
     np.testing.assert_allclose(model.coef_[0], expected, atol=1e-10)

@@ -161,9 +161,13 @@ def test_ctrl_c_waits_for_the_event(monkeypatch, request):
     rows, y, model, same = twins(olp.AUCClassifier, "mixed", "effects")
     with warnings.catch_warnings(action="ignore"):
         model.fit(rows, y), same.fit(rows, y).partial_fit(rows[0], 1)
-    admit = model._solver.reservoir.admit  # which the first event after an upkeep goes through
+    admit = (
+        model._fitted.model.reservoir.admit
+    )  # which the first event after an upkeep goes through
     monkeypatch.setattr(
-        model._solver.reservoir, "admit", lambda b: signal.raise_signal(signal.SIGINT) or admit(b)
+        model._fitted.model.reservoir,
+        "admit",
+        lambda b: signal.raise_signal(signal.SIGINT) or admit(b),
     )
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(rows[0], 1)

@@ -236,7 +236,9 @@ def test_hints():
 
 def test_a_dict_is_read_without_arrow_pandas_or_scikit_learn():
     code = """import sys
-from olp._tables.columns import Columns, Field, Notation
+from olp._tables.columns import Columns
+from olp._tables.columns import Field
+from olp._tables.columns import Notation
 from olp._tables.one_row import encode_record
 fields = [Field(kind, kind, Notation()) for kind in ("number", "category", "date", "text")]
 columns = Columns.from_state(Columns(fields, "date", None).get_state())

@@ -94,7 +94,7 @@ def test_the_interval_covers_at_every_look(share):
         model = AUCClassifier(solver="olp", buffer_size=16, trackers=[LiveAUC()], random_state=seed)
         model.partial_fit(X[:0], y[:0])
         records = []
-        model._solver.observers.append(Spy(records))
+        model._fitted.model.observers.append(Spy(records))
         history = model.partial_fit(X, y).trackers_[0].history
         served = np.vstack([np.zeros(3), *records]) * (1 if y[0] == 0 else -1)
         frozen = served[[start for start, _ in rounds_of(y)]]

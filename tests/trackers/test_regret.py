@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 import olp
 from olp import AUCClassifier, bounds
-from olp._core.matrix_balls import MATRIX_BALLS, project_matrix
 from olp.buffers import FIFO
+from olp.online.balls import MATRIX_BALLS, project_matrix
 from olp.trackers import AllPairsRegret, BufferRegret
 
 LOSSES = {
@@ -140,7 +140,10 @@ def test_hinge_on_the_l1_ball_against_a_linear_program(task):
             U = same * np.c_[np.exp(-0.5 * np.square(A - B).sum(axis=1)), (A * B).sum(axis=1)]
         learner = share @ LOSSES["hinge"]((U * iterates[t]).sum(axis=1))
         assert_bracket(report, learner, least_hinge(0 * share, U, share, 1.5, task != "kernel"))
-        assert report.bound is None or report.high <= report.bound
+        if size == 5:
+            assert report.high <= report.bound
+        else:  # no theorem takes a FIFO buffer's regret to all pairs
+            assert report.bound is None and "FIFO forgets" in str(report)
 
 
 @pytest.mark.parametrize("norm", MATRIX_BALLS)
@@ -172,7 +175,7 @@ def test_adaptive_ball_is_taken_in_the_final_coordinates():
     t, j, share = fifo_pairs(report.n_samples, 400)
     gaps, share = np.sign(y[t] - y[j])[:, None] * (X[t] - X[j]), share * (y[t] != y[j])
     learner = share @ LOSSES["logistic"]((gaps * iterates[t]).sum(axis=1))
-    scaled = gaps * model.fit(X, y)._solver.model.scales.inverse_scale
+    scaled = gaps * model.fit(X, y)._fitted.model.model.scales.inverse_scale
     least = least_in_l2_ball(lambda w: share @ LOSSES["logistic"](scaled @ w), 3, 0.5)
     assert_bracket(report, learner, least)
 

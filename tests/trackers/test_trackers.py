@@ -58,7 +58,7 @@ def test_cuts_pickles_files_and_reports_leave_no_trace(name, tmp_path):
     X = convert(X)
     whole = clone(model).fit(X, y, sample_weight=weights)
     bare = clone(model).set_params(trackers=None).fit(X, y, sample_weight=weights)
-    np.testing.assert_equal(whole._solver._get_state(), bare._solver._get_state())
+    np.testing.assert_equal(whole._fitted.model._get_state(), bare._fitted.model._get_state())
 
     cuts = [0, 1, 2, 2, 3, 20, 21, 22, 43, *range(150, 170), 333, *range(470, 501)]
     for start, stop in itertools.pairwise(cuts):

@@ -1,13 +1,21 @@
 """A sum of effects, each found by a hash: for tables of ids, text, times and numbers."""
 
-from olp._core.checks import is_auto
-from olp._models.effects.link import Link, never_rises
-from olp._models.effects.solver import EffectsRanking, EffectsSolver
-from olp._solvers.base import Solver
-from olp._solvers.settings import Settings, Setup, count_buffers, linear_only, top_share
+from olp._base.checks import is_auto
+from olp._models.base import Model
+from olp._models.combining import combiner_of
+from olp._models.effects.explain import effects_shares, measure_effects
+from olp._models.effects.merging import EffectsCombiner
+from olp._models.effects.model import EffectsModel, EffectsRanking
+from olp._models.effects.posterior import Link, never_rises
+from olp._models.settings import Settings, Setup, count_buffers, linear_only, top_share
+from olp._models.shares import measure_reference, shares_of
 from olp.losses._loss import MarginLoss, as_loss
 
 LAYOUT = "keys"
+
+shares_of.register(EffectsModel, effects_shares)
+measure_reference.register(EffectsModel, measure_effects)
+combiner_of.register(EffectsModel, EffectsCombiner)
 
 
 def refusal(settings: Settings) -> str | None:
@@ -27,12 +35,12 @@ def refusal(settings: Settings) -> str | None:
     return None
 
 
-def classifier(setup: Setup, settings: Settings) -> Solver:
+def classifier(setup: Setup, settings: Settings) -> Model:
     link = Link(_checked_loss(settings), top_share(settings))
-    return EffectsSolver(setup, link, count_buffers(settings), two_classes=True)
+    return EffectsModel(setup, link, count_buffers(settings), two_classes=True)
 
 
-def ranker(setup: Setup, settings: Settings) -> Solver:
+def ranker(setup: Setup, settings: Settings) -> Model:
     return EffectsRanking(setup, Link(_checked_loss(settings), 1.0))
 
 

@@ -2,44 +2,45 @@
 
 import numpy as np
 
-from olp._core.batch import count_rows, is_sparse, to_matrix
-from olp._core.jit import kernel
-from olp._core.rows import Rows
-from olp._core.state import State
-from olp._core.types import Array
-from olp._models.effects import views
+from olp._base.jit import kernel
+from olp._base.rows import Rows, count_rows, is_sparse, to_matrix
+from olp._base.state import State
+from olp._base.types import Array
+from olp._models import shares
+from olp._models.effects import step
 from olp._models.effects.model import EffectsModel
-from olp._models.effects.recent import N_SCALES, Moment
+from olp._models.effects.posterior import Posterior
 from olp._models.effects.step import Effects, certainty, look_up, new_reading, total, unpack
 from olp._models.effects.stream import (
     FADE,
-    Stream,
+    EventStream,
     base_rate,
     fade_to_usual,
     moment_of,
     present,
     served_score,
 )
-from olp._solvers import shares
-from olp._solvers.shares import (
+from olp._models.effects.tables import N_SCALES, Moment
+from olp._models.shares import (
     NO_COLUMN,
     Shares,
     Term,
     WordShares,
     numbered,
     pack_means,
+    reference_of,
     unpack_means,
 )
 
-_OF_DATES = {views.WEEKDAY: shares.WEEKDAY} | dict.fromkeys(
-    (views.HOUR, views.HOUR_EVEN, views.HOUR_ODD, views.QUARTER_HOUR), shares.HOUR
+_OF_DATES = {step.WEEKDAY: shares.WEEKDAY} | dict.fromkeys(
+    (step.HOUR, step.HOUR_EVEN, step.HOUR_ODD, step.QUARTER_HOUR), shares.HOUR
 )
 _UNCERTAINTY: Term = ((NO_COLUMN, shares.UNCERTAINTY),)
 
 
 @kernel
 def _gather(
-    model: Effects, stream: Stream, X: Rows, groups: Array, as_of_now: bool, out: Array
+    model: Effects, stream: EventStream, X: Rows, groups: Array, as_of_now: bool, out: Array
 ) -> tuple[Array, Array]:
     """Add each effect to its group's column of ``out``. Returns the scores, and words' effects."""
     reading, n_plain, n_lasting = new_reading(model), model.terms.n_plain, len(model.terms.ids)
@@ -68,24 +69,28 @@ def _gather(
     return scores, words[:n_words].copy()
 
 
-def measure_effects(model: EffectsModel, X: Rows, width: int, weights: Array) -> State:
+def effects_shares(model: EffectsModel, X: Rows, as_of_now: bool = False) -> Shares:
+    return _shares(model.posterior, X, reference_of(model), as_of_now)
+
+
+def measure_effects(model: EffectsModel, X: Rows, weights: Array) -> State:
     """The terms' means, and the date columns that hold whole days."""
-    dates = np.flatnonzero(model.kinds >= views.DATE)
-    seconds = to_matrix(X, width)[:, dates]
+    dates = np.flatnonzero(model.posterior.kinds >= step.DATE)
+    seconds = to_matrix(X, model.setup.width)[:, dates]
     has_hours = ((seconds.toarray() if is_sparse(X) else seconds) % 86_400 > 0).any(axis=0)
     reference = {"whole_days": dates[~has_hours]}
-    found = effect_shares(model, X, reference, as_of_now=True)
+    found = _shares(model.posterior, X, reference, as_of_now=True)
     # What fades is measured from 0, which is where each value's own effect ends up.
     lasts = [term[0][1] != shares.LATELY for term in found.terms or ()]
     return reference | pack_means(found.values * lasts, weights)
 
 
-def effect_shares(model: EffectsModel, X: Rows, reference: State, as_of_now: bool) -> Shares:
+def _shares(model: Posterior, X: Rows, reference: State, as_of_now: bool) -> Shares:
     """With ``as_of_now``, rows meet the fading effects of the present, whatever their times."""
     idle = {(int(j), shares.HOUR) for j in reference.get("whole_days", ())}
     read = [_lasting_term(model, t, idle) for t in range(len(model.terms.ids))]
     for view in model.terms.tracked.tolist():
-        read += [((views.column_of(view) if view else NO_COLUMN, shares.LATELY),)] * N_SCALES
+        read += [((step.column_of(view) if view else NO_COLUMN, shares.LATELY),)] * N_SCALES
     terms, numbers = numbered([term for term in read if term] + [_UNCERTAINTY] * model.two_classes)
     groups = np.full(len(read), len(terms))  # the constant goes last
     groups[[bool(term) for term in read]] = numbers[: sum(map(bool, read))]
@@ -99,23 +104,23 @@ def effect_shares(model: EffectsModel, X: Rows, reference: State, as_of_now: boo
     return Shares(values[:, :-1], values[:, -1], terms, means, _by_column(model, X, words))
 
 
-def _lasting_term(model: EffectsModel, t: int, idle: set[tuple[int, int]]) -> Term:
+def _lasting_term(model: Posterior, t: int, idle: set[tuple[int, int]]) -> Term:
     """A joint term is named without its ``idle`` parts, which never vary."""
     read = [view for view in model.terms.views[t].tolist() if view]
     parts = set()
     for view in read:
-        j, kind = views.column_of(view), views.kind_of(view)
+        j, kind = step.column_of(view), step.kind_of(view)
         aspect = _OF_DATES.get(kind, shares.VALUE)
-        if model.kinds[j] == views.TEXT:
+        if model.kinds[j] == step.TEXT:
             aspect = shares.LENGTH if t < model.terms.n_plain else shares.WORDS
-        elif kind == views.COUNT and len(read) == 1:
+        elif kind == step.COUNT and len(read) == 1:
             aspect = shares.FREQUENCY
         parts.add((j, aspect))
     return tuple(sorted(parts - idle or parts))
 
 
-def _by_column(model: EffectsModel, X: Rows, effects: Array) -> dict[int, WordShares]:
-    texts = np.flatnonzero(model.kinds == views.TEXT).tolist()
+def _by_column(model: Posterior, X: Rows, effects: Array) -> dict[int, WordShares]:
+    texts = np.flatnonzero(model.kinds == step.TEXT).tolist()
     if not texts or not is_sparse(X):
         return {}
     used, n_columns = slice(X.indptr[0], X.indptr[-1]), len(model.kinds)

@@ -1,209 +1,212 @@
-"""All that the effects model has learned, and the upkeep that it needs now and then."""
+"""The effects model's models. Each row takes effect at once, so there is no unfinished block.
 
-import math
+Upkeep falls at fixed numbers of rows, so any cutting of the stream gives the same model.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from olp._core.batch import count_rows
-from olp._core.direct import Direct
-from olp._core.rows import Rows
-from olp._core.state import State, Stateful, stored
-from olp._core.types import Array
-from olp._models.effects.cells import scale_cells
-from olp._models.effects.knots import place_knots
-from olp._models.effects.link import Link
-from olp._models.effects.recent import N_SCALES
-from olp._models.effects.review import review
-from olp._models.effects.step import Effects, Terms, Tracked
-from olp._models.effects.stream import (
-    CREDIT,
-    FADE,
-    N_TIMES,
-    N_TOTALS,
-    RUN,
-    SURPRISE,
-    Stream,
-    score_rows,
-)
-from olp._models.effects.tables import N_BUCKETS, N_RECORDS, CellTable, RecordTable
-from olp._models.effects.terms import TermSet
-from olp._models.effects.views import (
-    CATEGORY,
-    CLOCK,
-    DATE,
-    EMPTY,
-    MAX_COARSE_KNOTS,
-    MAX_KNOTS,
-    NUMBER,
-    TEXT,
-    Grid,
-    view_index,
-)
-from olp._solvers.histogram import N_BINS, count_pairs, fading
-from olp._solvers.settings import Setup
+from olp._base.rows import Batch, Rows, count_rows, to_matrix
+from olp._base.state import State, stored
+from olp._base.types import Array
+from olp._models.base import Model, ScoreEvidence, Steps, scored_buffer
+from olp._models.effects.pairs import learn_pairs, pair_log_odds
+from olp._models.effects.posterior import NO_PARTS, Link, Posterior
+from olp._models.effects.stream import FADE, NewEvents, learn_stream
+from olp._models.histogram import MIDDLES
+from olp._models.queries import stated_pairs
+from olp._models.ranking import PAIRS, STREAM, RankingModel
+from olp._models.settings import Setup
+from olp.buffers._reservoir import NO_WRITES, UNBOUNDED
 
-KINDS = {"empty": EMPTY, "number": NUMBER, "category": CATEGORY, "text": TEXT, "date": DATE}
-MAX_COLUMNS = 4096
-N_KNOTS = (5, 30)  # about, at the coarse and the fine level
-# The fading effects' time scales: in seconds by the table's clock, or without one in rows.
-BY_CLOCK, BY_ROWS = (1800, 6 * 3600, 14 * 86400, 700 * 86400), (2**7, 2**10, 2**13, 2**17)
-N_PEERS = 128
-NO_PARTS = np.empty((0, 0))
+_SAMPLE_ROWS = 4096  # that the knots are placed by
+_LONGEST_SPAN = 2**15  # rows between two refreshes
+_ONE = np.ones(1)
 
 
-class EffectsModel(Stateful):
-    _fields = stored(
-        "kinds",
-        "knots",
-        "n_knots",
-        "has_ids",
-        "terms",
-        "cells",
-        "records",
-        "link",
-        "totals",
-        "peers",
-        "new_scores",
-        "scores",
-        "calibration_totals",
-    )
-    _kinds_seen: list[str]
+class EffectsModel(Model):
+    """For two classes, or with ``two_classes`` False for graded labels."""
 
-    def __init__(self, setup: Setup, link: Link, two_classes: bool) -> None:
-        self.columns, self.link, self.two_classes = setup.columns, link, two_classes
-        n_columns = setup.width if self.columns is None else len(self.columns.kinds)
-        if n_columns > MAX_COLUMNS:
-            raise ValueError(
-                f'features="effects" takes up to {MAX_COLUMNS:,} columns, not {n_columns:,}. Give '
-                'it the raw table and no one-hot coding, or use features="linear".'
-            )
-        self.clock = (
-            -1 if self.columns is None or self.columns.clock is None else self.columns.clock
-        )
-        self.kinds = self._current_kinds() if self.columns else np.full(n_columns, NUMBER)
-        self.max_words = (setup.width - n_columns) // max(int(np.sum(self.kinds == TEXT)), 1)
-        self.knots, self.n_knots = (
-            np.full((n_columns, 2, MAX_KNOTS), np.inf),
-            np.zeros((n_columns, 2), np.int64),
-        )
-        self.has_ids = np.zeros(n_columns, bool)
-        self.cells = CellTable(setup.constant("n_buckets", N_BUCKETS))
-        self.records = RecordTable(setup.constant("n_records", N_RECORDS))
-        scales = BY_ROWS if self.clock < 0 else BY_CLOCK
-        taus = [setup.constant(f"time_scale_{k}", float(tau)) for k, tau in enumerate(scales)]
-        self._rates = (1 / np.array(taus)).astype(np.float32)
-        self.totals = np.zeros(N_TOTALS)
-        self.totals[FADE] = 1.0
-        self.decay = 1.0 if setup.half_life is None else 2.0 ** (-1 / setup.half_life)
-        self.peers = np.zeros((3, 0 if two_classes else setup.constant("n_peers", N_PEERS)))
-        # The scores that rows had before they were learned: since the last refresh, and up to it.
-        self.new_scores, self.scores = np.zeros((2, 2, N_BINS * two_classes))
-        self.calibration_totals = np.zeros((2, 2))  # the class totals that go with those
-        self.terms = TermSet()
-        self.review(np.empty((0, n_columns)), 0)
+    _fields = stored("refreshed_at", "reviewed_at", model="posterior")
+    _upkeep: tuple[object, int] = (None, 0)  # the last that was done, and the row of the next
+
+    def __init__(self, setup: Setup, link: Link, n_groups: int, two_classes: bool) -> None:
+        super().__init__(setup, 1, n_groups)
+        self.posterior = Posterior(setup, link, two_classes)
+        self.refreshed_at = self.reviewed_at = 0
+        self.is_branch = False  # whose terms and knots must stay those of its siblings
+        self._label, self._score = np.zeros((2, 1))  # room for `learn_row`
 
     @property
-    def class_totals(self) -> Array:
-        """A view, as [ROWS or WEIGHT, class]."""
-        return self.totals[:4].reshape(2, 2)
+    def n_columns(self) -> int:
+        return len(self.posterior.kinds)
 
     @property
-    def is_sorted(self) -> bool:
-        """Whether most of a class has come in the present run, which chance cannot explain."""
-        run = self.totals.item(RUN)
-        if abs(run) < SURPRISE or not self.two_classes:
+    def n_learned(self) -> int:
+        """The calibrator's evidence changes at a refresh, but with each row of a sorted stream."""
+        return -self.n_seen if self.posterior.is_sorted else self.refreshed_at
+
+    def learn(self, batch: Batch) -> None:
+        scores = self.learn_events(batch, NO_PARTS)
+        if self.observers:
+            self.publish(Steps(batch, scores=scores, is_moving=True))
+
+    def learn_row(self, X: Rows, label: float) -> bool:
+        posterior, reservoir = self.posterior, self.reservoir
+        sampler = reservoir.sampler_of(label)
+        if self.observers or not (
+            posterior.has_followed and self._is_quiet() and sampler.will_pass()
+        ):
             return False
-        own, other = self.totals.item(int(run > 0)), self.totals.item(int(run < 0))
-        return bool(2 * abs(run) > own and abs(run) * other > SURPRISE * (own + other))
+        self._label[0] = label
+        new = NewEvents(X, self._label, _ONE, self._score, NO_PARTS)
+        arguments = posterior.effects, posterior.stream, new, (0, 1), reservoir.view(), NO_WRITES, 0
+        kernel = posterior.direct.prepared(learn_stream, arguments)
+        # Python looks for Ctrl-C only at calls, so nothing comes between these three lines.
+        sampler.n_seen += 1
+        self.n_seen += 1
+        kernel(*arguments)
+        return True
 
-    def score(self, X: Rows, parts: Array | None = None) -> Array:
-        scores = np.empty(count_rows(X))
-        kernel = self.direct[score_rows] if len(scores) == 1 else score_rows
-        kernel(self.effects, self.stream, X, scores, NO_PARTS if parts is None else parts)
+    def learn_events(self, batch: Batch, parts: Array) -> Array:
+        """Each row's score before it was learned. ``parts`` is as for ``score_rows``."""
+        if self.posterior.follow_kinds():
+            self.review()
+        scores, start = np.empty(len(batch.y)), 0
+        while start < len(batch):
+            stop = min(len(batch), start + self._review_row() - self.n_seen)
+            piece = batch if stop - start == len(batch) else batch.cut(start, stop)
+            piece.query = None if batch.query is None else batch.query[start:stop]
+            self._learn_piece(
+                piece,
+                NewEvents(piece.X, piece.y, piece.weight, scores[start:stop], parts[start:stop]),
+            )
+            if self.n_seen >= self._review_row():
+                self.review()
+            start = stop
         return scores
 
-    @property
-    def has_followed(self) -> bool:
-        return self.columns is None or self.columns.kinds == self._kinds_seen
+    def _learn_piece(self, batch: Batch, new: NewEvents) -> None:
+        writes, n_written = self.reservoir.admit(batch), 0
+        model, buffers = self.posterior, self.reservoir.view()
+        for span in self._spans(len(batch)):
+            n_written = learn_stream(
+                model.effects, model.stream, new, span, buffers, writes, n_written
+            )
 
-    def follow_kinds(self) -> bool:
-        """True if a column that was empty has taken its kind."""
-        if self.columns is None or self.has_followed:
-            return False
-        kinds, self._kinds_seen = self._current_kinds(), list(self.columns.kinds)
-        has_changed = not np.array_equal(kinds, self.kinds)
-        self.kinds[:] = kinds
-        return has_changed
+    def _spans(self, n_rows: int) -> Iterator[tuple[int, int]]:
+        """Cut rows where a refresh is due. The caller learns each span before it asks for more."""
+        start = 0
+        while start < n_rows:
+            due = self._refresh_row()
+            stop = min(n_rows, start + due - self.n_seen)
+            yield start, stop
+            self.n_seen, start = self.n_seen + stop - start, stop
+            if self.n_seen == due:
+                self.refresh()
 
-    def refresh(self, n_new: int) -> None:
-        """Learn the priors and the link from the rows since the last refresh."""
-        self.terms.learn_priors(n_new)
-        if self.two_classes:
-            before, now = count_pairs(self.calibration_totals), count_pairs(self.class_totals)
-            self.scores *= fading(before, now, self.decay**n_new)
-            self.scores += self.new_scores
-            self.new_scores[:] = 0.0
-            self.link.update(self.scores)
-            self.calibration_totals[:] = self.class_totals
-        if self.totals[FADE] < 1e-20:
-            scale_cells(self.cells.cells, self.totals[FADE])
-            self.totals[FADE] = 1.0
+    def _is_quiet(self) -> bool:
+        """Whether one more row of the stream brings no upkeep, and so may take a short cut."""
+        if self._upkeep[0] != (last := (self.refreshed_at, self.reviewed_at, self.is_branch)):
+            self._upkeep = last, min(self._refresh_row(), self._review_row())
+        return self.n_seen + 1 < self._upkeep[1]
 
-    def review(self, sample: Array, n_seen: int) -> None:
-        """Move the knots to suit a sample of the rows, and choose the terms anew."""
-        for j in np.flatnonzero(np.isin(self.kinds, (NUMBER, TEXT, DATE))).tolist():
-            values = np.sort(sample[~np.isnan(sample[:, j]), j])
-            for level, limit in enumerate((MAX_COARSE_KNOTS, MAX_KNOTS)):
-                old = self.knots[j, level], self.n_knots[j, level]
-                self.n_knots[j, level] = place_knots(*old, values, N_KNOTS[level], limit)
-            # With fewer values than that, the knots already tell each from the others.
-            self.has_ids[j] = self.n_knots[j, 1] > 2 and np.array_equal(values, np.floor(values))
-        shares = (self.class_totals[0] + 1) / (self.class_totals[0].sum() + 2)
-        entropy = -float(shares @ np.log(shares)) if self.two_classes else math.log(2)
-        review(self.terms, self.kinds.tolist(), self.has_ids, n_seen, entropy)
-        self.bind()
+    def _refresh_row(self) -> int:
+        last = self.refreshed_at
+        gap = min(max(2, min(last // 4, 16), last // 32), self._longest(_LONGEST_SPAN, 4))
+        return last + gap - gap % 2  # not inside a stated pair
 
-    def bind(self) -> None:
-        """Point the kernels' tuples at the arrays, after any has been replaced."""
-        terms, n_lasting = self.terms, len(self.terms.ids)
-        sizes = (terms.n_uncounted, terms.n_plain, self.max_words)
-        self.effects = Effects(
-            Grid(self.kinds, self.knots, self.n_knots),
-            Terms(terms.views, terms.ids, terms.priors[:n_lasting], *sizes),
-            Tracked(
-                terms.tracked, terms.variances[n_lasting:], np.tile(self._rates, len(terms.tracked))
-            ),
-            self.cells.cells,
-            self.records.records,
-            terms.evidence,
-            self.clock,
-        )
-        self.stream = Stream(
-            self.totals, self.new_scores, self.link.tables, self.peers, self.decay, self.two_classes
-        )
-        self.direct = Direct()  # for one row a call
-        self._kinds_seen = []
+    def _review_row(self) -> int:
+        """After twice as many rows at first, and then a quarter more."""
+        last = self.reviewed_at
+        gap = min(max(2, last if last < 256 else last // 4), max(self._longest(2**18, 1), 256))
+        return UNBOUNDED if self.is_branch else max(last + gap, self.n_seen)
 
-    def _current_kinds(self) -> Array:
-        assert self.columns is not None
-        kinds = [KINDS[kind] for kind in self.columns.kinds]
-        return np.array([CLOCK if j == self.clock else kind for j, kind in enumerate(kinds)])
+    def _longest(self, n_rows: int, n_half_lives: int) -> int:
+        return int(min(n_rows, n_half_lives * (self.setup.half_life or n_rows)))
+
+    def refresh(self) -> None:
+        if self.n_seen > self.refreshed_at:
+            self.posterior.refresh(self.n_seen - self.refreshed_at)
+        self.refreshed_at = self.n_seen
+
+    def review(self) -> None:
+        self.refresh()
+        rows = self.reservoir.contents()
+        if len(rows) > _SAMPLE_ROWS:
+            rows = rows.take(np.linspace(0, len(rows) - 1, _SAMPLE_ROWS).astype(np.int64))
+        sample = to_matrix(rows.X, self.setup.width)[:, : self.n_columns]
+        self.posterior.review(sample.toarray() if self.setup.sparse else sample, self.n_seen)
+        self.reviewed_at = self.n_seen
+
+    def score(self, X: Rows) -> Array:
+        return self.posterior.score(X)
+
+    def served(self) -> Array:
+        return self.posterior.cells.means(self.posterior.terms, self.posterior.totals[FADE])
+
+    def class_totals(self) -> Array:
+        return self.posterior.class_totals
+
+    def score_evidence(self) -> ScoreEvidence:
+        """No buffered rows: their scores change with every row, and hold their own labels."""
+        totals, histogram, centre = self.posterior.calibration_totals, self.posterior.scores, 0.0
+        if self.posterior.is_sorted and histogram.any(axis=1).all():
+            # The scores' level has moved with the class shares. The buffer's mean shows where to,
+            # since the fit raises one class about as much as it lowers the other.
+            rows = scored_buffer(self)
+            counts = np.bincount(labels := rows.y.astype(np.intp), minlength=2)
+            if counts.all():
+                held = np.bincount(labels, rows.scores) / counts
+                fresh = np.sum(histogram * MIDDLES, axis=1) / histogram.sum(axis=1)
+                centre = float(np.average(held - fresh, weights=totals[0]))
+        return ScoreEvidence(totals, None, histogram, centre)
+
+    def max_batch_rows(self) -> int:
+        return 2**14
+
+    def set_negative(self, label: int) -> None:
+        self.posterior.link.negative = label
 
     def _set_state(self, state: State) -> None:
-        n_texts = int(np.sum(self.kinds == TEXT))
         super()._set_state(state)
-        terms, n_views = self.terms, view_index(len(self.kinds), 0)
         if (
-            terms.views.max(initial=0) >= n_views
-            or len(terms.ids) - terms.n_plain != n_texts
-            or len(terms.terms) - len(terms.ids) != N_SCALES * len(terms.tracked)
-            or not all(0 < view < n_views - 1 for view in terms.tracked[1:].tolist())
-            or terms.tracked[:1].tolist() != [0]
-            or not 0 <= self.n_knots.min() <= self.n_knots.max() <= MAX_KNOTS
-            or not (
-                np.isfinite(self.totals).all()
-                and self.totals[CREDIT] < 1 <= self.totals[N_TIMES] + 1
-            )
+            not 0
+            <= self.reviewed_at
+            <= self.refreshed_at
+            <= self.n_seen
+            <= self.refreshed_at + _LONGEST_SPAN
         ):
-            raise ValueError("the saved terms do not fit the model's columns")
-        self.bind()
+            raise ValueError("the saved model's upkeep is not in step with its rows")
+
+
+class EffectsRanking(RankingModel, EffectsModel):
+    def __init__(self, setup: Setup, link: Link) -> None:
+        EffectsModel.__init__(self, setup, link, 1, two_classes=False)
+        self.queries = self.new_query_buffers()
+
+    def _learn_piece(self, batch: Batch, new: NewEvents) -> None:
+        if self.source == STREAM:
+            super()._learn_piece(batch, new)
+            return
+        self.reservoir.add(batch)  # for the knots
+        if batch.query is None:
+            segments = stated_pairs(batch.X, batch.y, batch.weight, by_row=True)
+        else:
+            segments = self.queries.admit(batch, batch.query.tolist(), np.arange(len(batch)) + 1)
+        for span in self._spans(len(batch)):
+            learn_pairs(self.posterior.effects, self.posterior.stream, new, span, segments)
+
+    def preferences(self, X: Rows) -> Array:
+        log_odds = np.empty(count_rows(X) // 2)
+        pair_log_odds(self.posterior.effects, self.posterior.stream, X, log_odds)
+        return log_odds
+
+    def _is_quiet(self) -> bool:
+        return self.source == STREAM and super()._is_quiet()
+
+    def _review_row(self) -> int:
+        """Never inside a stated pair."""
+        due = super()._review_row()
+        return due + (due - self.n_seen) % 2 * (self.source == PAIRS)

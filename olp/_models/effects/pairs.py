@@ -1,10 +1,8 @@
 """The loop for pairs that are stated, or confined to a query. A step is on two rows' difference."""
 
-from olp._core.jit import kernel
-from olp._core.lean import lean
-from olp._core.rows import Rows
-from olp._core.types import Array
-from olp._models.effects.recent import N_SCALES
+from olp._base.jit import helper, kernel
+from olp._base.rows import Rows
+from olp._base.types import Array
 from olp._models.effects.step import (
     Effects,
     Reading,
@@ -19,8 +17,8 @@ from olp._models.effects.step import (
 )
 from olp._models.effects.stream import (
     FADE,
+    EventStream,
     NewEvents,
-    Stream,
     coin,
     count_row,
     damped,
@@ -30,7 +28,8 @@ from olp._models.effects.stream import (
     relative_weight,
     tick,
 )
-from olp._pairing.queries import Segments
+from olp._models.effects.tables import N_SCALES
+from olp._models.queries import Segments
 
 MAX_PARTNERS = 4  # of a row, among its query's earlier ones
 
@@ -38,7 +37,7 @@ MAX_PARTNERS = 4  # of a row, among its query's earlier ones
 @kernel
 def learn_pairs(
     model: Effects,
-    stream: Stream,
+    stream: EventStream,
     new: NewEvents,
     span: tuple[int, int],
     segments: Segments,
@@ -71,7 +70,7 @@ def learn_pairs(
 
 
 @kernel
-def pair_log_odds(model: Effects, stream: Stream, X: Rows, log_odds: Array) -> None:
+def pair_log_odds(model: Effects, stream: EventStream, X: Rows, log_odds: Array) -> None:
     """For rows that come as pairs: the log-odds that the second is preferred."""
     own, other, totals = new_reading(model), new_reading(model), stream.totals
     for i in range(2 * len(log_odds)):
@@ -83,10 +82,10 @@ def pair_log_odds(model: Effects, stream: Stream, X: Rows, log_odds: Array) -> N
             log_odds[i // 2] = mean * certainty(variance)
 
 
-@lean
+@helper(lean=True)
 def _learn_pair(
     model: Effects,
-    stream: Stream,
+    stream: EventStream,
     own: Reading,
     other: Reading,
     sign: float,
@@ -106,7 +105,7 @@ def _learn_pair(
         step_lasting(model, side, at_side, curvature, stream.totals[FADE])
 
 
-@lean
+@helper(lean=True)
 def _difference(model: Effects, own: Reading, other: Reading) -> tuple[float, float]:
     """An effect that both rows have cancels, so it gets no step and adds no variance."""
     a, b, n_plain = own.touches, other.touches, model.terms.n_plain

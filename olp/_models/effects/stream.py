@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.arithmetic import clip, median_of_five
-from olp._core.jit import int64, kernel, unsigned
-from olp._core.lean import lean
-from olp._core.rows import Rows
-from olp._core.types import Array
-from olp._models.effects.recent import N_SCALES, N_SEEN, Moment
+from olp._base.arithmetic import clip, median_of_five
+from olp._base.jit import helper, int64, kernel, unsigned
+from olp._base.rows import Rows
+from olp._base.types import Array
 from olp._models.effects.step import (
+    CATEGORY,
+    CLOCK,
+    EMPTY,
+    N_VIEWS,
     Effects,
     Reading,
     certainty,
+    key_of,
     look_up,
     new_reading,
     step_fading,
@@ -23,9 +26,9 @@ from olp._models.effects.step import (
     unpack,
     weigh_evidence,
 )
-from olp._models.effects.views import CATEGORY, CLOCK, EMPTY, N_VIEWS, key_of
-from olp._solvers.histogram import bin_of
-from olp.buffers._slots import ROW, Buffers, apply_writes
+from olp._models.effects.tables import N_SCALES, N_SEEN, Moment
+from olp._models.histogram import bin_of
+from olp.buffers._reservoir import ROW, Buffers, apply_writes
 
 # The running totals. The first four are indexed by the class, or for graded labels by 0.
 ROWS_OF, WEIGHT_OF = 0, 2
@@ -40,7 +43,7 @@ SURPRISE = 12.0
 _DAY = 86400.0
 
 
-class Stream(NamedTuple):
+class EventStream(NamedTuple):
     totals: Array
     scores: Array  # [class, bin]: the weight of the rows that scored there before they were learned
     link: Array  # [SHAPE or FOCUS or PREFERENCE, knot]; see link.py
@@ -52,32 +55,32 @@ class Stream(NamedTuple):
 SHAPE, FOCUS, PREFERENCE = range(3)
 
 
-@lean
+@helper(lean=True)
 def tabulated(link: Array, which: int, score: float) -> float:
     place = clip((score + REACH) * LINK_A_UNIT, 0.0, N_LINK - 1.001)
     k = int(place)
     return float(link[which, k] + (place - k) * (link[which, k + 1] - link[which, k]))
 
 
-@lean
+@helper(lean=True)
 def sigmoid(x: float) -> float:
     return 1.0 / (1.0 + math.exp(-x))
 
 
-@lean
-def preference(stream: Stream, margin: float) -> float:
+@helper(lean=True)
+def preference(stream: EventStream, margin: float) -> float:
     """The share of a pair's gradient that would come from the first row's being the worse."""
     return sigmoid(tabulated(stream.link, PREFERENCE, margin))
 
 
-@lean
-def base_rate(stream: Stream) -> float:
+@helper(lean=True)
+def base_rate(stream: EventStream) -> float:
     """The log-odds that the effects are added to. It is 0 until both classes have come."""
     first, second = stream.totals[ROWS_OF], stream.totals[ROWS_OF + 1]
     return math.log((second + 1.0) / (first + 1.0)) if first * second > 0.0 else 0.0
 
 
-@lean
+@helper(lean=True)
 def present(totals: Array) -> float:
     """The median of the last five times, which two stray ones cannot move."""
     a, b, c, d, e = (
@@ -90,7 +93,7 @@ def present(totals: Array) -> float:
     return median_of_five(a, b, c, d, e)
 
 
-@lean
+@helper(lean=True)
 def moment_of(model: Effects, totals: Array, reading: Reading) -> Moment:
     """Without a clock, time is the number of rows learned."""
     if model.clock < 0:
@@ -99,7 +102,7 @@ def moment_of(model: Effects, totals: Array, reading: Reading) -> Moment:
     return Moment(time if time == time else now, now + _DAY)
 
 
-@lean
+@helper(lean=True)
 def tick(model: Effects, totals: Array, reading: Reading) -> Moment:
     """Take in a training row's time. One that is far ahead of the others counts as the present."""
     totals[N_STEPS] += 1.0
@@ -113,8 +116,8 @@ def tick(model: Effects, totals: Array, reading: Reading) -> Moment:
     return moment if moment.time <= moment.latest else Moment(moment.latest - _DAY, moment.latest)
 
 
-@lean
-def count_row(stream: Stream, label: float, weight: float) -> None:
+@helper(lean=True)
+def count_row(stream: EventStream, label: float, weight: float) -> None:
     """Fade the past by a row, and add this one."""
     totals, group = stream.totals, int(label) if stream.two_classes else 0
     if stream.decay < 1.0:
@@ -127,33 +130,33 @@ def count_row(stream: Stream, label: float, weight: float) -> None:
     totals[WEIGHT_OF + group] += weight
 
 
-@lean
-def relative_weight(stream: Stream, label: float, weight: float) -> float:
+@helper(lean=True)
+def relative_weight(stream: EventStream, label: float, weight: float) -> float:
     """Against the mean of the row's class."""
     group = int(label) if stream.two_classes else 0
     return float(weight / stream.totals[WEIGHT_OF + group] * stream.totals[ROWS_OF + group])
 
 
-@lean
+@helper(lean=True)
 def damped(weight: float, curvature: float, variance: float) -> float:
     """A weight that moves the score no further than as many rows in turn would."""
     return weight / (1.0 + max(weight - 1.0, 0.0) * curvature * variance)
 
 
-@lean
+@helper(lean=True)
 def coin(totals: Array, purpose: int) -> float:
     """Uniform from 0 to 1, and fixed by the number of rows."""
     return float(key_of(purpose, np.uint64(totals[N_STEPS])) >> np.uint64(11)) / 2.0**53
 
 
-@lean
-def served_score(stream: Stream, mean: float, variance: float, base: float) -> float:
+@helper(lean=True)
+def served_score(stream: EventStream, mean: float, variance: float, base: float) -> float:
     """Less the base rate, which the calibrator supplies. A ranker's score is simply the mean."""
     return (mean + base) * certainty(variance) - base if stream.two_classes else mean
 
 
-@lean
-def fade_to_usual(stream: Stream, reading: Reading) -> float:
+@helper(lean=True)
+def fade_to_usual(stream: EventStream, reading: Reading) -> float:
     """Far from the last row learned, all fading effects are gone, and their mean stands in.
 
     It need not be 0, and the lasting effects have made up for it. This is for scores alone.
@@ -164,8 +167,8 @@ def fade_to_usual(stream: Stream, reading: Reading) -> float:
     return total
 
 
-@lean
-def _note_usual(stream: Stream, reading: Reading) -> None:
+@helper(lean=True)
+def _note_usual(stream: EventStream, reading: Reading) -> None:
     totals, means = stream.totals, reading.recent.means
     rate = 4.0 / (totals[ROWS_OF] + totals[ROWS_OF + 1] + 4.0)  # as the histogram forgets
     for s in range(N_SCALES):
@@ -175,7 +178,7 @@ def _note_usual(stream: Stream, reading: Reading) -> None:
         totals[USUAL + s] += rate * (added - totals[USUAL + s])
 
 
-@lean
+@helper(lean=True)
 def describe(
     model: Effects, reading: Reading, score: float, is_live: bool, out: Array, i: int
 ) -> None:
@@ -204,7 +207,7 @@ def describe(
 
 
 @kernel
-def score_rows(model: Effects, stream: Stream, X: Rows, scores: Array, parts: Array) -> None:
+def score_rows(model: Effects, stream: EventStream, X: Rows, scores: Array, parts: Array) -> None:
     """``parts`` has no rows, or gets what ``describe`` says of each."""
     reading, base = new_reading(model), base_rate(stream)
     for i in range(len(scores)):
@@ -229,7 +232,7 @@ class NewEvents(NamedTuple):
 @kernel
 def learn_stream(
     model: Effects,
-    stream: Stream,
+    stream: EventStream,
     new: NewEvents,
     span: tuple[int, int],
     buffers: Buffers,
@@ -288,7 +291,7 @@ def learn_stream(
     return make_writes(buffers, writes, n_written, i)
 
 
-@lean
+@helper(lean=True)
 def make_writes(buffers: Buffers, writes: Array, done: int, stop: int) -> int:
     """As ``apply_writes``, which it seldom needs to call."""
     if done < len(writes) and writes[done, ROW] < stop:
@@ -296,9 +299,9 @@ def make_writes(buffers: Buffers, writes: Array, done: int, stop: int) -> int:
     return done
 
 
-@lean
+@helper(lean=True)
 def _pair_gradient(
-    stream: Stream,
+    stream: EventStream,
     label: float,
     weight: float,
     sums: tuple[float, float],
@@ -320,8 +323,8 @@ def _pair_gradient(
     return weight * shrink * gradient, weight * shrink * shrink * curvature
 
 
-@lean
-def _follow_run(stream: Stream, label: float) -> float:
+@helper(lean=True)
+def _follow_run(stream: EventStream, label: float) -> float:
     """Count the rows running that lie on one side of the rest. Returns the share of the rest."""
     totals, below, above = stream.totals, 0.0, 0.0
     if stream.two_classes:
@@ -341,20 +344,20 @@ def _follow_run(stream: Stream, label: float) -> float:
     return below + above
 
 
-@lean
+@helper(lean=True)
 def _other_group(buffers: Buffers, label: float) -> int:
     return 1 - int(label) if len(buffers.filled) == 2 else 0
 
 
-@lean
-def _replay_weight(stream: Stream, buffers: Buffers, label: float) -> float:
+@helper(lean=True)
+def _replay_weight(stream: EventStream, buffers: Buffers, label: float) -> float:
     """A run's steps shrink once it has gone through the buffer, lest it learn that by heart."""
     n_held = buffers.filled[_other_group(buffers, label)]
     return float(min(1.0, 1.5 * n_held / (stream.totals[N_REPLAYED] + 1.0)) ** (2 / 3))
 
 
-@lean
-def _draw_other(stream: Stream, buffers: Buffers, label: float) -> int:
+@helper(lean=True)
+def _draw_other(stream: EventStream, buffers: Buffers, label: float) -> int:
     """A buffered row of another label, or −1."""
     group = _other_group(buffers, label)
     n_filled = buffers.filled[group]
@@ -366,9 +369,9 @@ def _draw_other(stream: Stream, buffers: Buffers, label: float) -> int:
     return -1
 
 
-@lean
+@helper(lean=True)
 def _against_peers(
-    stream: Stream, label: float, score: float, shrink: float
+    stream: EventStream, label: float, score: float, shrink: float
 ) -> tuple[float, float]:
     """The mean gradient and curvature of a row's pairs with the peers of other labels."""
     peers, gradient, curvature, weights = stream.peers, 0.0, 0.0, 0.0
@@ -382,8 +385,10 @@ def _against_peers(
     return 2.0 * gradient / weights, 2.0 * curvature / weights
 
 
-@lean
-def _join_peers(stream: Stream, label: float, score: float, weight: float, is_new: bool) -> None:
+@helper(lean=True)
+def _join_peers(
+    stream: EventStream, label: float, score: float, weight: float, is_new: bool
+) -> None:
     """The peers sample about the last quarter of the stream, or 32 times their number of rows."""
     n_slots, n_rows = stream.peers.shape[1], stream.totals[N_STEPS]
     slot = int(coin(stream.totals, 2 + is_new) * min(max(n_rows / 4.0, n_slots), 32.0 * n_slots))

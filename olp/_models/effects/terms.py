@@ -4,18 +4,45 @@ Every row is scored before it is learned, which shows how much loss each term ha
 whether a wider prior would have spared more.
 """
 
+import itertools
 import math
 import zlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from olp._core.state import State, Stateful
-from olp._core.types import Array
-from olp._models.effects.recent import N_SCALES
-from olp._models.effects.step import GAIN, SLOPE
-from olp._models.effects.views import COARSE_ODD, COUNT, FINE_ODD, HOUR_ODD, kind_of
+from olp._base.jit import helper, kernel
+from olp._base.state import State, Stateful
+from olp._base.types import Array
+from olp._models.effects.step import (
+    CATEGORY,
+    CLOCK,
+    COARSE,
+    COARSE_EVEN,
+    COARSE_ODD,
+    COUNT,
+    DATE,
+    FINE,
+    FINE_EVEN,
+    FINE_ODD,
+    GAIN,
+    HOUR,
+    HOUR_EVEN,
+    HOUR_ODD,
+    NUMBER,
+    QUARTER_HOUR,
+    RANK,
+    SLOPE,
+    TEXT,
+    VALUE,
+    WEEKDAY,
+    column_of,
+    kind_of,
+    view_index,
+)
+from olp._models.effects.tables import N_SCALES
 
 # A term is its views in rising order. That of a text column's words is (WORDS, view), and a
 # fading effect's is (FADING − scale, view).
@@ -121,3 +148,204 @@ def _order(term: Term) -> tuple[int, ...]:
     if term and term[0] < 0:
         return (2, term[1]) if term[0] == WORDS else (3, term[1], -term[0])
     return (_has_count(term), *term)
+
+
+# Choosing terms: each column's own, all pairs of columns to begin with, then what they lead to.
+#
+# Joint terms have a budget, which grows linearly with the columns. A term that has proved itself is
+# tried at a finer resolution and with a third column, in the place of terms that spare nothing.
+
+# The first prior variances. They only set where learning starts.
+MAIN, INTEGER_ID, FINE_KNOT, OF_RANK, OF_COUNT, WORD, FADES = 0.35, 0.1, 0.05, 1.0, 0.03, 0.3, 0.04
+FIRST_PAIR, LATER_TERM = 0.1, 0.02
+# Past these numbers, columns and first pairs share out the variance that so many would have had.
+FEW_COLUMNS, FEW_PAIRS = 12, 80
+
+BUDGET, FIRST_BUDGET = 64, 128  # joint terms, beyond one a column
+FIRST_ROWS = 64  # during which the first budget holds
+N_ON_TRIAL = 8  # new terms at one review
+LEAST_ROWS, TRIAL_SHARE = 2000, 0.3  # a term is judged once it has seen this share of the stream
+LONG_STREAM = 30_000  # rows, from which a term is also dropped for not being worth its time
+WORTH = 1e-4  # of the labels' entropy, in loss spared
+RETRY = 8  # a dropped term may return when the stream is this many times as long
+
+_FINER = {
+    COARSE: {FINE: 1.0, RANK: 0.3},
+    FINE: {VALUE: 1.0},
+    HOUR: {QUARTER_HOUR: 1.0},
+    VALUE: {COUNT: 0.3},
+}
+
+
+def review(
+    terms: TermSet, kinds: Sequence[int], has_ids: Array, n_seen: int, entropy: float
+) -> None:
+    """``has_ids`` marks the columns of numbers that may be ids."""
+    own, to_pair = _own_terms(kinds, has_ids)
+    old, rates, floor = terms.as_dict(), terms.rates(), WORTH * entropy
+    joint = [term for term in filter(is_joint, old) if all(_exists(view, own) for view in term)]
+    is_due = n_seen >= LEAST_ROWS
+    judged = [t for t in joint if is_due and old[t][SINCE] <= (1 - TRIAL_SHARE) * n_seen]
+    judged.sort(key=rates.__getitem__)
+
+    budget = len(kinds) + (FIRST_BUDGET if n_seen < FIRST_ROWS else BUDGET)
+    n_idle = sum(rates[term] < floor for term in judged) if n_seen >= LONG_STREAM else 0
+    # Room for trials, and a slow descent from the first budget.
+    n_over = min(len(joint) + N_ON_TRIAL - budget, 2 * N_ON_TRIAL)
+    n_dropped = max(n_idle, n_over)
+    terms.dropped = {term: row for term, row in terms.dropped.items() if RETRY * row > n_seen}
+    terms.dropped |= dict.fromkeys(judged[:n_dropped], n_seen)
+    kept = {term: old[term] for term in joint if term not in terms.dropped}
+
+    proven = [term for term in judged[::-1][:16] if rates[term] > 3 * floor]
+    promises = _promises(
+        to_pair, {term: rates[term] for term in proven}, _strengths(rates, len(kinds)), own
+    )
+    fresh = [term for term in promises if term not in kept and term not in terms.dropped]
+    fresh.sort(key=lambda term: (-promises[term], term))
+    n_room = max(budget - len(kept), n_dropped // 2, 0)
+    added = fresh[: n_room if n_seen < FIRST_ROWS else min(n_room, N_ON_TRIAL)]
+    first = FIRST_PAIR * min(1.0, FEW_PAIRS / max(len(added) + len(kept), 1))
+    new = own | dict.fromkeys(added, first if n_seen < FIRST_ROWS else LATER_TERM)
+    terms.replace(
+        kept | {t: old[t] if t in old else new_statistics(v, n_seen) for t, v in new.items()}
+    )
+    terms.statistics[[SPARED, N_ROWS]] *= GAIN_MEMORY
+
+
+def _own_terms(kinds: Sequence[int], has_ids: Array) -> tuple[dict[Term, float], list[int]]:
+    """The terms of single columns, with their first variances; and the views to pair first."""
+    own: dict[Term, float] = {}
+    to_pair: list[int] = []
+    tracked = [0]
+    for j, kind in enumerate(kinds):
+        views: dict[int, float] = {}
+        if kind == CATEGORY or (kind == NUMBER and has_ids[j]):
+            views |= {VALUE: MAIN if kind == CATEGORY else INTEGER_ID, COUNT: OF_COUNT}
+            tracked.append(view_index(j, VALUE))
+        if kind in (DATE, CLOCK):
+            views |= dict.fromkeys((HOUR_EVEN, HOUR_ODD, WEEKDAY), MAIN)
+        if kind in (NUMBER, TEXT, DATE):
+            views |= {RANK: OF_RANK, COARSE_EVEN: MAIN, COARSE_ODD: MAIN}
+            views |= dict.fromkeys((FINE_EVEN, FINE_ODD), FINE_KNOT)
+        own |= {(view_index(j, view),): variance for view, variance in views.items()}
+        paired = {VALUE: VALUE, COARSE_EVEN: COARSE, HOUR_EVEN: HOUR, WEEKDAY: WEEKDAY}
+        to_pair += [view_index(j, view) for known, view in paired.items() if known in views]
+    own |= {(FADING - scale, view): FADES for view in tracked for scale in range(N_SCALES)}
+    own = {term: variance * min(1.0, FEW_COLUMNS / len(kinds)) for term, variance in own.items()}
+    words = {(WORDS, view_index(j, VALUE)): WORD for j, kind in enumerate(kinds) if kind == TEXT}
+    return {(): 1.0} | own | words, to_pair
+
+
+def _exists(view: int, own: Mapping[Term, float]) -> bool:
+    """A column of numbers has its values and counts only while it may be one of ids."""
+    return kind_of(view) not in (VALUE, COUNT) or (view,) in own
+
+
+def _strengths(rates: Mapping[Term, float], n_columns: int) -> list[float]:
+    """The loss that each column has a hand in sparing."""
+    strengths = [1e-9] * n_columns
+    for term, rate in rates.items():
+        if term and term[0] > 0 and rate > 0:
+            for view in term:
+                strengths[column_of(view)] += rate / len(term)
+    return strengths
+
+
+def _promises(
+    to_pair: list[int],
+    proven: Mapping[Term, float],
+    strengths: list[float],
+    own: Mapping[Term, float],
+) -> dict[Term, float]:
+    """Joint terms to try, each with a guess at its worth."""
+    strongest = sorted(to_pair, key=lambda view: -strengths[column_of(view)])[:48]
+    roots = {view: math.sqrt(strengths[column_of(view)] / max(strengths)) for view in strongest}
+    promises: dict[Term, float] = defaultdict(float)
+    for a, b in itertools.combinations(sorted(strongest), 2):
+        if column_of(a) != column_of(b) or (kind_of(a), kind_of(b)) == (HOUR, WEEKDAY):
+            promises[a, b] = max(strengths) * roots[a] * roots[b]
+    for term, rate in proven.items():
+        for view in term:
+            for kind, share in _FINER.get(kind_of(view), {}).items():
+                if _exists(finer := view_index(column_of(view), kind), own):
+                    promises[tuple(sorted({*term} - {view} | {finer}))] += share * rate
+        for view in strongest[:12] if len(term) == 2 else ():
+            if column_of(view) not in map(column_of, term):
+                promises[tuple(sorted((*term, view)))] += rate * roots[view] / 2
+    return promises
+
+
+# Where a number's knots lie: about evenly among the buffered values, and moved only when needed.
+#
+# A knot's effect is found by its value, so each knot that stays keeps what it has learned.
+
+_LEAST_GAP, _WIDEST_GAP = 0.35, 1.5  # where evenly spread knots are 1 apart
+
+
+@kernel
+def place_knots(knots: Array, n_knots: int, sample: Array, n_wanted: int, limit: int) -> int:
+    """Drop crowded knots and halve wide gaps, in place. ``sample`` is sorted, and has no NaN."""
+    values, levels = _levels(sample, n_wanted)
+    if len(values) < 2:
+        return n_knots
+    old, n_kept = np.empty(n_knots), 0
+    for k in range(n_knots):
+        old[k], knots[k] = knots[k], np.inf
+    below, k = -0.5, 0  # the level of the last knot kept, and the next old knot
+    while n_kept < limit:
+        above = _level_of(old[k], values, levels) if k < n_knots else n_wanted + 0.5
+        chosen = _split(levels, below, above, n_wanted)
+        if chosen >= 0:
+            knots[n_kept], below, n_kept = values[chosen], levels[chosen], n_kept + 1
+        elif k == n_knots:
+            break
+        else:
+            if not n_kept or above - below > _LEAST_GAP:
+                knots[n_kept], below, n_kept = old[k], above, n_kept + 1
+            k += 1
+    return n_kept
+
+
+@helper
+def _levels(sample: Array, n_wanted: int) -> tuple[Array, Array]:
+    """The distinct values, and each one's place from 0 to ``n_wanted``.
+
+    That is half by rows and half by distinct values, so a column of mostly zeros keeps its detail.
+    """
+    values, levels, n, first = np.empty(len(sample)), np.empty(len(sample)), 0, 0
+    for i in range(len(sample)):
+        if i + 1 == len(sample) or sample[i + 1] != sample[i]:
+            values[n], levels[n], n, first = (
+                sample[i],
+                (first + i + 1) / 2 / len(sample),
+                n + 1,
+                i + 1,
+            )
+    for k in range(n):
+        levels[k] = n_wanted * (levels[k] + (k + 0.5) / n) / 2
+    return values[:n], levels[:n]
+
+
+@helper
+def _level_of(knot: float, values: Array, levels: Array) -> float:
+    k = 0
+    while k + 1 < len(values) and values[k + 1] <= knot:
+        k += 1
+    return float(levels[k])
+
+
+@helper
+def _split(levels: Array, below: float, above: float, n_wanted: int) -> int:
+    """The value for the next knot in a gap that is too wide, or −1."""
+    if above - below < _WIDEST_GAP:
+        return -1
+    aim = 0.1 if below < 0.0 else below + (above - below) / round(above - below)
+    aim = n_wanted - 0.1 if above > n_wanted and aim > n_wanted - 1.0 else aim
+    best = -1
+    for k in range(len(levels)):
+        if below + _LEAST_GAP < levels[k] < above - _LEAST_GAP and (
+            best < 0 or abs(levels[k] - aim) < abs(levels[best] - aim)
+        ):
+            best = k
+    return best

@@ -2,13 +2,22 @@
 
 import math
 
-from olp._core.arithmetic import clip
-from olp._core.jit import helper, inlined, unsigned
-from olp._core.lanes import N_LANES, add_product, clip_lanes, load, spread, store
-from olp._core.rows import prefetch
-from olp._core.types import Array
-from olp._scaling.columns import FILL, HIGH, LOW, N_MISSING
-from olp._scaling.dense import dot_four, dot_one, dot_with_fills, fetch_ahead, fetch_half, leftover
+from olp._base.arithmetic import clip
+from olp._base.intrinsics import N_LANES, add_product, clip_lanes, load, prefetch, spread, store
+from olp._base.jit import helper, unsigned
+from olp._base.scale_table import (
+    FILL,
+    HIGH,
+    LOW,
+    N_MISSING,
+    dot_four,
+    dot_one,
+    dot_with_fills,
+    fetch_ahead,
+    fetch_half,
+    leftover,
+)
+from olp._base.types import Array
 
 
 @helper
@@ -69,7 +78,7 @@ def accumulate(
         gradient[j] -= total * clip(0.0, table[LOW, j], table[HIGH, j])
 
 
-@inlined
+@helper(inline=True)
 def _add_four(table: Array, X: Array, ids: Array, at_scores: Array, gradient: Array) -> None:
     """Of rows with no NaN."""
     width, rows = X.shape[1], (ids[0], ids[1], ids[2], ids[3])
@@ -89,3 +98,61 @@ def _add_four(table: Array, X: Array, ids: Array, at_scores: Array, gradient: Ar
         for k in range(4):
             total += factors[k] * clip(X[unsigned(rows[k]), j], table[LOW, j], table[HIGH, j])
         gradient[j] = total
+
+
+# Undo the correlations between columns, which plain gradient steps need many passes for.
+#
+# A step follows P·g. P is the inverse of A = I + Σ ĝĝᵀ over the unit gradients so far, times A's
+# mean eigenvalue, so it starts as I. Both functions add g to A, write P·g to ``out`` and return
+# g·P·g. ``out`` starts as zeros, ``square`` is g·g, and ``n_terms`` counts this gradient too.
+
+
+@helper
+def whiten(inverse: Array, n_terms: float, g: Array, square: float, out: Array) -> float:
+    """Exactly, by Sherman and Morrison's update of A's inverse."""
+    width, length = len(g), 0.0
+    for i in range(width):  # the matrix is symmetric, and this order needs no sums across lanes
+        factor = g[i]
+        for j in range(width):
+            out[j] += factor * inverse[i, j]
+    for i in range(width):
+        length += out[i] * g[i]
+    damping = 1.0 / (square + length)
+    for i in range(width):
+        factor = out[i] * damping
+        for j in range(width):
+            inverse[i, j] -= factor * out[j]
+    stretch = (1.0 + n_terms / width) * square * damping
+    for i in range(width):
+        out[i] *= stretch
+    return float(stretch * length)
+
+
+@helper
+def deflate(leading: Array, n_terms: float, g: Array, square: float, out: Array) -> float:
+    """For many columns: follow only the leading eigenvector, and take the rest to be alike.
+
+    ``leading`` is that eigenvector times its eigenvalue, found by incremental PCA. Following more
+    of them helps where several factors are common, but hurt on wide data with few rows.
+    """
+    width, (along, size) = len(g), _along(leading, g)
+    gain = (along if size > 0.0 else math.sqrt(square)) / square
+    for j in range(width):
+        leading[j] += gain * g[j]
+    along, size = _along(leading, g)
+    others = 1.0 + max(n_terms - size, 0.0) / width
+    stretch, removed = (1.0 + n_terms / width) / others, max(1.0 - others / (1.0 + size), 0.0)
+    for j in range(width):
+        out[j] = stretch * (g[j] - removed * along / size * leading[j])
+    return stretch * (square - removed * along * along)
+
+
+@helper
+def _along(direction: Array, g: Array) -> tuple[float, float]:
+    """g's component along a direction, and that direction's length."""
+    product = square = 0.0
+    for j in range(len(g)):
+        product += direction[j] * g[j]
+        square += direction[j] * direction[j]
+    size = math.sqrt(square)
+    return product / size if size > 0.0 else 0.0, size

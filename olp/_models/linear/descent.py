@@ -6,31 +6,30 @@ far is CARRY·ITERATE + LAG.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.balls import project_lp
-from olp._core.jit import by_type, helper, inlined, int64, kernel, unsigned
-from olp._core.lean import allocating, lean
-from olp._core.rows import Rows, is_dense, prefetch
-from olp._core.types import Array
-from olp._models.linear import dense, sparse
-from olp._models.linear.sparse import Scratch, Store
-from olp._models.linear.whitening import deflate, whiten
-from olp._pairing.gradients import Side
-from olp._scaling.columns import (
+from olp._base.intrinsics import prefetch
+from olp._base.jit import helper, int64, kernel, unsigned
+from olp._base.rows import Rows, dense_or_sparse
+from olp._base.scale_table import (
     INVERSE_SCALE,
     ITERATE,
     LAG,
+    N_PLACES,
     PLACE,
     Rescaling,
+    observe_and_score,
     refresh_all_due,
     share_kept,
 )
-from olp._scaling.dense import observe_and_score
-from olp._scaling.rare import N_PLACES
+from olp._base.types import Array
+from olp._models.linear import dense, sparse
+from olp._models.linear.dense import deflate, whiten
+from olp._models.linear.sparse import Scratch, Store
+from olp._models.pairing import Side
+from olp.online.balls import project_lp
 
 # The running totals. NORM2 is ‖ITERATE‖², MASS the sum of the average's weights, and BOOST the
 # factor by which a new iterate outweighs one from before the past began to fade.
@@ -57,12 +56,12 @@ class Linear(NamedTuple):
     average: bool
 
 
-@inlined
+@helper(inline=True)
 def store_of(model: Linear) -> Store:
     return Store(model.table, model.cells, model.tally)
 
 
-@inlined
+@helper(inline=True)
 def _scratch_of(model: Linear) -> Scratch:
     return Scratch(model.columns, model.gradient, model.room, model.others)
 
@@ -80,6 +79,10 @@ class Step(NamedTuple):
 
 
 def _score_dense(X: Rows, model: Linear, step: Step) -> int:
+    """Begin a step: observe the new rows, and score both sides.
+
+    Returns the number of columns that the step touches, or -1 if a dense row holds an infinity.
+    """
     table, weights, old = model.table, model.weights, step.old
     raw_weights(table, model.totals[SHRINK], 0.0, weights)
     dense.fetch_window(step.stored, old.ids[: step.n_old])
@@ -101,13 +104,7 @@ def _score_sparse(X: Rows, model: Linear, step: Step) -> int:
     return used[0]
 
 
-@by_type
-def score_rows(kind: type) -> Callable[..., int]:
-    """``(X, model, step)`` begins a step: observe the new rows, and score both sides.
-
-    Returns the number of columns that the step touches, or -1 if a dense row holds an infinity.
-    """
-    return _score_dense if is_dense(kind) else _score_sparse
+score_rows = dense_or_sparse(_score_dense, _score_sparse)
 
 
 @helper
@@ -118,6 +115,10 @@ def _number_new_rows(step: Step) -> None:
 
 
 def _gather_dense(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
+    """Refresh the scales, then sum the weights' gradient.
+
+    Rare columns of sparse rows take their step here.
+    """
     table, columns, gradient, new, old = (
         model.table,
         model.columns,
@@ -161,19 +162,13 @@ def _gather_sparse(X: Rows, model: Linear, step: Step, n_touched: int) -> None:
         at = sparse.accumulate(store_of(model), rows, side, moment, _scratch_of(model), at)
 
 
-@inlined
+@helper(inline=True)
 def _rate(model: Linear) -> float:
     squares = model.totals[GRADIENT2]
     return model.eta / math.sqrt(squares) if squares > 1e-200 else 0.0
 
 
-@by_type
-def gather_gradient(kind: type) -> Callable[..., None]:
-    """``(X, model, step, n_touched)``: refresh the scales, then sum the weights' gradient.
-
-    Rare columns of sparse rows take their step here.
-    """
-    return _gather_dense if is_dense(kind) else _gather_sparse
+gather_gradient = dense_or_sparse(_gather_dense, _gather_sparse)
 
 
 @helper
@@ -245,7 +240,7 @@ def _precondition(model: Linear, n_touched: int, penalty: float) -> float:
     return whiten(model.whitening, totals[N_WHITENED], plain, square, model.gradient)
 
 
-@allocating
+@helper(lean=False)
 def _settle(model: Linear) -> None:
     """Apply the deferred factors to every column, and project on a ball other than L2."""
     table, totals, iterate = model.table, model.totals, model.gradient[: model.tally[N_PLACES]]
@@ -267,7 +262,7 @@ def _settle(model: Linear) -> None:
     totals[SHRINK], totals[NORM2], totals[CARRY], totals[BOOST] = 1.0, square, 0.0, 1.0
 
 
-@lean
+@helper(lean=True)
 def served_mix(totals: Array, average: bool) -> tuple[float, float]:
     """The shares of ITERATE and of LAG in the model that is served."""
     if average and totals[MASS] > 0.0:
@@ -301,9 +296,7 @@ def _predict_sparse(X: Rows, store: Store, mix: tuple[float, float], out: Array)
         out[i] = sparse.score_row(store, X, i, mix, min(i + 2, len(out) - 1))
 
 
-@by_type
-def _predict(kind: type) -> Callable[..., None]:
-    return _predict_dense if is_dense(kind) else _predict_sparse
+_predict = dense_or_sparse(_predict_dense, _predict_sparse)
 
 
 @kernel

@@ -5,20 +5,18 @@ score of the columns' means. For dense rows it is also divided by a *unit*, the 
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from olp._core.jit import by_type, helper, inlined, kernel, unsigned
-from olp._core.rows import Rows, is_dense
-from olp._core.types import Array
+from olp._base.jit import helper, kernel, unsigned
+from olp._base.rows import ROWS, Rows, dense_or_sparse
+from olp._base.scale_table import FILL, INVERSE_SCALE, ITERATE, LAG, dot_one, dot_with_fills
+from olp._base.types import Array
+from olp._models.blocks import NewRows
+from olp._models.histogram import Bins, fade, record
 from olp._models.linear.descent import MASS, Linear, Step, raw_weights, served_mix, store_of
 from olp._models.linear.sparse import score_row
-from olp._pairing.blocks import ROWS, NewRows
-from olp._pairing.gradients import Side
-from olp._scaling.columns import FILL, INVERSE_SCALE, ITERATE, LAG
-from olp._scaling.dense import dot_one, dot_with_fills
-from olp._solvers.histogram import Bins, fade, record
+from olp._models.pairing import Side
 
 _ALL_ROWS = 2048  # of a class; past that, its ordinary rows are sampled
 _MAX_STRIDE = 64
@@ -58,7 +56,7 @@ def record_fresh(
         record(bins, room.scores[k], y[i], counts[i] * weight[i], totals)
 
 
-@inlined
+@helper(inline=True)
 def _stride(n_rows: float) -> float:
     stride = 1.0
     while stride < _MAX_STRIDE and n_rows > _ALL_ROWS * stride:
@@ -90,17 +88,15 @@ def _score_sparse(X: Rows, model: Linear, n_touched: int, ids: Array, scores: Ar
         scores[row] = score_row(store_of(model), X, ids[row], mix, later) - centre
 
 
-@by_type
-def _score(kind: type) -> Callable[..., None]:
-    return _score_dense if is_dense(kind) else _score_sparse
+_score = dense_or_sparse(_score_dense, _score_sparse)
 
 
-@inlined
+@helper(inline=True)
 def _weight(table: Array, j: int, mix: tuple[float, float]) -> float:
     return float((mix[0] * table[ITERATE, j] + mix[1] * table[LAG, j]) * table[INVERSE_SCALE, j])
 
 
-@inlined
+@helper(inline=True)
 def _norm(table: Array, mix: tuple[float, float]) -> float:
     square = 1e-100
     for j in range(table.shape[1]):
@@ -108,7 +104,7 @@ def _norm(table: Array, mix: tuple[float, float]) -> float:
     return math.sqrt(square)
 
 
-@inlined
+@helper(inline=True)
 def _far_mean(table: Array, j: int) -> float:
     """For sparse rows, a mean counts only beyond one spread from 0.
 

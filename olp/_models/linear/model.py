@@ -1,119 +1,182 @@
-"""A linear model on raw columns, stepped in standardised coordinates."""
+"""The adaptive solver for one linear score a row."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from olp._core.batch import Batch, count_rows, is_sparse
-from olp._core.rows import Rows
-from olp._core.state import State, Stateful, stored
-from olp._core.types import Array
-from olp._models.linear import descent
-from olp._models.linear.descent import Linear, Snapshots
-from olp._models.linear.rare import ROOM_FIELDS
-from olp._models.linear.sparse import Store
-from olp._scaling.columns import Rescaling
-from olp._scaling.scales import Scales, SparseScales
-from olp._solvers.settings import AUTO_RADIUS, Setup
+from olp._base.rows import ROWS, Batch, Rows, take_rows
+from olp._base.state import stored
+from olp._base.types import Array
+from olp._models.base import (
+    InfiniteValueError,
+    Partners,
+    ScoreEvidence,
+    Steps,
+    needs_iterates,
+    scored_buffer,
+)
+from olp._models.blocks import BlockModel, Blocks
+from olp._models.histogram import ScoreHistogram
+from olp._models.linear.fresh_scores import centre_of
+from olp._models.linear.loops import (
+    Grading,
+    Pairing,
+    learn_graded,
+    learn_in_queries,
+    learn_two_class,
+)
+from olp._models.linear.weights import JITTER, WIDE, LinearWeights, snapshot_rows
+from olp._models.pairing import WINDOW, negatives_drawn
+from olp._models.queries import stated_pairs
+from olp._models.ranking import QUERIES, STREAM, BlockRanking
+from olp._models.settings import Setup
+from olp.buffers._reservoir import ROW, SLOT, STORED
+from olp.losses._loss import ENTROPY, MarginLoss
+from olp.online.tasks import RankingTask
 
-DEFAULT_ETA = 1.5
-MAX_WHITENED = 256  # columns; whitening a step costs their square
-JITTER = 1.05  # below what a rising timestamp's scale gains between two refreshes
-WIDE = 4096  # sparse columns, past which trackers get few copies of the model
 
-# The name in a model file of each running total.
-_TOTALS = {
-    "shrink": descent.SHRINK,
-    "squared_norm": descent.NORM2,
-    "squared_gradients": descent.GRADIENT2,
-    "carry": descent.CARRY,
-    "mass": descent.MASS,
-    "boost": descent.BOOST,
-    "n_whitened": descent.N_WHITENED,
-}
+class LinearModel(BlockModel):
+    """Pairs each block with a window of the buffers. A subclass brings the compiled loop."""
 
+    _fields = stored(model="linear")
+    finds_infinities = True
+    slice_rows = 2**16
+    window_rows = 2 * WINDOW  # the most that one block is paired with
 
-class LinearModel(Stateful):
-    _fields = stored("scales", "whitening", "leading")
+    def __init__(
+        self,
+        setup: Setup,
+        task: RankingTask,
+        loss: MarginLoss,
+        n_groups: int = 1,
+        two_classes: bool = False,
+    ) -> None:
+        super().__init__(setup, setup.width, n_groups, two_classes)
+        # A prediction needs the raw weights exactly, even from a column that drifts.
+        self.linear = LinearWeights(setup, task.p, 2.0 if loss is ENTROPY else JITTER)
+        self.task, self.loss, self.scales = task, loss, self.linear.scales
+        self.pair_loss = loss  # which stays when `loss` is not the whole objective
 
-    def __init__(self, setup: Setup, p: float, jitter: float = JITTER) -> None:
-        self.width = setup.width
-        self.totals = np.zeros(len(_TOTALS))
-        # A ball is Euclidean in the standardised coordinates, and so must be the steps within it.
-        is_free = p == 2 and setup.radius >= AUTO_RADIUS
-        is_narrow = setup.width <= setup.constant("max_whitened", MAX_WHITENED)
-        has_cells = is_free and not is_narrow and setup.sparse
-        self.scales = SparseScales(setup.width) if has_cells else Scales(setup.width, setup.sparse)
-        self.whitening = np.eye(setup.width if is_free and is_narrow else 0)
-        is_deflated = is_free and not is_narrow and not setup.sparse
-        self.leading = np.zeros(setup.width if is_deflated else 0)
-        self.totals[[descent.SHRINK, descent.BOOST]] = 1.0
-        self.average = setup.average
-        rescaling = Rescaling(jitter if is_free else 1.0, is_free and not is_narrow)
-        self.eta = setup.eta or DEFAULT_ETA
-        self._rule = (setup.alpha, p, setup.radius, rescaling)
-        self._scratch = (
-            np.empty(setup.width + 1, np.int32),
-            np.empty(setup.width),
-            np.empty(0 if setup.sparse and not is_narrow else setup.width),
-        )
-        self._room = np.empty((ROOM_FIELDS, 0), np.float32), np.empty(0, np.int32)
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        """The kernel, and the settings that it takes."""
+        raise NotImplementedError
 
-    def make_room(self, X: Rows, ends: Array, stored: Rows, ids: Array, n_partners: int) -> None:
-        """For the entries of any of these sparse blocks, and of so many of the stored rows."""
-        bounds = X.indptr[np.concatenate([[0], ends])]
-        longest = int((stored.indptr[ids + 1] - stored.indptr[ids]).max(initial=0))
-        n_entries = int((bounds[1:] - bounds[:-1]).max()) + n_partners * longest
-        if n_entries > len(self._room[1]):
-            length = n_entries + n_entries // 4
-            self._room = np.empty((ROOM_FIELDS, length), np.float32), np.empty(length, np.int32)
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        writes = self.reservoir.admit(batch)
+        in_full = needs_iterates(self)
+        rows = blocks.ends if self.observers else blocks.ends[:0]
+        rows = rows if in_full or not len(rows) else snapshot_rows(batch, rows, self.setup.width)
+        windows = np.full((len(blocks.ends) * in_full, self.window_rows), -1)
+        snapshots, (loop, settings) = self.linear.snapshots(rows, windows), self.loop()
+        new, buffers = self.new_rows(batch, blocks), self.reservoir.view()
+        if self.setup.sparse:
+            stored = buffers.X, np.arange(self.reservoir.store.n_rows), self.window_rows
+            self.linear.make_room(batch.X, blocks.ends, *stored)
+        if not loop(self.linear.view(), settings, new, buffers, writes, snapshots):
+            raise InfiniteValueError
+        if self.observers:
+            iterates = snapshots.iterates if in_full else None
+            partners = self._partners(windows, blocks.ends) if in_full else None
+            self.publish(Steps(batch, rows, snapshots.served, snapshots.fills, iterates, partners))
 
-    def _arrays(self) -> tuple[Array, Array, Array]:
-        return self.scales.table, self.scales.cells, self.scales.tally
+    def _partners(self, windows: Array, ends: Array) -> Partners:
+        """The windows, described as one buffer that is rewritten before each block."""
+        writes = np.zeros((*windows.shape, 4), np.int64)
+        writes[..., ROW] = np.concatenate([[0], ends[:-1]])[:, None] - 1
+        writes[..., SLOT], writes[..., STORED] = np.arange(windows.shape[1]), windows
+        stored, filled = self.reservoir.store.rows(), np.array([windows.shape[1]])
+        return Partners(stored, windows[:1].copy(), filled, writes[1:].reshape(-1, 4))
 
-    def view(self) -> Linear:
-        state = (*self._arrays(), self.totals, self.whitening, self.leading)
-        return Linear._make(
-            (*state, *self._scratch, *self._room, self.eta, *self._rule, self.average)
-        )
+    def max_batch_rows(self) -> int:
+        is_wide = self.setup.sparse and self.setup.width > WIDE
+        if is_wide and self.observers and not needs_iterates(self):
+            return max(16, self.n_seen)  # copies are rare, but for one each doubling
+        return super().max_batch_rows()
 
     def served(self) -> Array:
-        return descent.served_weights(Store(*self._arrays()), self.totals, self.average)
+        return self.linear.served()
 
     def score(self, X: Rows) -> Array:
-        scores = np.empty(count_rows(X))
-        descent.predict(self._arrays(), self.totals, self.average, X, scores)
-        return scores
-
-    def to_ball_coordinates(self, X: Rows) -> Rows:
-        mean, inverse_scale = self.scales.mean, self.scales.inverse_scale
-        if not is_sparse(X):
-            return (self.scales.fill_missing(X) - mean) * inverse_scale
-        used = slice(X.indptr[0], X.indptr[-1])
-        data, indices = X.data[used], X.indices[used]
-        data = np.where(np.isnan(data), mean[indices], data) * inverse_scale[indices]
-        return X._replace(data=data, indices=indices, indptr=X.indptr - X.indptr[0])
-
-    def snapshots(self, rows: Array, windows: Array) -> Snapshots:
-        """Room for a copy of the model after each of these numbers of rows."""
-        served, fills = np.empty((2, len(rows), self.width))
-        iterates = np.empty((len(rows) if len(windows) else 0, self.width))
-        return Snapshots(rows, served, fills, iterates, windows)
-
-    def _get_state(self) -> State:
-        return super()._get_state() | {name: float(self.totals[k]) for name, k in _TOTALS.items()}
-
-    def _set_state(self, state: State) -> None:
-        super()._set_state(state)
-        self.totals[list(_TOTALS.values())] = [state[name] for name in _TOTALS]
+        return self.linear.score(X)
 
 
-def snapshot_rows(batch: Batch, ends: Array, width: int) -> Array:
-    """The block ends at which to copy a model for live scores.
+class TwoClassModel(LinearModel):
+    """Maximises the AUC, or with ``top_share`` below 1 the partial AUC."""
 
-    A copy costs the width. Past a few thousand sparse columns that would outweigh the block, so
-    copies come less often, and with each doubling of the stream.
-    """
-    if not is_sparse(batch.X) or width <= WIDE:
-        return ends
-    marks = batch.position[0] + np.concatenate([[0], ends])
-    is_due = np.diff(marks // (width // 16)) + np.diff(np.frexp(marks)[1]) > 0
-    return np.asarray(ends[is_due])
+    _fields = stored("histogram")
+    histogram: ScoreHistogram
+
+    def __init__(
+        self, setup: Setup, task: RankingTask, loss: MarginLoss, n_groups: int, top_share: float
+    ) -> None:
+        super().__init__(setup, task, loss, n_groups, two_classes=True)
+        self.histogram = ScoreHistogram()
+        bins = self.histogram.bins
+        self.pairing = Pairing(loss.code, WINDOW, top_share, 0, self.max_block_rows, bins)
+        self.window_rows = WINDOW + negatives_drawn(WINDOW, top_share)
+        if top_share < 1:  # which pairs count then depends on the model
+            self.loss = None
+
+    @property
+    def takes_float32(self) -> bool:  # type: ignore[override]
+        return not self.observers
+
+    def set_negative(self, label: int) -> None:
+        if self.pairing.top_share < 1:
+            self.pairing = self.pairing._replace(negative=label)
+
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        return learn_two_class, self.pairing
+
+    def score_evidence(self) -> ScoreEvidence:
+        rows, sparse, n_weights = scored_buffer(self), self.setup.sparse, self.setup.width
+        if sparse:  # nothing here may cost the full width
+            held, stored = self.reservoir.held(), self.reservoir.store.room.X
+            n_weights = min(n_weights, int(np.sum(stored.indptr[held + 1] - stored.indptr[held])))
+            some = take_rows(stored, held[:: 1 + len(held) // 64])
+            columns = np.unique(some.indices).astype(np.int64)
+        else:
+            columns = np.arange(n_weights)
+        n_ones = int(rows.y.sum())
+        n_rarer = min(n_ones, len(rows.y) - n_ones, *self.totals[ROWS].tolist())
+        centre, unit = centre_of(self.linear.view(), columns, sparse)
+        optimism = min(1.0, n_weights / max(n_rarer, 1))
+        return ScoreEvidence(self.totals, rows, self.histogram.rows, centre, unit, optimism)
+
+
+class GradedModel(LinearModel):
+    """For real labels in one buffer: ranks by them or, with the entropy loss, predicts them."""
+
+    def __init__(
+        self, setup: Setup, task: RankingTask, loss: MarginLoss, bandwidth: float = 0.0
+    ) -> None:
+        super().__init__(setup, task, loss)
+        sizes = (self.window_rows, self.max_block_rows)
+        self.grading = Grading(loss.code, *sizes, loss is ENTROPY, bandwidth)
+
+    def loop(self) -> tuple[Callable[..., bool], Any]:
+        return learn_graded, self.grading
+
+
+class LinearRanking(BlockRanking, GradedModel):
+    def __init__(self, setup: Setup, task: RankingTask, loss: MarginLoss) -> None:
+        GradedModel.__init__(self, setup, task, loss)
+        self.queries, self.waiting = self.new_query_buffers(), []
+
+    def learn_blocks(self, batch: Batch, blocks: Blocks) -> None:
+        if self.source == STREAM:
+            super().learn_blocks(batch, blocks)
+            return
+        if self.source == QUERIES:
+            segments = self.queries.admit(batch, self.waiting, blocks.ends)
+            del self.waiting[: len(batch)]
+        else:
+            segments = stated_pairs(batch.X, batch.y, batch.weight, by_row=False)
+        block_ends = segments.partner_ends[segments.row_ends.searchsorted(blocks.ends)]
+        sizes = self.max_block_rows, int(np.diff(block_ends, prepend=0).max())
+        new = self.new_rows(batch, blocks)
+        if self.setup.sparse:
+            self.linear.make_room(batch.X, blocks.ends, segments.X, segments.partners, sizes[1])
+        if not learn_in_queries(self.linear.view(), self.grading.loss, new, segments, *sizes):
+            raise InfiniteValueError

@@ -1,4 +1,4 @@
-"""A step's passes over the cells of rare columns (see olp._scaling.rare).
+"""A step's passes over the cells of rare columns (see olp._base.scale_table).
 
 Cells lie all over memory, so the two passes that visit them do little else. The arithmetic runs
 between those, in vectors, on a scratch ``room`` that has a column for each entry of the step.
@@ -6,11 +6,11 @@ between those, in vectors, on a scratch ``room`` that has a column for each entr
 
 import numpy as np
 
-from olp._core.jit import helper, inlined, unsigned
-from olp._core.rows import SparseRows, prefetch
-from olp._core.types import Array
-from olp._scaling.columns import RARE_SHARE
-from olp._scaling.rare import can_hold, most_values
+from olp._base.intrinsics import prefetch
+from olp._base.jit import helper, unsigned
+from olp._base.rows import SparseRows
+from olp._base.scale_table import RARE_SHARE, can_hold, most_values
+from olp._base.types import Array
 
 # An entry's cell as the entry found it, and the entry's value.
 COUNT, TOTAL, SQUARES, _WEIGHT, _VALUE = range(5)
@@ -70,7 +70,7 @@ def standardise(room: Array, first: int, stop: int, are_new: bool, n_rows: float
         room[_LAGGING, k] = lagging if is_held else _ZERO
 
 
-@inlined
+@helper(inline=True)
 def sum_row(room: Array, first: int, n: int, n_rows: float) -> tuple[float, float, int]:
     """The score and the squared length of a row's rare part, and the number of other entries."""
     score = length = n_others = _ZERO
@@ -81,7 +81,7 @@ def sum_row(room: Array, first: int, n: int, n_rows: float) -> tuple[float, floa
     return np.float64(score), float(length * (n_rows + PADDING)), int(n_others)
 
 
-@inlined
+@helper(inline=True)
 def list_others(room: Array, first: int, n: int, others: Array) -> int:
     """Without a branch, which text would mispredict half the time."""
     n_others = 0
@@ -91,7 +91,7 @@ def list_others(room: Array, first: int, n: int, others: Array) -> int:
     return n_others
 
 
-@inlined
+@helper(inline=True)
 def step_row(
     cells: Array, X: SparseRows, i: int, room: Array, first: int, step: tuple[float, float]
 ) -> bool:

@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olp._core.arithmetic import clip
-from olp._core.jit import helper, inlined, int64, unsigned
-from olp._core.rows import SparseRows, entries, prefetch
-from olp._core.types import Array
-from olp._models.linear import rare
-from olp._pairing.gradients import Side
-from olp._scaling.columns import (
+from olp._base.arithmetic import clip
+from olp._base.intrinsics import prefetch
+from olp._base.jit import helper, int64, unsigned
+from olp._base.rows import SparseRows, entries
+from olp._base.scale_table import (
     FILL,
     HIGH,
     INVERSE_SCALE,
@@ -25,22 +23,23 @@ from olp._scaling.columns import (
     LOW,
     N_FIELDS,
     N_MISSING,
+    N_PLACES,
+    N_ROWS,
     PLACE,
     RECENT_COUNT,
     RECENT_SQUARES,
     RECENT_SUM,
     SHIFT,
     Rescaling,
-    is_due,
-    refresh_weighted,
-)
-from olp._scaling.rare import (
-    N_PLACES,
-    N_ROWS,
     fill_of,
     inverse_size,
+    is_due,
+    refresh_weighted,
     spell_out,
 )
+from olp._base.types import Array
+from olp._models.linear import rare
+from olp._models.pairing import Side
 
 _AHEAD = 48  # entries
 
@@ -60,13 +59,13 @@ class Scratch(NamedTuple):
     others: Array  # the entries of one row that are left to the table
 
 
-@inlined
+@helper(inline=True)
 def _prefetch_place(table: Array, j: int) -> None:
     prefetch(table, j * N_FIELDS)
     prefetch(table, j * N_FIELDS + N_FIELDS - 1)
 
 
-@inlined
+@helper(inline=True)
 def _prefetch_column(store: Store, indices: Array, k: int) -> None:
     j = indices[unsigned(min(k, len(indices) - 1))]
     if len(store.cells):
@@ -122,7 +121,7 @@ def list_and_score(
     return n_listed, at
 
 
-@inlined
+@helper(inline=True)
 def _observe(table: Array, j: int, value: float, is_new: bool) -> float:
     """Returns the entry's part of the score."""
     inverse_scale = table[INVERSE_SCALE, j]
@@ -207,7 +206,7 @@ def accumulate(
     return at
 
 
-@inlined
+@helper(inline=True)
 def weight_and_fill(store: Store, j: int, mix: tuple[float, float]) -> tuple[float, float]:
     """A column's raw weight, from these shares of iterate and lag, and what NaN reads as."""
     table, cells, tally = store
@@ -221,7 +220,7 @@ def weight_and_fill(store: Store, j: int, mix: tuple[float, float]) -> tuple[flo
     return weight * table[INVERSE_SCALE, j], table[FILL, j]
 
 
-@inlined
+@helper(inline=True)
 def score_row(store: Store, X: SparseRows, i: int, mix: tuple[float, float], later: int) -> float:
     """``later`` is a row that will soon be scored."""
     total, lead = 0.0, X.indptr[later] - X.indptr[i]

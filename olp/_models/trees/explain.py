@@ -3,15 +3,25 @@
 import numpy as np
 import scipy  # which loads scipy.sparse only if it is used
 
-from olp._core.batch import count_rows, is_sparse
-from olp._core.jit import kernel
-from olp._core.rows import Rows
-from olp._core.state import State
-from olp._core.types import Array
-from olp._models.effects.views import CATEGORY, CLOCK, TEXT
-from olp._models.trees.model import LeafModel
-from olp._solvers import shares
-from olp._solvers.shares import Shares, Term, WordShares, numbered, summed
+from olp._base.jit import kernel
+from olp._base.rows import Rows, count_rows, is_sparse
+from olp._base.state import State
+from olp._base.types import Array
+from olp._models import shares
+from olp._models.effects.explain import effects_shares
+from olp._models.effects.step import CATEGORY, CLOCK, TEXT
+from olp._models.shares import (
+    Shares,
+    Term,
+    WordShares,
+    keep_reference,
+    numbered,
+    reference_of,
+    shares_of,
+    summed,
+)
+from olp._models.trees.model import BoostedModel
+from olp._models.trees.stacked import TreesOnEffects
 
 _LEAST_COVER = 1e-6  # for a leaf that no buffered row reaches
 _MOST_GAIN = 2.0  # by which the trees may be said to scale the effects
@@ -52,16 +62,18 @@ def _credit(
     return expected
 
 
-def leaf_covers(model: LeafModel, X: Rows, weights: Array) -> State:
+def leaf_covers(trees: BoostedModel, X: Rows, weights: Array) -> State:
     """The share of the rows that reaches each leaf."""
+    model = trees.ensemble
     covers = np.zeros(model.served.shape)
     for tree, leaves in enumerate(model.forest.leaves(X)):
         covers[tree] = np.bincount(leaves, weights, model.forest.max_leaves)
     return {"covers": covers}
 
 
-def tree_shares(model: LeafModel, X: Rows, reference: State) -> Shares:
+def tree_shares(trees: BoostedModel, X: Rows, as_of_now: bool = False) -> Shares:
     """Without covers, a leaf's squared gradients tell roughly how many rows reached it."""
+    model, reference = trees.ensemble, reference_of(trees)
     forest, n_rows = model.forest, count_rows(X)
     covers = reference["covers"] + _LEAST_COVER if reference else model.squares + 1.0
     if covers.shape != model.served.shape:
@@ -83,8 +95,17 @@ def tree_shares(model: LeafModel, X: Rows, reference: State) -> Shares:
     return Shares(cells if is_sparse(X) else cells.toarray(), np.full(n_rows, expected))
 
 
-def stacked_shares(effects: Shares, trees: Shares, kinds: Array) -> Shares:
+def keep_both_references(model: TreesOnEffects) -> None:
+    model.kept_reference = reference_of(model)
+    keep_reference(model.trees)
+
+
+def stacked_shares(model: TreesOnEffects, X: Rows, as_of_now: bool = False) -> Shares:
     """The mean of both. What the trees make of the effects' score goes back to those effects."""
+    effects, trees = (
+        effects_shares(model, X, as_of_now).centred(),
+        shares_of(model.trees, model.parts(X)),
+    )
     own, of_score = effects.values, trees.values[:, :1]
     totals, sizes = own.sum(axis=1, keepdims=True), np.abs(own) + 1e-12
     gains = np.divide(of_score, totals, out=np.zeros_like(totals), where=totals != 0)
@@ -93,7 +114,7 @@ def stacked_shares(effects: Shares, trees: Shares, kinds: Array) -> Shares:
     read: list[Term] = [
         ((j, _ASPECTS.get(kind, (shares.VALUE, shares.VALUE))[part]),)
         for part in range(2)
-        for j, kind in enumerate(kinds.tolist())
+        for j, kind in enumerate(model.posterior.kinds.tolist())
     ]
     terms, groups = numbered([*(effects.terms or ()), *read])
     values = summed(np.hstack([own, trees.values[:, 1:]]), groups, len(terms))

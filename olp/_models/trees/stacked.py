@@ -8,25 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from olp._core.batch import Batch, count_rows
-from olp._core.rows import Rows
-from olp._core.state import stored
-from olp._core.types import Array
-from olp._models.effects.link import Link
-from olp._models.effects.solver import EffectsRanking, EffectsSolver
-from olp._models.trees.explain import stacked_shares
-from olp._models.trees.ranking import BoostedRanking
-from olp._models.trees.solver import BoostedSolver, BoostedTwoClassSolver
-from olp._solvers.base import ScoreEvidence, Solver, Steps
-from olp._solvers.combining import Combiner
-from olp._solvers.settings import Setup
-from olp._solvers.shares import Shares
+from olp._base.rows import Batch, Rows, count_rows
+from olp._base.state import stored
+from olp._base.types import Array
+from olp._models.base import Model, ScoreEvidence, Steps
+from olp._models.effects.model import EffectsModel, EffectsRanking
+from olp._models.effects.posterior import Link
+from olp._models.settings import Setup
+from olp._models.trees.model import BoostedModel, BoostedRanking, BoostedTwoClassModel
 from olp.losses._loss import LOGISTIC, MarginLoss
 
 
-class TreesOnEffects(EffectsSolver):
+class TreesOnEffects(EffectsModel):
     _fields = stored("trees")
-    trees: BoostedSolver
+    trees: BoostedModel
 
     def tree_setup(self) -> Setup:
         return replace(self.setup, width=self._width, sparse=False, columns=None)
@@ -48,23 +43,18 @@ class TreesOnEffects(EffectsSolver):
     def learn_row(self, X: Rows, label: float) -> bool:
         return False  # the trees must see it too
 
-    def score(self, X: Rows) -> Array:
+    def parts(self, X: Rows) -> Array:
+        """The rows as the trees see them."""
         parts = np.empty((count_rows(X), self._width))
-        self.model.score(X, parts)
+        self.posterior.score(X, parts)
+        return parts
+
+    def score(self, X: Rows) -> Array:
+        parts = self.parts(X)
         return _blend(parts, self.trees.score(parts))
 
     def score_evidence(self) -> ScoreEvidence:
         return self.trees.score_evidence()
-
-    def explain(self, X: Rows, as_of_now: bool = False) -> Shares:
-        parts = np.empty((count_rows(X), self._width))
-        self.model.score(X, parts)
-        effects = super().explain(X, as_of_now).centred()
-        return stacked_shares(effects, self.trees.explain(parts), self.model.kinds)
-
-    def keep_reference(self) -> None:
-        super().keep_reference()
-        self.trees.keep_reference()
 
     def served(self) -> Array:
         return self.trees.served()
@@ -74,7 +64,7 @@ class TreesOnEffects(EffectsSolver):
         self.trees.set_negative(label)
 
     def max_batch_rows(self) -> int:
-        return min(super().max_batch_rows(), 2**21 // self._width)
+        return min(self.trees.slice_rows, 2**21 // self._width)
 
     def check_room(self, n_rows: int) -> None:
         super().check_room(n_rows)
@@ -84,11 +74,8 @@ class TreesOnEffects(EffectsSolver):
         super().forget_rows()
         self.trees.forget_rows()
 
-    def combiner(self) -> Combiner:
-        return self.trees.combiner()
 
-
-class _TreesOfClassifier(BoostedTwoClassSolver):
+class _TreesOfClassifier(BoostedTwoClassModel):
     def whole_scores(self, X: Rows, of_trees: Array) -> Array:
         return _blend(X, of_trees)
 
@@ -107,8 +94,7 @@ class StackedRanking(TreesOnEffects, EffectsRanking):
         self.trees = BoostedRanking(self.tree_setup(), loss)
 
     def preferences(self, X: Rows) -> Array:
-        parts = np.empty((count_rows(X), self._width))
-        self.model.score(X, parts)
+        parts = self.parts(X)
         return np.asarray((super().preferences(X) + self.trees.preferences(parts)) / 2)
 
     def set_source(self, source: str) -> None:
@@ -121,13 +107,13 @@ class _Blending:
 
     _needs_iterates = False
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver = solver
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
     def _observe(self, steps: Steps) -> None:
         assert steps.scores is not None
         scores = _blend(steps.batch.X, steps.scores)
-        self._solver.publish(replace(steps, scores=scores, is_moving=True))
+        self._model.publish(replace(steps, scores=scores, is_moving=True))
 
 
 def _blend(parts: Array, of_trees: Array) -> Array:

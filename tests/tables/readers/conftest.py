@@ -1,6 +1,6 @@
 import pytest
 
-from olp._tables.readers import base, columnar, text
+from olp._readers import base, columnar, text
 
 
 @pytest.fixture

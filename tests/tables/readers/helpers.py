@@ -1,7 +1,7 @@
 """What the tests of the readers share."""
 
-from olp._tables.readers.base import Expected, ReadOptions, Request
-from olp._tables.readers.opening import open_reader
+from olp._readers.base import Expected, ReadOptions, Request
+from olp._readers.opening import open_reader
 
 
 def opened(path, **options):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from olp._tables.readers.opening import fingerprint
+from olp._readers.opening import fingerprint
 from tests.tables.readers.helpers import cells, opened, read
 
 TYPED = {

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import csv
 
-from olp._tables.readers import delimited
-from olp._tables.readers.base import Expected, ReadOptions, Request
-from olp._tables.readers.decimals import read_decimals
-from olp._tables.readers.opening import open_reader
+from olp._readers import delimited
+from olp._readers.base import Expected, ReadOptions, Request
+from olp._readers.decimals import read_decimals
+from olp._readers.opening import open_reader
 
 COLUMNS, REQUEST = ["a", "name", "unused", "b"], Request(["b", "name", "a"], {"a", "b"})
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from olp._tables.readers import records
+from olp._readers import records
 from tests.tables.readers.helpers import cells, opened, read, write
 
 EVENTS = [

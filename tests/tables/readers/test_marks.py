@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from olp._tables.readers.base import InputChanged, Mark, Request
+from olp._readers.base import InputChanged, Mark, Request
 from tests.tables.readers.helpers import cells, opened, read, write
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from olp._tables.readers import quoting
+from olp._readers import quoting
 
 
 def test_records_end_where_the_patterns_say(monkeypatch):

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from olp._tables.readers import text
-from olp._tables.readers.opening import fingerprint
+from olp._readers import text
+from olp._readers.opening import fingerprint
 from tests.tables.readers.helpers import cells, opened, read, write
 
 PLAIN = 'x,city,y\n1.5,Oslo,a\n,"Rome, IT",b\n-2,São Paulo,a\n'

@@ -1,0 +1,126 @@
+"""A raw table's first rows: the kinds of its columns, the model family, and the layout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from olp._base.checks import check_choice, check_count, is_same
+from olp._base.state import State
+from olp._base.wording import note, some
+from olp._estimators.fitted import Inputs
+from olp._models import choose_features, layout_of
+from olp._models.settings import Settings
+from olp._tables.columns import KINDS, Columns, Field, Options
+from olp._tables.kinds import Survey
+from olp._tables.slots import DATE_SLOTS, MAX_DENSE_SLOTS, MAX_SLOTS, Block, Slots
+from olp._tables.sources import Source, holds_numbers, is_raw
+
+_ALL_SLOTS, _FEWEST_SLOTS, _MOST_SLOTS = 2**18, 2**10, 2**16
+_SPARE_SLOTS = 32  # for an empty column, which should not make a table of numbers sparse
+
+
+def table_inputs(source: Source, options: Options, settings: Settings) -> Inputs:
+    columns, features = _first_columns(source, options, settings)
+    names = np.array([field.name for field in columns.fields], dtype=object)
+    return Inputs(
+        columns.width, columns.sparse, names if source.is_named else None, columns, features
+    )
+
+
+def starts_a_table(X: Any, settings: Settings) -> bool:
+    """Whether these rows, if they are the first, have columns to be told apart."""
+    if isinstance(X, Source):
+        return True
+    if "columns" not in settings or settings["columns"] is not None:
+        return "columns" in settings
+    # The published solvers' weights never change, and they read such categories as numbers.
+    return is_raw(X) and (is_same(settings["solver"], "adaptive") or not holds_numbers(X))
+
+
+def _first_columns(
+    source: Source, options: Options, settings: Settings
+) -> tuple[Columns, str | None]:
+    """The columns, and the value of ``features_`` if the estimator has one."""
+    options = replace(options, kinds={**_checked(settings.get("columns")), **options.kinds})
+    found = Survey(source, options)
+    used = [field for field in found.fields if field.kind != "ignore"]
+    if not used:
+        raise ValueError("The table has no columns to learn from.")
+    if rivals := found.rival_clocks:
+        note(
+            f"The first rows are too few to show which date is the time of the event, so "
+            f"{found.clock!r} is taken for it. If it is {some(list(map(repr, rivals)))}, start "
+            f"again with columns={ {rivals[0]: 'clock'} }, or the command's --clock."
+        )
+    features = None
+    if "features" in settings:
+        kinds = [field.kind for field in used]
+        features = choose_features(settings, () if options.slots else kinds)
+    if features and layout_of(features) == "keys":
+        if options.slots:
+            raise ValueError(f'features="{features}" has no slots. Leave their number out.')
+        return Columns(found.fields, found.clock, None), features
+    sizes = _slot_counts(used, options.slots, features, settings["solver"])
+    numbers = [
+        j
+        for j, field in enumerate(used)
+        if field.kind not in ("category", "text") and field.name != found.clock
+    ]
+    slots = Slots(numbers, {j: Block(size) for j, size in enumerate(sizes) if size})
+    return Columns(found.fields, found.clock, slots), features
+
+
+def as_the_command_read(columns: Columns, notes: State | None) -> Options:
+    """So that a table's label, and what ``--ignore`` named, stay out of the model."""
+    kinds, flags = dict(zip(columns.names, columns.kinds, strict=True)), {}
+    if columns.clock is not None:
+        kinds[columns.names[columns.clock]] = "clock"
+    if notes is not None:  # which a merged model lacks
+        flags = notes["command"]["flags"]
+    notation = columns.fields[0].notation
+    written = flags.get("decimal"), notation.date_format, notation.missing
+    return Options(kinds, *written, flags.get("slots"), other_columns="ignore")
+
+
+def _checked(columns: Any) -> dict[str, str]:
+    if columns is None:
+        return {}
+    if not isinstance(columns, Mapping):
+        raise ValueError(f"columns must be a dict from a name to its kind, not {columns!r}.")
+    return {
+        str(name): check_choice(f"The kind of {name!r} in columns", kind, (*KINDS, "clock"))
+        for name, kind in columns.items()
+    }
+
+
+def _slot_counts(
+    fields: Sequence[Field], given: int | None, features: str | None, solver: Any
+) -> list[int]:
+    """These follow from the kinds alone, so that the length of the first call has no say."""
+    n_wide = sum(field.kind in ("category", "text") for field in fields)
+    wide = _FEWEST_SLOTS
+    if features == "linear" and solver == "adaptive":
+        wide = int(np.clip(_ALL_SLOTS >> (n_wide - 1).bit_length(), _FEWEST_SLOTS, _MOST_SLOTS))
+    if given is not None and check_count("slots", given, 2) > MAX_SLOTS:
+        raise ValueError(f"slots must be from 2 to {MAX_SLOTS:,}, not {given!r}.")
+    category = given or (wide if features == "linear" else MAX_DENSE_SLOTS)
+    spare = max(_SPARE_SLOTS, category if n_wide and features else given or 0)
+    text = wide if features else MAX_DENSE_SLOTS
+    sizes = {"number": 0, "date": DATE_SLOTS, "category": category, "text": text, "empty": spare}
+    # A metric is width x width, and only the command gives it a table.
+    return [
+        min(category, 4 * (field.n_values + 5) // 3)
+        if field.kind == "category" and not features and not given
+        else sizes[field.kind]
+        for field in fields
+    ]
+
+
+def note_codes(columns: Columns) -> None:
+    for name in (name for name, hint in columns.hints.items() if hint == "codes"):
+        note(
+            f"The column {name!r} writes one number in two ways, as in 0420 and 420. They are "
+            "kept apart, as categories."
+        )

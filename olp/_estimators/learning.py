@@ -1,0 +1,183 @@
+"""A checked call on its way into a model: a slice of rows at a time, under the model's lock.
+
+Other threads read between the slices, and Ctrl-C lands there. They see no row of a call until
+nothing more can refuse it.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from olp._base.rows import Batch, Rows, chunks, for_kernel
+from olp._base.threads import DeferredInterrupt, ModelLock, locked
+from olp._base.types import Array, Matrix
+from olp._estimators.arrays import as_array, check_values, is_clean
+from olp._estimators.fitted import Fitted
+from olp._estimators.reading import dict_to_learn
+from olp._models.base import InfiniteValueError
+from olp._models.blocks import MAX_BLOCK_ROWS
+from olp._tables.batches import TableRows
+from olp._tables.one_row import Event, learn_cells, learn_usual_cells
+from olp.trackers._live_ranking import LiveRanking
+
+# Gives a slice of the call its float64 labels. It may also note what the call has taught the
+# estimator, such as new classes: it runs only once the call has been accepted.
+Targets = Callable[[slice], Array]
+Slices = Iterator[tuple[slice, Rows]]
+
+
+def one_row(fitted: Fitted, X: Any) -> Event | Array | None:
+    """A dict or an array of one row, read and checked. None leaves X to the way for many rows."""
+    if not fitted.allows_nan or _runs_user_code(fitted):
+        return None
+    if type(X) is dict:
+        return dict_to_learn(fitted, X)
+    X = as_array(X) if type(X) is list and len(X) == 1 else X
+    is_row = type(X) is np.ndarray and X.shape[:1] == (1,) and not fitted.model.setup.sparse
+    if is_row and fitted.columns is None and is_clean(fitted, X):
+        row = for_kernel(X, np.float64)
+        return None if np.count_nonzero(np.isinf(row)) else row
+    return None
+
+
+def _runs_user_code(fitted: Fitted) -> bool:
+    """Whether a call can fail halfway, in Python code that the user brought."""
+    model = fitted.model
+    return not model.reservoir.samplers[0].is_builtin or model.setup.schedule is not None
+
+
+class Lesson:
+    def __init__(
+        self, fitted: Fitted, lock: ModelLock, weights: Array | None, qid: Array | None
+    ) -> None:
+        self.fitted, self._lock, self.weights, self.qid = fitted, lock, weights, qid
+        self._is_checked = True  # for infinities
+
+    def learn(self, X: Matrix | TableRows, targets: Targets, unit: int, is_served: bool) -> None:
+        """No slice ends inside a ``unit`` of rows. A model that is not served yet needs no undo."""
+        fitted = self.fitted
+        self._check_room(X.shape[0])
+        if isinstance(X, TableRows):
+            pieces = X.to_learn(self.weights)
+        else:
+            pieces, self._is_checked = iter([(0, X)]), not self._kernel_checks(X)
+            if self._is_checked:
+                check_values(fitted, X)
+        slices = self._slices(pieces, unit)
+        try:
+            if is_served and (not self._is_checked or _runs_user_code(fitted)):
+                self._learn_or_undo(X, slices, targets)
+            while self._learn_slice(slices, targets):
+                pass
+            return
+        except InfiniteValueError:
+            pass
+        check_values(fitted, X)  # which names the infinity
+
+    @locked
+    def learn_row(self, row: Event | Array, targets: Targets | float) -> None:
+        """``targets`` may be the row's label, as the model takes it."""
+        self._check_room(1)
+        rows = None
+        if isinstance(targets, float):
+            # Most rows change so little that Ctrl-C cannot leave it half done.
+            rows = learn_usual_cells(row) if isinstance(row, Event) else row
+            if rows is not None and self.fitted.model.learn_row(rows, targets):
+                self.fitted.count(targets)
+                return
+        with DeferredInterrupt():
+            y = np.array([targets]) if isinstance(targets, float) else targets(slice(1))
+            if self.weights is None or self.weights[0]:
+                if rows is None:
+                    rows = learn_cells(row) if isinstance(row, Event) else row
+                self._learn_batch(self._batch(rows, y, slice(1)))
+
+    def _check_room(self, n_rows: int) -> None:
+        self.fitted.model.check_room(n_rows)
+        for tracker in self.fitted.trackers:
+            tracker._check_room(n_rows)
+
+    def _kernel_checks(self, X: Matrix) -> bool:
+        """A separate pass for infinities costs half as much as learning a large array.
+
+        So the kernel is left to find them, once the array is far larger than a copy of the model.
+        """
+        model = self.fitted.model
+        return bool(
+            X.shape[0] > 4096 + 3 * model.reservoir.store.n_rows
+            and model.finds_infinities
+            and not model.setup.sparse
+            and isinstance(X, np.ndarray)
+            and X.size > 2**20
+            and (self.weights is None or self.weights.all())
+        )
+
+    def _slices(self, pieces: Iterator[tuple[int, Matrix]], unit: int) -> Slices:
+        model, max_rows = self.fitted.model, self.fitted.max_batch_rows
+        for first, X in pieces:
+            for part, rows in chunks(X, model.setup.sparse, max_rows, unit, model.takes_float32):
+                yield slice(first + part.start, first + part.stop), rows
+
+    @locked
+    def _learn_or_undo(self, X: Matrix, slices: Slices, targets: Targets) -> None:
+        """Keep the lock while the call may yet fail. If a thread waits, settle that at once."""
+        before = self.fitted.get_state()
+        try:
+            while self._learn_slice(slices, targets):
+                if self._lock.is_wanted and not _runs_user_code(self.fitted):
+                    check_values(self.fitted, X)
+                    return
+        except Exception:
+            self.fitted.set_state(before)
+            raise
+
+    @locked
+    def _learn_slice(self, slices: Slices, targets: Targets) -> bool:
+        """False once there is none left. A table's columns learn as its slices are drawn."""
+        with DeferredInterrupt():
+            for part, rows in slices:
+                # The kernel does not see the rows that wait in an unfinished block.
+                if not self._is_checked and np.isinf(rows[-MAX_BLOCK_ROWS:]).any():
+                    raise InfiniteValueError
+                self._learn_batch(self._batch(rows, targets(part), part))
+                return True
+        return False
+
+    def _batch(self, rows: Rows, y: Array, part: slice) -> Batch:
+        """Without the rows of weight zero."""
+        weight = np.ones(len(y)) if self.weights is None else self.weights[part]
+        query, n_seen = None if self.qid is None else self.qid[part], self.fitted.model.n_seen
+        batch = Batch(rows, y, weight, np.arange(n_seen, n_seen + len(y)), query)
+        if self.weights is None or weight.all():
+            return batch
+        kept = weight.nonzero()[0]
+        query = None if query is None else query[kept]
+        return dataclasses.replace(
+            batch.take(kept), position=batch.position[: len(kept)], query=query
+        )
+
+    def _learn_batch(self, batch: Batch) -> None:
+        if not len(batch):
+            return
+        fitted, model = self.fitted, self.fitted.model
+        testers = [t for t in fitted.trackers if isinstance(t, LiveRanking) and t._tests(model)]
+        for lot in _lots(batch, model.n_seen) if testers else [batch]:
+            for tracker in testers:
+                tracker._test(model, lot)
+            model.learn(lot)
+        fitted.count(batch.y)
+
+
+def _lots(batch: Batch, n_seen: int) -> Iterator[Batch]:
+    """Short runs of whole pairs or queries, so that each is tested by a fresh model."""
+    query, size, start = batch.query, 2 * max(16, n_seen // 1024), 0
+    ends = np.arange(len(batch)) if query is None else np.flatnonzero(query[1:] != query[:-1]) + 1
+    ends = np.append(ends, len(batch))
+    while start < len(batch):
+        stop = int(ends[ends.searchsorted(min(start + size, len(batch)))])
+        lot = batch.cut(start, stop)
+        lot.query = None if query is None else query[start:stop]
+        yield lot
+        start = stop

@@ -1,0 +1,121 @@
+"""From whatever a caller passes as X to a model's rows. Only this file turns to ``olp._tables``.
+
+A dict is read in plain Python, a table a column at a time, and an array is only checked. Arrow
+and scikit-learn are imported once an input needs them, so that a ``Scorer`` starts quickly.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy  # which loads scipy.sparse only if it is used
+
+from olp._base.checks import as_csr
+from olp._base.rows import Rows, to_matrix
+from olp._base.types import Array, Matrix
+from olp._estimators.arrays import check_matrix, check_values
+from olp._estimators.fitted import Fitted
+from olp._explain.readout import Readout
+from olp._tables.columns import Columns, Encoded
+from olp._tables.one_row import Event, encode_record, read_event
+
+
+def read_rows(fitted: Fitted, X: Any, least: int) -> Any:
+    """A matrix or ``TableRows`` of the model's columns. Its values are not looked at."""
+    if isinstance(X, Encoded):
+        return X.rows
+    if fitted.columns is None and type(X) is np.ndarray:
+        return check_matrix(fitted, X, least)
+    if fitted.columns is not None and fitted.columns.is_encoded(X):
+        return as_csr(X)
+    from olp._tables import batches, sources
+
+    if (columns := columns_for(fitted, X)) is not None:
+        source = batches.with_rows(batches.source_for(X, columns), least)
+        return batches.TableRows(columns, source, fitted.allows_nan)
+    if fitted.encoder is not None and sources.is_table(X):
+        X = fitted.encoder._encode(X, learn=False)  # an array, whatever set_output says
+    return check_matrix(fitted, X, least)
+
+
+def columns_for(fitted: Fitted, X: Any) -> Columns | None:
+    """None if X is to be taken as an array."""
+    if fitted.columns is not None or fitted.names is None:
+        return fitted.columns
+    if type(X) is dict:
+        return fitted.plain_columns
+    from olp._tables import sources
+
+    by_name = sources.is_raw(X) if fitted.checks_order else sources.is_table(X)
+    return fitted.plain_columns if by_name and not sources.is_all_times(X) else None
+
+
+def _columns_for_dict(fitted: Fitted, X: Any) -> Columns | None:
+    """The columns, if X is a dict that can take the short way through them."""
+    if type(X) is not dict or not fitted.allows_nan:
+        return None
+    columns = fitted.columns or columns_for(fitted, X)
+    return columns if columns and columns.sparse == fitted.model.setup.sparse else None
+
+
+def dict_to_score(fitted: Fitted, X: Any) -> Rows | None:
+    """None leaves X to ``read_rows``."""
+    columns = _columns_for_dict(fitted, X)
+    return None if columns is None else encode_record(columns, X)
+
+
+def dict_to_learn(fitted: Fitted, X: Any) -> Event | None:
+    """None leaves X to ``read_rows``."""
+    columns = _columns_for_dict(fitted, X)
+    return None if columns is None else read_event(columns, X)
+
+
+def encoded_rows(fitted: Fitted, X: Any) -> Matrix:
+    """Rows to predict on, checked, as one matrix."""
+    X = read_rows(fitted, X, least=1)
+    if not hasattr(X, "to_score"):
+        check_values(fitted, X)
+        return X
+    pieces = list(X.to_score(fitted.model.n_seen))
+    if isinstance(pieces[0], np.ndarray):
+        return np.vstack(pieces)
+    return scipy.sparse.vstack(pieces, format="csr")
+
+
+def layout_of(fitted: Fitted) -> Columns | None:
+    return fitted.columns if fitted.encoder is None else fitted.encoder._as_columns()
+
+
+def readouts(fitted: Fitted, X: Any) -> Iterator[Readout]:
+    """Rows to explain, a piece at a time, each with its own cells."""
+    layout = layout_of(fitted)
+    if (columns := _columns_for_dict(fitted, X)) is not None:
+        row = to_matrix(encode_record(columns, X), columns.width)
+        cells = columns._reader.select(X, 0, False)
+
+        def names_at(j: int, rows: Array) -> list[str]:
+            return [columns.used[j].notation.category(cells[j])] * len(rows)
+
+        yield Readout(layout, row, columns.read_records([X]), names_at)
+    elif hasattr(X := read_rows(fitted, X, least=1), "to_explain"):
+        yield from (Readout(layout, *piece) for piece in X.to_explain())
+    else:
+        check_values(fitted, X)
+        yield Readout(layout, X)
+
+
+def kinds_of(fitted: Fitted) -> dict[str, str]:
+    if fitted.encoder is not None:
+        kinds = fitted.encoder.kinds_
+        return {name: kind.replace("boolean", "number") for name, kind in kinds.items()}
+    if fitted.columns is None:
+        names = range(fitted.n_features) if fitted.names is None else fitted.names
+        return dict.fromkeys(map(str, names), "number")
+    kinds = {field.name: field.kind for field in fitted.columns.fields}
+    is_named = "clock" in (fitted.settings.get("columns") or {}).values()
+    return kinds | {str(clock_of(fitted)): "clock"} if is_named else kinds
+
+
+def clock_of(fitted: Fitted) -> str | None:
+    columns = fitted.columns
+    return None if columns is None or columns.clock is None else columns.names[columns.clock]

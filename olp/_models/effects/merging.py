@@ -1,0 +1,218 @@
+"""How effects models merge. Evidence adds up, cell by cell, and so do counts and histograms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy
+
+from olp._base.jit import kernel
+from olp._base.rows import Rows, count_rows
+from olp._base.state import State
+from olp._base.types import Array
+from olp._models.combining import Combiner, Weights
+from olp._models.effects.posterior import CellTable, Posterior
+from olp._models.effects.step import Effects, look_up, new_reading, total, unpack
+from olp._models.effects.stream import N_STEPS, N_TIMES, USUAL, base_rate, present
+from olp._models.effects.tables import (
+    LINE,
+    MAX_PRECISION,
+    Evidence,
+    Moment,
+    add_cells,
+    add_records,
+    counts_of,
+    subtract_cells,
+)
+from olp._models.effects.terms import FIRST_ROWS, Term
+
+
+@dataclass
+class Gains:
+    """What some rows added to a model. Pooling sums these, and turning the classes negates them."""
+
+    cells: list[Evidence]
+    records: list[State]
+    scores: Array
+    n_rows: int
+    terms: dict[Term, Array]  # each one's statistics times the rows behind them, and those rows
+    leader: State  # what cannot be added up, from the part with the most rows
+    n_leading: int
+    times: Array  # the totals from N_TIMES on, of the part that has reached the latest time
+
+    def __radd__(self, zero: int) -> "Gains":
+        return self
+
+    def __add__(self, other: "Gains") -> "Gains":
+        terms = self.terms | {
+            term: part + self.terms.get(term, 0.0) for term, part in other.terms.items()
+        }
+        leader = other if other.n_leading > self.n_leading else self
+        cells = self.cells + other.cells
+        if len(cells) > _MAX_PARTS:
+            table = CellTable(leader.leader["n_buckets"])
+            for part in cells:
+                add_cells(table.cells, part)
+            cells = [table.used()]
+        sums = self.records + other.records, self.scores + other.scores, self.n_rows + other.n_rows
+        times = _later(self.times, other.times)
+        return Gains(cells, *sums, terms, leader.leader, leader.n_leading, times)
+
+    def __neg__(self) -> "Gains":
+        cells = [part._replace(weighted_means=-part.weighted_means) for part in self.cells]
+        records = [part | {"means": -part["means"]} for part in self.records]
+        times = np.append(self.times[: USUAL - N_TIMES], -self.times[USUAL - N_TIMES :])
+        scores = self.scores[::-1, ::-1]
+        return replace(self, cells=cells, records=records, scores=scores, times=times)
+
+
+_MAX_PARTS = 4  # past which the parts' cells are added up, to keep the size that of a model
+_FROM_LEADER = ("knots", "n_knots", "has_ids", "peers")
+
+
+class EffectsCombiner(Combiner):
+    chooses_terms = True
+
+    def branch(self, turn: int, n_branches: int) -> None:
+        self.model.is_branch = n_branches > 1 and self.model.reviewed_at >= FIRST_ROWS
+        self.model.posterior.totals[N_STEPS] += turn  # so that branches replay different rows
+
+    def finish(self) -> None:
+        self.model.refresh()
+
+    def weights_since(self, base: Self, share: float, n_branches: int) -> Weights:
+        posterior, before = self.model.posterior, base.model.posterior
+        cells, n_rows = posterior.cells.used(), self.model.n_seen - base.model.n_seen
+        # A cell at its greatest precision forgets as it learns, so its mean has moved all the way
+        # in each branch. Those moves are averaged: their sum would overshoot.
+        is_full = np.flatnonzero(cells.precisions >= MAX_PRECISION)
+        subtract_cells(before.cells.cells, cells)
+        cells.weighted_means[is_full] /= n_branches
+        cells.precisions[is_full] /= n_branches
+        is_new = (cells.weighted_means != 0) | (cells.precisions != 0)
+        records = posterior.records._get_state()
+        records["counts"] -= counts_of(before.records.records, records["places"], records["tags"])
+        leader = {name: getattr(posterior, name) for name in _FROM_LEADER}
+        leader["n_buckets"] = len(posterior.cells.cells.tags) // LINE
+        leader["dropped"] = posterior.terms.dropped
+        gains = Gains(
+            [Evidence(*(part[is_new] for part in cells))],
+            [{name: part[records["counts"] != 0] for name, part in records.items()}],
+            posterior.scores,
+            n_rows,
+            {term: n_rows * np.append(its, 1.0) for term, its in posterior.terms.as_dict().items()},
+            leader,
+            n_rows,
+            posterior.totals[N_TIMES:],
+        )
+        return Weights(np.empty(0, np.int64), np.empty((4, 0)), {"last": gains})
+
+    def combine(self, base: Self, weights: Weights) -> None:
+        model, posterior, before, gains = (
+            self.model,
+            self.model.posterior,
+            base.model.posterior,
+            weights.sums["last"],
+        )
+        posterior.cells.cells.tags[:], posterior.records.records.tags[:] = (
+            before.cells.cells.tags,
+            before.records.records.tags,
+        )
+        for part in gains.cells:
+            add_cells(posterior.cells.cells, part)
+        for part in gains.records:
+            add_records(posterior.records.records, *(part[name] for name in _RECORD_FIELDS))
+        for name in _FROM_LEADER:
+            getattr(posterior, name)[:] = gains.leader[name]
+        posterior.totals[N_STEPS] = model.n_seen
+        posterior.totals[N_TIMES:] = _later(gains.times, before.totals[N_TIMES:])
+        terms = {term: sums[:-1] / sums[-1] for term, sums in gains.terms.items() if sums[-1]}
+        posterior.terms.replace(terms or before.terms.as_dict())
+        posterior.terms.dropped = dict(gains.leader["dropped"] if base.model.n_seen else {})
+        posterior.new_scores[:] = gains.scores
+        posterior.follow_kinds()
+        posterior.refresh(0)
+        model.refreshed_at = model.n_seen
+        model.review()
+
+    def reconcile(self, parts: Sequence[tuple[Any, float]]) -> None:
+        whole, samples = self.model.posterior, []
+        n_rows = max(MAX_TOUCHES // whole.terms.n_plain // len(parts), 16)
+        for part, sign in parts:
+            rows = part.reservoir.contents()
+            if len(np.unique(rows.y)) > 1:  # or else it has learned nothing
+                places = np.unique(np.linspace(0, len(rows) - 1, n_rows).astype(np.int64))
+                samples.append((part.posterior, rows.take(places).X, sign))
+        if len(samples) > 1:
+            reconcile(whole, samples)
+
+
+def _later(first: Array, second: Array) -> Array:
+    """Of two clocks, each a count and the last few times. Records ahead of it would be ignored."""
+    return max(first, second, key=lambda clock: (clock[0] > 0, np.median(clock[1:6])))
+
+
+_RECORD_FIELDS = ("places", "tags", "counts", "times", "means", "removed")
+
+
+# After a merge of models that learned apart: make the whole agree with each part on its rows.
+#
+# Parts choose their own knots and terms, and share a score out among them in their own ways. None
+# has seen how its rows differ from the others'. So their summed evidence can be far off in the
+# effects that many rows touch, and those are few enough to be fitted again on the buffered rows.
+
+RIDGE = 100.0  # in rows: an effect that fewer touch keeps most of its summed evidence
+MAX_TOUCHES = 2**22
+# By then the fast effects have faded, which differ by where each part's stream happened to end.
+_LATER_SECONDS, _LATER_ROWS = 45 * 86400, 2**15
+_CURVATURE = 0.1  # of a row, as evidence for an effect that no part had
+SHARE, PRIOR, PRECISION = range(3)
+
+
+@kernel
+def _read_rows(posterior: Effects, X: Rows, time: float, names: Array, touches: Array) -> Array:
+    """Each row's sum of effects. The arrays get the cells of its plain terms."""
+    reading, sums = new_reading(posterior), np.empty(len(names))
+    read = reading.touches
+    for i in range(len(names)):
+        unpack(X, i, posterior, reading)
+        look_up(posterior, reading, Moment(time, np.inf), 1.0, True)
+        sums[i] = total(posterior, reading)[0]
+        for k in range(names.shape[1]):
+            names[i, k] = np.int64(read.places[k] // LINE) << 32 | read.tags[k]
+            touches[SHARE, i, k], touches[PRIOR, i, k] = read.shares[k], read.priors[k]
+            touches[PRECISION, i, k] = read.precisions[k]
+    return sums
+
+
+def _read(posterior: Posterior, X: Rows, time: float, n_terms: int) -> tuple[Array, Array, Array]:
+    names = np.empty((count_rows(X), n_terms), np.int64)
+    touches = np.empty((3, *names.shape), np.float32)
+    time = time if posterior.clock >= 0 else posterior.totals[N_STEPS] + _LATER_ROWS
+    sums = _read_rows(posterior.effects, X, time, names, touches)
+    return sums + base_rate(posterior.stream), names, touches
+
+
+def reconcile(whole: Posterior, parts: Sequence[tuple[Posterior, Rows, float]]) -> None:
+    """Each part comes with some of its rows, and −1 if it numbers the classes the other way."""
+    time, read = present(whole.totals) + _LATER_SECONDS, []
+    for part, X, sign in parts:
+        sums, *design = _read(whole, X, time, whole.terms.n_plain)
+        gaps = sign * _read(part, X, time, 0)[0] - sums
+        # The level of a ranker's scores means nothing.
+        read.append((gaps if whole.two_classes else gaps - gaps.mean(), *design))
+    gaps, names = (np.concatenate([its[k] for its in read]) for k in range(2))
+    touches = np.concatenate([its[2] for its in read], axis=1).reshape(3, -1)
+    used = np.flatnonzero(touches[SHARE])
+    cells, first, columns = np.unique(names.flat[used], return_index=True, return_inverse=True)
+    shares = touches[SHARE, used].astype(float)
+    matrix = scipy.sparse.csr_matrix(
+        (shares, (used // names.shape[1], columns)), shape=(len(gaps), len(cells))
+    )
+    changes = scipy.sparse.linalg.lsmr(matrix, gaps, damp=RIDGE**0.5, maxiter=100)[0]
+    priors, precisions = touches[PRIOR:, used[first]]
+    added = _CURVATURE * np.bincount(columns, shares * shares) * (precisions == 0)
+    places, tags = ((cells >> 32) * LINE).astype(np.uint32), cells.astype(np.uint32)
+    weighted = (changes * (priors + precisions + added)).astype(np.float32)
+    add_cells(whole.cells.cells, Evidence(places, tags, weighted, added.astype(np.float32)))

@@ -1,1 +1,0 @@
-"""OLP and OAM, to the letter."""

@@ -1,1 +1,0 @@
-"""Evaluation, importances and the HTML page."""

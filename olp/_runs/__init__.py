@@ -1,1 +1,0 @@
-"""Training and scoring on files, apart from the command's arguments and printing."""

@@ -1,1 +1,0 @@
-"""What the solvers of all families share: their interface, blocks, calibration and merging."""
