@@ -12,6 +12,7 @@ from benchmarks.harness import data_folder, print_table
 from benchmarks.streams import load_stream
 from olp import AUCClassifier
 from olp._base.intrinsics import prefetch
+from olp._estimators.reading import encoded_rows
 from olp._models.effects.posterior import NO_PARTS
 from olp._models.effects.step import Effects, look_up, new_reading, unpack
 from olp._models.effects.stream import FADE, EventStream, NewEvents, learn_stream, moment_of
@@ -55,13 +56,13 @@ def measure(folder: Path, name: str) -> list[object]:
     frame, y = load_stream(folder, name)
     trained = AUCClassifier(random_state=0).fit(frame[:N_LEARNED], y[:N_LEARNED])
     rows = slice(N_LEARNED, N_LEARNED + N_TIMED)
-    X = np.ascontiguousarray(trained._check_new_rows(frame[rows]))
+    X = np.ascontiguousarray(encoded_rows(trained._fitted, frame[rows]))
     labels = trained._fitted.labels.encode(y[rows])
     new = NewEvents(X, labels, np.ones(N_TIMED), np.empty(N_TIMED), NO_PARTS)
     kernel, memory = [], []
     for _ in range(6):  # the first compiles
         solver = copy.deepcopy(trained)._fitted.model
-        model, buffers = solver.model, solver.reservoir.view()
+        model, buffers = solver.posterior, solver.reservoir.view()
         start = time.perf_counter()
         learn_stream(model.effects, model.stream, new, (0, N_TIMED), buffers, NO_WRITES, 0)
         kernel.append(time.perf_counter() - start)

@@ -64,8 +64,8 @@ def alert_rule(model: Any, flags: Flags) -> Callable[[Array], Array] | None:
             f"{flag(*goal)} is for models of two classes, and this is a {type(model).__name__}. "
             "Leave it out."
         )
-    cut, is_low = model.threshold_for(**goal), model._fitted.flags_low_scores
-    return lambda scores: (scores < cut if is_low else scores > cut).astype(np.int8)
+    tail, cut = model._cut(*map(goal.get, ALERT_GOALS))
+    return lambda scores: (tail * scores > cut).astype(np.int8)
 
 
 def is_auc(model: Any) -> bool:

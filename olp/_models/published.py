@@ -229,7 +229,7 @@ def oam_model(setup: Setup, task: Task, settings: Settings) -> PublishedModel:
     for name, (allowed, reason) in (_FIXED if has_regret else _FIXED | _BALL).items():
         if given[name] not in allowed:
             raise ValueError(
-                f"solver={settings['model']!r} {reason}, so {name}={settings[name]!r} does "
+                f"solver={settings['solver']!r} {reason}, so {name}={settings[name]!r} does "
                 f'not apply. Leave it out, or use solver="olp".'
             )
     kind = OAMSequential if settings["solver"] == "oam-seq" else OAMGradient

@@ -44,7 +44,8 @@ def _fitted(old: State, settings: State, encoder: State | None) -> State:
     model = fields["model"] = dict(fields.pop("solver"))
     fitted = {name: value for name, value in old.items() if name != "fields"}
     fitted |= {"labels": _NO_LABELS, "has_queries": None, "summary": None, "encoder": encoder}
-    fitted |= fields | {"calibrator": None}
+    # A pickled Scorer had neither of the first two.
+    fitted |= {"trackers": [], "serving_only": False} | fields | {"calibrator": None}
     if "intercept" in fitted:
         fitted["calibrator"] = fitted.pop("intercept")
     if "calibration" in fitted:

@@ -85,7 +85,7 @@ def test_a_file_of_many_chunks_is_learned_once_through(address, tmp_path):
     model = olp.load(path)
     assert model.n_samples_seen_ == 140_000
     assert Record.of(model).n_positive == 2 * frame["label"].sum()
-    assert model._fitted.model.model.scales.mean[0] == pytest.approx(frame["row"].mean(), rel=1e-3)
+    assert model._fitted.model.linear.scales.mean[0] == pytest.approx(frame["row"].mean(), rel=1e-3)
 
 
 def test_a_ranker_from_libsvm_files(address, tmp_path):

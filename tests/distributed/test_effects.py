@@ -27,15 +27,15 @@ def rows():
 def test_full_cells_take_the_mean_of_their_branches(rows):
     X, y = rows
     base = olp.merge([new().fit(X[:280_000], y[:280_000])], random_state=0)
-    cells = base._fitted.model.model.cells.used()
+    cells = base._fitted.model.posterior.cells.used()
     full = cells.places[cells.precisions >= MAX_PRECISION] + WEIGHTED_MEAN
     assert len(full)
     branches = [merging.Branch(base, seed, 4) for seed in range(4)]
     for branch, start in zip(branches, range(280_000, 320_000, 10_000), strict=True):
         branch.model.partial_fit(X[start : start + 10_000], y[start : start + 10_000])
-    apart = [branch.model._fitted.model.model.cells.cells.numbers[full] for branch in branches]
+    apart = [branch.model._fitted.model.posterior.cells.cells.numbers[full] for branch in branches]
     pooled = merging.pool([branch.update() for branch in branches], base, 0)
-    merged = merging.apply_update(base, pooled, 0)._fitted.model.model.cells.cells.numbers[full]
+    merged = merging.apply_update(base, pooled, 0)._fitted.model.posterior.cells.cells.numbers[full]
     assert_allclose(merged, np.mean(apart, axis=0), atol=0.01)
 
 
@@ -43,7 +43,7 @@ def test_a_merged_model_keeps_the_latest_clock(rows):
     X, y = rows
     early, late = new().fit(X[:3000], y[:3000]), new().fit(X[3000:4000], y[3000:4000])
     merged = olp.merge([early, late])
-    ours, its = merged._fitted.model.model.totals, late._fitted.model.model.totals
+    ours, its = merged._fitted.model.posterior.totals, late._fitted.model.posterior.totals
     assert_array_equal(ours[TIMES:USUAL], its[TIMES:USUAL])
     assert_array_equal(ours[USUAL:] * merged._fitted.sign, its[USUAL:] * late._fitted.sign)
 

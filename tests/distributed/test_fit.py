@@ -105,7 +105,7 @@ def test_every_row_counts_once_in_the_buffer_and_the_statistics(monkeypatch, pol
     for code, label in enumerate(model._fitted.labels.seen):
         assert solver.totals[:, code].tolist() == [np.sum(y == label), weight[y == label].sum()]
         assert solver.reservoir.samplers[code].n_seen == np.sum(y == label)
-    scales = solver.model.scales
+    scales = solver.linear.scales
     np.testing.assert_allclose(scales.mean[:4], np.nanmean(X, axis=0)[:4], rtol=1e-9)
     np.testing.assert_allclose(1 / scales.inverse_scale[:4], np.nanstd(X, axis=0)[:4], rtol=1e-6)
 
@@ -124,7 +124,7 @@ def test_a_slice_of_a_timestamp_does_not_shrink_the_shared_scale(rows):
     X, parts = X.copy(), evenly(len(y), 6)
     X[:, 3] = 1.7e9 + np.arange(len(y)) + 1e9 * (np.arange(len(y)) // 2000)
     model = fit(auc(), cut(X, parts), cut(y, parts))
-    assert 1 / model._fitted.model.model.scales.inverse_scale[3] == pytest.approx(
+    assert 1 / model._fitted.model.linear.scales.inverse_scale[3] == pytest.approx(
         X[:, 3].std(), rel=0.01
     )
     assert model.score(X, y) > auc().fit(*test).score(*test) - 0.005

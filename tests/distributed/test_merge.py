@@ -310,11 +310,6 @@ def test_models_that_cannot_merge_say_why(tmp_path):
     def auc(X=X, y=y, **params):
         return olp.AUCClassifier(**params).partial_fit(X, y)
 
-    def encoded(values):
-        model = auc()
-        model._encoder = olp.TableEncoder().fit(pd.DataFrame({"town": values}))
-        return model
-
     auc().save(tmp_path / "served.olp", buffers=False)
     same, frame = auc(), pd.DataFrame(X, columns=list("abcde"))
     cases = {
@@ -332,7 +327,6 @@ def test_models_that_cannot_merge_say_why(tmp_path):
         "half_life": [auc(half_life=9), auc(half_life=9)],
         "own trees": [auc(X[:0], y[:0], features="nonlinear"), same],
         "own landmarks": [olp.MetricLearner(n_landmarks=3).partial_fit(X[:0], y[:0])],
-        "encoders": [encoded(["Oslo", "Rome"]), encoded(["Rome", "Oslo"])],
         "Model 1 was saved without its buffers": [same, olp.load(tmp_path / "served.olp")],
         "not fitted": [same, olp.AUCClassifier()],
     }

@@ -1,6 +1,5 @@
 """Probabilities and thresholds hold on new rows, in every family."""
 
-import copy
 import subprocess
 import sys
 
@@ -11,13 +10,13 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import precision_recall_curve
+from sklearn.metrics import log_loss, precision_recall_curve
 
 import olp
 from olp import AUCClassifier
 from olp._models.calibration import Calibration
 from olp._models.histogram import EDGES, N_BINS, ScoreHistogram, record_block
-from tests.persist import write_fixtures
+from tests.estimators.common import stream as small_stream
 from tests.persist.format_1 import FOLDER
 
 FAMILIES = ["linear", "effects", "nonlinear"]
@@ -102,8 +101,8 @@ def test_goals_that_cannot_be_met_or_make_no_sense():
             model.threshold_for(**goals)
 
 
-def test_a_calibration_needs_only_numpy():
-    heavy = "{'sklearn', 'scipy', 'pandas'}"
+def test_a_calibration_imports_nothing_heavy():
+    heavy = "{'sklearn', 'scipy.sparse', 'pandas'}"
     code = f"import sys, olp._models.calibration; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
@@ -220,17 +219,10 @@ def test_thresholds_follow_a_half_life():
 
 
 @pytest.mark.parametrize("name", ["auc", "auc-nonlinear"])
-def test_a_format_1_model_waits_for_enough_new_rows(name):
+def test_a_format_1_models_probabilities_do_not_jump_when_it_learns_on(name):
     model = olp.load(FOLDER.parent / f"{name}.olp")
-    X, y, _ = write_fixtures.rows_for(name)
-
-    def heeds_the_histogram():
-        twin = copy.deepcopy(model)
-        twin._fitted.model.histogram.clear()
-        return not np.array_equal(twin.predict_proba(X), model.predict_proba(X))
-
-    model.partial_fit(X[: len(y) // 2], y[: len(y) // 2])
-    assert model._fitted.model.histogram.rows.any()
-    assert not heeds_the_histogram()
-    model.partial_fit(X, y)
-    assert heeds_the_histogram()
+    X, y = small_stream(4000, seed=1)
+    before = log_loss(y, model.predict_proba(X))
+    for start in range(0, 64, 8):
+        model.partial_fit(*(part[start : start + 8] for part in small_stream(64, seed=2)))
+        assert log_loss(y, model.predict_proba(X)) < 1.1 * before

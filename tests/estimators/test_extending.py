@@ -152,10 +152,9 @@ def test_regret_of_oam_against_its_iterates(solver):
     assert report.bound is None and np.isfinite(model.trackers_[1].report().regret)
 
 
-def test_a_model_with_an_encoder_under_pandas_output():
+def test_a_model_of_a_table_under_pandas_output():
     frame = pd.DataFrame({"size": X[:, 0], "kind": X[:, 1].astype(int).astype(str) + "x"})
     model = olp.AUCClassifier(random_state=0)
-    model._encoder = olp.TableEncoder().fit(frame)
     expected = model.fit(frame, Y).decision_function(frame)
     with sklearn.config_context(transform_output="pandas"):
         assert_array_equal(model.fit(frame, Y).decision_function(frame), expected)

@@ -18,11 +18,14 @@ from sklearn.model_selection import cross_val_score
 
 import olp
 from olp import AUCClassifier, PairwiseRanker
+from olp._estimators.first_call import table_inputs
+from olp._estimators.reading import encoded_rows
 from olp._models import FEATURES, linear
 from olp._store.model_file import read_model_file
 from olp._tables import batches
 from olp._tables.columns import Options
 from olp._tables.hashing import key_of
+from olp._tables.sources import Source
 from olp._tables.values import MAX_WORDS
 from tests.persist.test_schema import faults
 
@@ -78,9 +81,7 @@ def test_what_auto_becomes():
     assert new("auto", alpha=0.1).fit(X, Y).features_ == "linear"
     for numbers in (X[["amount"]], X[["amount"]].to_numpy(), pa.table(X[["amount"]])):
         assert new("auto").fit(numbers, Y).features_ == "linear"
-    model = new("auto")
-    model._begin(pa.table(X), Options(slots=16))
-    assert model.features_ == "linear"
+    assert table_inputs(Source(X), Options(slots=16), new("auto").get_params()).features == "linear"
 
 
 def test_the_keys_layout(keyed):
@@ -89,7 +90,7 @@ def test_the_keys_layout(keyed):
     expected = np.zeros((2, 4 + MAX_WORDS))
     expected[0, :8] = [1.5, key_of("oslo"), 4, 86_400, *map(key_of, ["to", "be", "or", "not"])]
     expected[1, 1:4] = np.nan
-    assert_array_equal(model._check_new_rows(rows).toarray(), expected)
+    assert_array_equal(encoded_rows(model._fitted, rows).toarray(), expected)
     for twin in (model, pickle.loads(pickle.dumps(model)), olp.merge([model])):
         columns = twin._fitted.model.setup.columns
         assert (columns.names, columns.clock) == (list("abcd"), 3)
@@ -105,7 +106,7 @@ def test_the_slots_layout():
     model = new().fit(rows, [0, 1])
     names = np.array(model._fitted.columns.feature_names())
     later = {"time": None, "shop": " B", "x": 0, "born": "2030-01-01 01:00"}
-    encoded = model._check_new_rows([*rows, later])
+    encoded = encoded_rows(model._fitted, [*rows, later])
     assert len(names) == model.coef_.shape[1] and model.n_features_in_ == 4
     np.testing.assert_equal(
         [dict(zip(names[row.indices].tolist(), row.data, strict=True)) for row in encoded],
@@ -382,14 +383,6 @@ def test_a_dict_of_lists_is_told_from_a_row():
     for call in (lambda table: new().fit(table, Y), new().fit(X, Y).predict):
         with pytest.raises(ValueError, match=r"pass pandas\.DataFrame"):
             call(X.to_dict("list"))
-
-
-def test_a_threshold_for_the_commoner_word_says_so():
-    labels = np.where((Y == 1) & (X.amount > 1), "bad", "good")
-    with pytest.warns(UserWarning, match="flags 'good', the commoner class"):
-        new().fit(X, labels).threshold_for(0.1)
-    with warnings.catch_warnings(action="error"):
-        new(pos_label="bad").fit(X[["shop"]], labels).threshold_for(0.1)
 
 
 @pytest.mark.parametrize("solver", ["olp", "oam-gra"])

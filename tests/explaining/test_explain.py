@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import olp
+from olp._estimators.summary import overview_of
 from olp._tables.frequent import Frequent
 from tests.explaining.tables import CITIES, FAMILIES, orders, scores_of
 
@@ -135,7 +136,7 @@ def test_a_tree_s_credit_is_the_change_in_the_mean_leaf_weight_along_the_path():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))
     model = olp.PairwiseRanker(features="nonlinear", buffer="all").fit(X, X[:, 0] * X[:, 1])
-    leaves, held = model._fitted.model.model, model.buffer_.rows
+    leaves, held = model._fitted.model.ensemble, model.buffer_.rows
     forest, expected = leaves.forest, np.zeros((5, 3))
     for tree, own in enumerate(forest.leaves(held)):
         weights, at = leaves.served[tree, own], np.zeros(len(held), int)
@@ -217,7 +218,7 @@ def test_names_are_bounded_the_same_for_any_cutting_and_merged():
     assert len(whole._fitted.columns.frequent.names(0)) <= 512
     halves = [olp.AUCClassifier().fit(X[part], y[part]) for part in np.s_[:3000, 3000:]]
     for model in (whole, olp.merge(halves)):
-        bars = next(one for one in model._overview()["effects"] if one["name"] == "user")
+        bars = next(one for one in overview_of(model._fitted)["effects"] if one["name"] == "user")
         assert bars["labels"] == ["uX"]
 
 

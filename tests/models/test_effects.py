@@ -12,11 +12,11 @@ from sklearn.metrics import roc_auc_score
 
 import olp
 from olp import AUCClassifier, PairwiseRanker
+from olp._estimators.reading import encoded_rows
 from olp._models.effects import posterior as effects_model
 from olp._models.effects.posterior import Link
 from olp._models.effects.stream import FOCUS, LINK_A_UNIT, REACH, SHAPE, USUAL
 from olp._models.histogram import MIDDLES
-from olp._tables.columns import Options
 from olp.losses._loss import as_loss
 from olp.trackers import AllPairsRegret, LiveAUC
 from tests.estimators.common import assert_same_state
@@ -61,11 +61,11 @@ def held_out_auc(frame=X, order=TRAIN, **settings):
 def test_the_kernel_against_its_twin():
     frame, y = X[:700].assign(count=np.arange(700) % 9), np.r_[0, Y[1:700]]
     model, twin = new(), Twin()
-    model._begin(frame, Options())
+    model._serve(model._start_with(frame, least=1)[0])
     solver, found, expected = model._fitted.model, [], []
-    for k, row in enumerate(model._check_new_rows(frame)):
+    for k, row in enumerate(encoded_rows(model._fitted, frame)):
         found.append(solver.score(row[None].copy())[0])
-        expected.append(twin.score_and_learn(solver.model, row, y[k]))
+        expected.append(twin.score_and_learn(solver.posterior, row, y[k]))
         model.partial_fit(frame[k : k + 1], y[k : k + 1], classes=[0, 1])
     assert np.std(found) > 0.3
     assert_allclose(found, expected, atol=2e-4)
@@ -76,12 +76,16 @@ def test_the_kernel_for_pairs_against_its_twin():
     winners = X[:400]
     losers = X[400:800].assign(time=winners.time.to_numpy(), shop=winners.shop.to_numpy())
     model, twin = PairwiseRanker(random_state=0), Twin()
-    model._begin(winners, Options())
-    rows, found, expected = [model._check_new_rows(side) for side in (winners, losers)], [], []
+    model._serve(model._start_with(winners, least=1)[0])
+    rows, found, expected = (
+        [encoded_rows(model._fitted, side) for side in (winners, losers)],
+        [],
+        [],
+    )
     for k, pair in enumerate(zip(*rows, strict=True)):
         sides = winners[k : k + 1], losers[k : k + 1]
         found.append(model.predict_preference(*sides)[0])
-        expected.append(expit(twin.predict_and_learn_pair(model._fitted.model.model, *pair)))
+        expected.append(expit(twin.predict_and_learn_pair(model._fitted.model.posterior, *pair)))
         model.partial_fit_pairs(*sides)
     assert np.std(found) > 0.05
     assert_allclose(found, expected, atol=1e-4)
@@ -176,9 +180,9 @@ def test_any_cutting_and_saving_gives_the_same_model(features, half_life, tmp_pa
 
 @pytest.mark.parametrize("features", FAMILIES)
 @pytest.mark.parametrize("label", [0, 1])
-def test_one_class_alone_says_nothing(features, label):
+def test_one_class_alone_gives_laplaces_odds_on_the_other(features, label):
     model = new(features).partial_fit(X[:500], np.full(500, label), classes=[0, 1])
-    assert_array_equal(model.predict_proba(X[500:510]), 0.5)
+    np.testing.assert_allclose(model.predict_proba(X[500:510])[:, label], 501 / 502)
     assert not np.any(model.decision_function(X[500:510]) > model.threshold_for(0.05))
 
 
@@ -342,5 +346,5 @@ def test_a_frozen_model_keeps_its_level_when_recent_effects_are_gone():
     y = np.arange(60_000) % 60 >= 60 - rng.integers(5, 20, 1000)[hours]
     model = olp.AUCClassifier(random_state=0).fit(frame[:40_000], y[:40_000])
     error = model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()
-    model._fitted.model.model.totals[USUAL:] = 0.0  # as if they faded to nothing
+    model._fitted.model.posterior.totals[USUAL:] = 0.0  # as if they faded to nothing
     assert abs(error) < abs(model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()) / 2

@@ -116,5 +116,5 @@ def test_a_state_that_is_restored_brings_its_start_back():
     X = rng.normal(size=(600, 4)) + y[:, None] * [1, 0, 0, 2]
     model, twin = (MetricLearner(random_state=0).partial_fit(X[:8], y[:8]) for _ in range(2))
     state = model._fitted.get_state()
-    model.partial_fit(X, y)._set_fitted_state(state)
+    model.partial_fit(X, y)._fitted.set_state(state)
     assert (model._fitted.model.start == twin._fitted.model.start).all()

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from olp import MetricLearner, SimilarityLearner
 from olp.trackers import BufferRegret
 from tests.models.same_class import LOSSES, NORMS, blobs
+from tests.persist.write_fixtures import FIXTURES
 
 both_kinds = pytest.mark.parametrize("kind", [MetricLearner, SimilarityLearner])
 # With their corners rounded, for scipy.
@@ -66,6 +67,6 @@ def test_senseless_penalties_are_refused(kind):
 
 @both_kinds
 def test_an_estimator_that_was_pickled_without_the_parameter_has_none(kind):
-    model = kind()
-    del model.penalty
-    assert pickle.loads(pickle.dumps(model)).fit(*blobs(20)).get_params()["penalty"] == 0
+    name = kind.__name__.removesuffix("Learner").lower()
+    model = pickle.loads((FIXTURES / "format-1" / f"{name}.pickle").read_bytes())
+    assert model.fit(*blobs(20)).get_params()["penalty"] == 0

@@ -203,7 +203,7 @@ def test_a_long_stream_teaches_more_than_its_buffer_holds_in_the_same_memory():
     model = classifier(buffer_size=256).fit(X[:20_000], y[:20_000])
     size = len(pickle.dumps(model))
     model.partial_fit(X[20_000:], y[20_000:])
-    assert model._fitted.model.model.forest.n_grown > forest.MAX_TREES
+    assert model._fitted.model.ensemble.forest.n_grown > forest.MAX_TREES
     assert len(pickle.dumps(model)) < size + 40_000 < 500_000
     assert model.score(X_TEST, Y_TEST) > BEST_AUC - 0.01
 
@@ -258,7 +258,7 @@ def test_a_file_without_buffers_predicts_the_same(fitted, tmp_path):
 
 
 def test_saved_trees_must_fit_the_width(fitted):
-    state = fitted._fitted.model.model.forest._get_state()
+    state = fitted._fitted.model.ensemble.forest._get_state()
     state["columns"][0, 0] = 4
     with pytest.raises(ValueError, match="width"):
         forest.Forest(4, forest.MAX_TREES, forest.MAX_LEAVES)._set_state(state)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import olp
-from olp._estimators import base
+from olp._estimators.learning import Lesson
 from olp.trackers import LiveAUC
 from tests.estimators.common import assert_same_state, outputs
 from tests.serving.events import FAMILIES, SHAPES, events, settings
@@ -32,8 +32,8 @@ def test_event_by_event_is_the_same_as_one_table(kind, features, shape, monkeypa
     for model in (single, whole):
         model.partial_fit(rows[:FIRST], y[:FIRST])
     whole.partial_fit(pd.DataFrame(rows[FIRST:]), y[FIRST:])
-    long_ways, cut = [], base._cut
-    monkeypatch.setattr(base, "_cut", lambda *given: long_ways.append(1) or cut(*given))
+    long_ways, cut = [], Lesson.learn
+    monkeypatch.setattr(Lesson, "learn", lambda *given: long_ways.append(1) or cut(*given))
     for k in range(FIRST, len(y)):
         if k % 50 == 0:
             assert_array_equal(outputs(single, rows[k]), outputs(single, rows[k : k + 2])[:1])

@@ -84,7 +84,7 @@ def test_forests_with_no_tree_or_trees_with_no_split(n_rows):
 def test_a_row_on_a_threshold_goes_the_models_way():
     X, y = rows(gaps=True)
     model = olp.AUCClassifier(features="nonlinear", random_state=0).fit(X, y)
-    forest, X = model._fitted.model.model.forest, X[:100].copy()
+    forest, X = model._fitted.model.ensemble.forest, X[:100].copy()
     cuts = forest.thresholds[:100, 0]
     X[np.arange(100), forest.columns[:100, 0]] = np.where(np.isfinite(cuts), cuts, 0)
     assert_agrees(model, X)

@@ -136,8 +136,8 @@ def test_counts_follow_the_positive_label(names, pos_label):
     labels = np.array(names)[y]
     model = AUCClassifier(pos_label=pos_label, trackers=[LiveAUC()], random_state=0)
     tracker = model.fit(X, labels).trackers_[0]
-    assert tracker.report().n_positive == np.sum(labels == (pos_label or "b"))
-    assert tracker.history[0].n_positive == np.sum(labels[:16] == (pos_label or "b"))
+    assert tracker.report().n_positive == np.sum(labels == (pos_label or names[1]))
+    assert tracker.history[0].n_positive == np.sum(labels[:16] == (pos_label or names[1]))
     assert tracker.report().auc > 0.8
 
 

@@ -175,7 +175,7 @@ def test_adaptive_ball_is_taken_in_the_final_coordinates():
     t, j, share = fifo_pairs(report.n_samples, 400)
     gaps, share = np.sign(y[t] - y[j])[:, None] * (X[t] - X[j]), share * (y[t] != y[j])
     learner = share @ LOSSES["logistic"]((gaps * iterates[t]).sum(axis=1))
-    scaled = gaps * model.fit(X, y)._fitted.model.model.scales.inverse_scale
+    scaled = gaps * model.fit(X, y)._fitted.model.linear.scales.inverse_scale
     least = least_in_l2_ball(lambda w: share @ LOSSES["logistic"](scaled @ w), 3, 0.5)
     assert_bracket(report, learner, least)
 
