@@ -13,12 +13,12 @@ from sklearn.neighbors import NearestNeighbors
 from olp._base.checks import check_size
 from olp._base.types import Array
 from olp._base.wording import note
-from olp._command.charts import Scored
 from olp._command.feed import FileRows, located
 from olp._command.flags import Flags
 from olp._command.run_progress import Progress
 from olp._command.run_scoring import Scoring, is_auc, outputs
 from olp._estimators.serving import preference_log_odds
+from olp._explain.charts import Scored
 from olp._readers.opening import is_pipe
 from olp.metrics import AUCDifference, auc_interval, compare_auc, grouped_ndcg
 from olp.trackers._live_ranking import preference_figures

@@ -11,11 +11,11 @@ import olp
 from olp._base.files import writing_text
 from olp._base.state import State
 from olp._base.wording import printable
-from olp._command import charts, effect_charts
 from olp._command.describe import SORTED, facts, live_history, settings
 from olp._command.flags import Flags
 from olp._command.importance import weightiest
 from olp._command.record import Record
+from olp._explain import charts
 
 Pairs = Sequence[tuple[str, str]]
 
@@ -156,7 +156,7 @@ def _main_effects(effects: list[State]) -> str:
     if not effects:
         return ""
     figures = "".join(
-        f"<section><h3><bdi>{_text(effect['name'])}</bdi></h3>{effect_charts.drawn(effect)}</section>"
+        f"<section><h3><bdi>{_text(effect['name'])}</bdi></h3>{charts.main_effect(effect)}</section>"
         for effect in effects
     )
     return (

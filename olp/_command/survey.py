@@ -91,6 +91,8 @@ class FileSurvey:
                 self._begin(cells)
         if task == "auc":
             target += ", " + self._choose_labels(head.cells[target])
+            if self.model._learned:
+                self.model._fitted.positive = self.schema.classes[1]
         for role, name in (("target", target), ("queries", qid), ("weights", self.schema.weight)):
             if name:
                 self._tell(role, name)

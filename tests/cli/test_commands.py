@@ -14,9 +14,9 @@ from sklearn.datasets import dump_svmlight_file, load_wine
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 import olp
-from olp._command.charts import Scored
 from olp._command.evaluation import _top_precision
 from olp._command.flags import PARAMETERS, TASKS
+from olp._explain.charts import Scored
 from olp._explain.overview import spread
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales
 
