@@ -3,8 +3,6 @@
 import copy
 import functools
 import inspect
-import itertools
-import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -122,11 +120,12 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
         self, fitted: Fitted, row: Any, y: Any, weights: Array | None, extras: dict[str, Any]
     ) -> None:
         """What ``_learn`` would do, in a few microseconds."""
-        is_single = len(y) == 1 if type(y) is list else type(y) is np.ndarray and y.shape == (1,)
-        label = self._usual_label(fitted, y[0], extras) if is_single and weights is None else None
+        labels = y.tolist() if type(y) is np.ndarray and y.dtype.kind in "biufU" else y
+        is_single = weights is None and type(labels) is list and len(labels) == 1
+        label = self._usual_label(fitted, labels[0], extras) if is_single else None
         targets = self._targets(fitted, y, 1, weights, **extras) if label is None else label
-        Lesson(fitted, self._lock, weights, extras.get("qid")).learn_row(row, targets)
-        self._after_call(fitted, fitted.model.n_seen - 1, **extras)
+        if not Lesson(fitted, self._lock, weights, extras.get("qid")).learn_row(row, targets):
+            self._after_call(fitted, fitted.model.n_seen - 1, **extras)
 
     @contextmanager
     def _learning(self, X: Any, afresh: bool = False) -> Iterator[tuple[Fitted, Any]]:
@@ -206,16 +205,17 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
     def _check_may_continue(self, fitted: Fitted) -> None:
         if fitted.serving_only:
             raise ValueError("This model was saved without its buffers, so it cannot learn more.")
-        settings = fitted.settings
-        differ = map(operator.is_not, map(vars(self).get, settings), settings.values())
-        for name in itertools.compress(settings, differ):
-            if name not in ("n_passes", "random_state"):
-                self._check_unchanged(name, settings[name])
+        try:
+            if fitted.settings.items() <= vars(self).items():
+                return
+        except ValueError:  # from an array
+            pass
+        for name, value in fitted.settings.items():
+            if name not in ("n_passes", "random_state") and getattr(self, name, value) is not value:
+                self._check_unchanged(name, value)
 
     def _check_unchanged(self, name: str, value: Any) -> None:
         current = getattr(self, name)
-        if name == "columns" and type(current) is dict and current == value:
-            return
         if not is_same(_compared(name, current), _compared(name, value)):
             now = repr(current) if repr(current) != repr(value) else "one with other parameters"
             raise ValueError(

@@ -177,7 +177,7 @@ class FittedClassifier(Fitted):
     def count(self, y: Array | float) -> None:
         self.n_second += int(y if isinstance(y, float) else y.sum())
         self.calibrator.frozen = None
-        if self._goes_by_counts and (self.trackers or self.settings["max_fpr"] is not None):
+        if (self.trackers or self.settings["max_fpr"] is not None) and self._goes_by_counts:
             self.adopt(self.labels)
 
     def blank(self, seed: int) -> Fitted:

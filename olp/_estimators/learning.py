@@ -29,7 +29,7 @@ Slices = Iterator[tuple[slice, Rows]]
 
 
 def one_row(fitted: Fitted, X: Any) -> Event | Array | None:
-    """A dict or an array of one row, read and checked. None leaves X to the way for many rows."""
+    """A dict or an array of one row. None leaves X to the way for many rows."""
     if not fitted.allows_nan or _runs_user_code(fitted):
         return None
     if type(X) is dict:
@@ -37,8 +37,7 @@ def one_row(fitted: Fitted, X: Any) -> Event | Array | None:
     X = as_array(X) if type(X) is list and len(X) == 1 else X
     is_row = type(X) is np.ndarray and X.shape[:1] == (1,) and not fitted.model.setup.sparse
     if is_row and fitted.columns is None and is_clean(fitted, X):
-        row = for_kernel(X, np.float64)
-        return None if np.count_nonzero(np.isinf(row)) else row
+        return for_kernel(X, np.float64)
     return None
 
 
@@ -54,11 +53,13 @@ class Lesson:
     ) -> None:
         self.fitted, self._lock, self.weights, self.qid = fitted, lock, weights, qid
         self._is_checked = True  # for infinities
+        self._n_left = 0
 
     def learn(self, X: Matrix | TableRows, targets: Targets, unit: int, is_served: bool) -> None:
         """No slice ends inside a ``unit`` of rows. A model that is not served yet needs no undo."""
         fitted = self.fitted
         self._check_room(X.shape[0])
+        self._n_left = X.shape[0]
         if isinstance(X, TableRows):
             pieces = X.to_learn(self.weights)
         else:
@@ -69,30 +70,36 @@ class Lesson:
         try:
             if is_served and (not self._is_checked or _runs_user_code(fitted)):
                 self._learn_or_undo(X, slices, targets)
-            while self._learn_slice(slices, targets):
-                pass
+            while self._n_left:
+                self._learn_slice(slices, targets)
             return
         except InfiniteValueError:
             pass
         check_values(fitted, X)  # which names the infinity
 
     @locked
-    def learn_row(self, row: Event | Array, targets: Targets | float) -> None:
-        """``targets`` may be the row's label, as the model takes it."""
+    def learn_row(self, row: Event | Array, targets: Targets | float) -> bool:
+        """``targets`` may be the row's label as the model takes it. True if it took a short cut."""
         self._check_room(1)
-        rows = None
+        fitted, rows = self.fitted, None
         if isinstance(targets, float):
             # Most rows change so little that Ctrl-C cannot leave it half done.
-            rows = learn_usual_cells(row) if isinstance(row, Event) else row
-            if rows is not None and self.fitted.model.learn_row(rows, targets):
-                self.fitted.count(targets)
-                return
+            if isinstance(row, Event):
+                rows = learn_usual_cells(row)
+            elif fitted.model.finds_infinities or not np.isinf(row).any():
+                rows = row
+            if rows is not None and fitted.model.learn_row(rows, targets):
+                fitted.count(targets)
+                return True
+        if not isinstance(row, Event):
+            check_values(fitted, row)
         with DeferredInterrupt():
             y = np.array([targets]) if isinstance(targets, float) else targets(slice(1))
             if self.weights is None or self.weights[0]:
                 if rows is None:
                     rows = learn_cells(row) if isinstance(row, Event) else row
                 self._learn_batch(self._batch(rows, y, slice(1)))
+        return False
 
     def _check_room(self, n_rows: int) -> None:
         self.fitted.model.check_room(n_rows)
@@ -125,7 +132,8 @@ class Lesson:
         """Keep the lock while the call may yet fail. If a thread waits, settle that at once."""
         before = self.fitted.get_state()
         try:
-            while self._learn_slice(slices, targets):
+            while self._n_left:
+                self._learn_slice(slices, targets)
                 if self._lock.is_wanted and not _runs_user_code(self.fitted):
                     check_values(self.fitted, X)
                     return
@@ -134,16 +142,14 @@ class Lesson:
             raise
 
     @locked
-    def _learn_slice(self, slices: Slices, targets: Targets) -> bool:
-        """False once there is none left. A table's columns learn as its slices are drawn."""
+    def _learn_slice(self, slices: Slices, targets: Targets) -> None:
         with DeferredInterrupt():
-            for part, rows in slices:
-                # The kernel does not see the rows that wait in an unfinished block.
-                if not self._is_checked and np.isinf(rows[-MAX_BLOCK_ROWS:]).any():
-                    raise InfiniteValueError
-                self._learn_batch(self._batch(rows, targets(part), part))
-                return True
-        return False
+            part, rows = next(slices)  # a table's columns learn as its slices are drawn
+            # The kernel does not see the rows that wait in an unfinished block.
+            if not self._is_checked and np.isinf(rows[-MAX_BLOCK_ROWS:]).any():
+                raise InfiniteValueError
+            self._learn_batch(self._batch(rows, targets(part), part))
+            self._n_left -= part.stop - part.start
 
     def _batch(self, rows: Rows, y: Array, part: slice) -> Batch:
         """Without the rows of weight zero."""

@@ -92,7 +92,7 @@ class Model(Stateful):
     scales: Scales | None = None  # if it standardises the columns
     histogram: ScoreHistogram | None = None  # if it keeps one for the calibrator
     kept_reference: State | None = None  # see shares.py
-    finds_infinities = False  # `learn` raises InfiniteValueError, and `score` is then not finite
+    finds_infinities = False  # itself: `learn` raises, `learn_row` declines, `score` is not finite
     takes_float32 = False  # in dense rows, and learns from them what it would from float64
 
     def __init__(self, setup: Setup, n_parameters: int, n_groups: int = 1) -> None:
