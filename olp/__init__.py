@@ -17,7 +17,7 @@ _HOMES = {
     "TableEncoder": "olp._estimators.encoder",
     "load": "olp._estimators.loading",
     "merge": "olp._estimators.merging",
-    "read_table": "olp._readers.frames",
+    "read_table": "olp._readers.opening",
 }
 _MODULES = ("bounds", "buffers", "distributed", "export", "losses", "metrics", "plot", "trackers")
 
@@ -47,7 +47,7 @@ if _typing.TYPE_CHECKING:
     from olp._estimators.ranker import PairwiseRanker
     from olp._estimators.scorer import Scorer
     from olp._estimators.similarity import SimilarityLearner
-    from olp._readers.frames import read_table
+    from olp._readers.opening import read_table
 else:
 
     def __getattr__(name: str) -> object:

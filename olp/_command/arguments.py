@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import olp
 from olp._base.wording import flag
 from olp._command.flags import ALERT_GOALS, CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags
-from olp._readers.spelling import as_delimiter, as_encoding
+from olp._readers.base import as_delimiter, as_encoding
 
 
 class UsageError(ValueError):

@@ -16,7 +16,7 @@ from olp._command.format_1 import as_first_read
 from olp._readers.base import Chunk, Expected, Mark, Reader, ReadOptions, Request, selected
 from olp._readers.delimited import DelimitedReader
 from olp._readers.opening import is_pipe, open_reader
-from olp._readers.vowpal import VowpalReader
+from olp._readers.sparse import VowpalReader
 from olp._tables import arrays
 from olp._tables.arrays import Column, distinct
 from olp._tables.batches import read_cells
@@ -202,8 +202,6 @@ class Feed:
         )
         if options.header is None:
             options = replace(options, header=schema.header)
-        if start is not None and start.stop is None:  # format 1 knew one way to quote
-            options = replace(options, quoting=options.quoting or "double")
         self._kinds = self._file_kinds()  # an empty column may have got its kind since
         wanted = [*self._kinds, *self._roles.values()]
         expected = Expected(wanted, known.get("delimiter"), schema.hashed)
@@ -282,6 +280,14 @@ class Feed:
 
     def rows(self, chunk: Chunk, *, learn: bool = False) -> FileRows:
         """A chunk's rows. With ``learn``, an encoder takes in their new categories."""
+        ignored = [name for names in self.flags.get("ignore", []) for name in names.split(",")]
+        for key, row in chunk.unasked.items() if learn else ():
+            is_ignored = any(f"{key}.".startswith(f"{name}.") for name in ignored)
+            if key not in self.schema.columns and not is_ignored:
+                raise ValueError(
+                    f"{chunk.place(row)}: the first rows lack the key {key!r}. Train afresh, and "
+                    "name it with --number, --categorical, --text, --date or --ignore."
+                )
         if self._labelled:
             chunk = self._labelled_rows(chunk)
         rows = FileRows(chunk.cells if chunk.features is None else chunk.features, chunk.place)

@@ -21,8 +21,8 @@ from olp._command.watching import DriftWatch
 from olp._estimators.reading import encoded_rows
 from olp._estimators.serving import explanation
 from olp._readers.base import Chunk, Expected, Reader
-from olp._readers.libsvm import LABEL, QUERY, LibsvmReader
 from olp._readers.opening import fingerprint, is_pipe, name_of, open_reader
+from olp._readers.sparse import LABEL, QUERY, LibsvmReader
 from olp._tables.columns import Encoded, plain_columns
 from olp._tables.values import canonical
 

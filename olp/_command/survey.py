@@ -19,10 +19,9 @@ from olp._command.plan import bad_rows
 from olp._estimators.first_call import table_inputs
 from olp._readers.base import Chunk, Expected, Reader, Request, selected
 from olp._readers.columnar import ParquetReader, partitions
-from olp._readers.layout import UNNAMED
-from olp._readers.libsvm import LABEL, QUERY, LibsvmReader
+from olp._readers.dialect import UNNAMED
 from olp._readers.opening import is_pipe, open_reader
-from olp._readers.vowpal import DEFAULT_WIDTH, WEIGHT, VowpalReader
+from olp._readers.sparse import DEFAULT_WIDTH, LABEL, QUERY, WEIGHT, LibsvmReader, VowpalReader
 from olp._tables.arrays import Column, distinct
 from olp._tables.columns import Options
 from olp._tables.sources import Source

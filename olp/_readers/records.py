@@ -4,21 +4,20 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from olp._base.wording import note, some
 from olp._readers.base import Chunk, Request, check_width, flattened, selected
-from olp._readers.text import MAX_RECORD, TextBlock, TextReader, TextSource
-from olp._tables.values import find_columns, fold, shown
+from olp._readers.text import TextBlock, TextReader, TextSource
+from olp._tables.values import find_columns, shown
 
 OPENINGS = ('{"', "{}", "[{", "[]", "[[", '["')
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS, _MAX_CELLS = 2**22, 2**27
+_SAMPLE_RECORDS = 1000
 _EXACT = 2**53
 _MAX_DEPTH = 100
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -27,10 +26,14 @@ _FORM = 'Write each row as {"column": value, ...}.'
 _DECODER = json.JSONDecoder()
 
 Records = list[dict[str, Any]]
+Keys = tuple[str, ...]  # from a record down to a value
 
 
 class JsonReader(TextReader):
-    """Python's parser says what records mean. Arrow's reads blocks that hold no new key or type."""
+    """Python's parser says what records mean. Arrow's reads blocks that hold no new key or type.
+
+    Left to find the types, Arrow's would make dates of some strings and round long ids.
+    """
 
     is_open_ended = True
 
@@ -40,88 +43,77 @@ class JsonReader(TextReader):
             raise ValueError(
                 f"{self.name} is a JSON array of something other than records. {_FORM}"
             )
-        source.separator = "}"  # an array may be one endless line
-        first = source.peek()
-        self._is_lines = source.opening[0] == "{" and _is_lines(first)
+        while not (source.is_spent or re.search("[}\n]", source.unread.lstrip())):
+            source.read_on()
+        self._is_lines = source.opening[0] == "{" and _is_lines(source.unread)
         self._unit = "line" if self._is_lines else "record"
         self.description = source.stream.described("JSON Lines" if self._is_lines else "JSON")
         self._schema: pa.Schema | None = None
-        self._settled = False  # whether the caller has taken the first rows' keys for all
-        if self._is_lines:
-            source.separator, first = "\n", source.peek() if "\n" not in first else first
-            first = first[: first.rfind("\n", 0, max(2**18, first.find("\n") + 1)) + 1]
-        else:
-            first = self._as_lines(first, 1, limit=1000)[0]
-        self.columns = list(self._columns(self._decoded(first, 1)))
+        self.columns = list({".".join(keys): None for keys, _ in self._columns(self._sample())})
         source.max_lines = min(source.max_lines, _BLOCK_CELLS // max(1, len(self.columns)))
+
+    def _sample(self) -> Records:
+        """The first records that can be read. The others are reported in their turn."""
+        source, records = self._source, []
+        if self._is_lines:
+            lines = source.peek().split("\n", _SAMPLE_RECORDS)[:-1]
+        else:
+            while not (source.is_spent or any(_spans(source.unread)) or self._flaw(source.unread)):
+                source.read_on()
+            lines = [source.unread[span] for span in islice(_spans(source.unread), _SAMPLE_RECORDS)]
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                records.append(self._decoded(line, 0))
+        return records
 
     def head(self, enough: Callable[[Chunk], bool] = lambda _: True) -> Chunk:
         head = super().head(enough)
-        self.columns, self._settled = head.cells.column_names, True
+        self.columns = head.cells.column_names
         return head
 
-    def _whole_records(self, blocks: Iterator[TextBlock]) -> Iterator[TextBlock]:
-        return blocks if self._is_lines else self._one_a_line(blocks)
+    def _whole_records(self, text: str) -> tuple[str, str]:
+        if self._is_lines:
+            return super()._whole_records(text)
+        spans = list(_spans(text[: text.rfind("}") + 1]))
+        lines = "".join(text[span].replace("\n", " ") + "\n" for span in spans)
+        return text[: spans[-1].stop] if spans else "", lines
 
-    def _one_a_line(self, blocks: Iterator[TextBlock]) -> Iterator[TextBlock]:
-        rest, number, last = "", 1, ""
-        for block in blocks:
-            text, rest = self._as_lines(rest + block.text, number)
-            last = block.text.rstrip()[-1:] or last
-            if len(rest) > MAX_RECORD:
-                break
-            if text:
-                yield replace(block, text=text, first_line=number)
-                number += text.count("\n")
-        if rest or (self._source.opening[0] == "[" and last != "]"):
-            raise ValueError(
-                f"{self.name}, record {number}: the JSON is cut off, or a record is over "
-                f"{MAX_RECORD:,} characters, olp's limit. Export it again, with a record a row."
-            )
-
-    def _as_lines(self, text: str, number: int, limit: int | None = None) -> tuple[str, str]:
-        """The whole records, one a line, and the unfinished one after them."""
-        lines: list[str] = []
-        at = 0
-        while len(lines) != limit and (at := _BETWEEN.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-            try:
-                end = _DECODER.raw_decode(text, at)[1]
-            except (ValueError, RecursionError) as error:
-                in_string = "Unterminated" in str(error)
-                if in_string or getattr(error, "pos", 0) >= len(text.rstrip()):
-                    break
-                raise self._unreadable(number + len(lines), error) from None
-            lines.append(text[at:end].replace("\n", " ") + "\n")
-            at = end
-        return "".join(lines), text[at:]
+    def _flaw(self, rest: str) -> str | None:
+        if self._is_lines:
+            return None
+        start = _next_record(rest, 0)
+        # Text that stops at a brace cannot stop inside a number or a word.
+        text = rest[start : rest.rfind("}") + 1]
+        try:
+            _DECODER.raw_decode(text)
+        except (ValueError, RecursionError) as error:
+            if text and "Unterminated" not in str(error) and getattr(error, "pos", 0) < len(text):
+                return _not_json(error)
+        is_closed = self._source.opening[0] != "[" or rest.rstrip().endswith("]")
+        if self._source.has_ended and (start < len(rest) or not is_closed):
+            return "the JSON is cut off. Export it again."
+        return None
 
     def _parse(self, block: TextBlock, request: Request | None) -> Chunk:
-        cells = self._like_the_last(block.text) if request else None
-        if cells is None:
-            records = self._decoded(block.text, block.first_line)
-            columns = self._columns(records)
-            cells = pa.table({name: _array(values) for name, values in columns.items()})
-            self._learn_schema(cells, set(chain.from_iterable(records)))
-            if request and self._settled:
-                self._note_new_keys(cells, request)
-            cells = cells if columns else pa.table({"": pa.nulls(len(records))})
-
         def place(row: int) -> str:
             filled = [at for at, line in enumerate(block.text.split("\n")) if line.strip()]
-            return f"{self.name}, {self._unit} {block.first_line + filled[row]}"
+            return self._place(block.first_line + filled[row])
 
-        if request:
-            cells = selected(_renamed(cells, request.columns), request.columns)
-        return Chunk(cells, place, block.mark, block.progress)
-
-    def _note_new_keys(self, cells: pa.Table, request: Request) -> None:
-        known = set(map(fold, [*self.columns, *request.columns]))
-        filled = (column.name for column in cells.schema if column.type != "null")
-        if new := [name for name in filled if fold(name) not in known]:
-            self._settled = False  # once is enough
-            note(
-                f"{self.name} has keys that its first rows lack, and they are left out: {some(new)}"
-            )
+        cells = self._like_the_last(block.text) if request else None
+        if cells is None:
+            cells = self._read_slowly(block, None if request else self.n_head_rows)
+        if request is None:
+            return Chunk(cells, place, block.mark, block.progress)
+        columns, asked = _respelled(cells, request.columns), set(request.columns)
+        others = [n for n, its in columns.items() if n not in asked and its.null_count < len(its)]
+        unasked = {
+            name: pc.index(columns[name].is_valid(), True).as_py()
+            for name in others
+            if not pa.types.is_nested(columns[name].type)
+        }
+        names = [*request.columns, *(others if request.with_unasked else ())]
+        cells = selected(pa.table(columns), names)
+        return Chunk(cells, place, block.mark, block.progress, unasked=unasked)
 
     def _like_the_last(self, text: str) -> pa.Table | None:
         n_lines = text.count("\n")
@@ -141,72 +133,81 @@ class JsonReader(TextReader):
             return cells if exact and len(cells) == n_lines else None
         return None
 
-    def _learn_schema(self, cells: pa.Table, top_keys: set[str]) -> None:
-        tree: dict[str, Any] = {}
-        for column in cells.schema:
-            *parents, key = [column.name] if column.name in top_keys else column.name.split(".")
-            branch = tree
-            for parent in parents:
-                if not isinstance(branch.get(parent), dict):
-                    branch[parent] = {}
-                branch = branch[parent]
-            branch.setdefault(key, column.type)
-        self._schema = pa.schema(_fields(tree))
+    def _read_slowly(self, block: TextBlock, n_rows: int | None) -> pa.Table:
+        """A column for each key of the block, with its values in the first ``n_rows``."""
+        lines = enumerate(block.text.split("\n"), block.first_line)
+        records = [self._decoded(line, number) for number, line in lines if line.strip()]
+        columns: dict[str, pa.Array] = {}
+        types: dict[Keys, pa.DataType] = {}
+        for keys, values in self._columns(records):
+            name, column = ".".join(keys), _array(values[:n_rows])
+            columns[name] = _merged(columns[name], column) if name in columns else column
+            types[keys] = column.type
+            self._check_size(len(columns), len(records))
+        self._schema = pa.schema(_fields(types)) if len(types) == len(columns) else None
+        return pa.table(columns or {"": pa.nulls(len(records))})
 
-    def _decoded(self, text: str, first_line: int) -> Records:
-        records = []
-        for number, line in enumerate(text.split("\n"), first_line):
-            if line := line.strip().removeprefix("\ufeff"):
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise self._unreadable(number, error) from None
-                if not isinstance(record, dict):
-                    raise ValueError(
-                        f"{self.name}, {self._unit} {number}: {shown(line)} is not a record. "
-                        + _FORM
-                    )
-                if line.count("{") + line.count("[") > _MAX_DEPTH and _is_too_deep(record):
-                    raise ValueError(
-                        f"{self.name}, {self._unit} {number}: the record is too deep. olp's limit "
-                        f"is {_MAX_DEPTH} levels."
-                    )
-                records.append(record)
-        return records
+    def _decoded(self, line: str, number: int) -> dict[str, Any]:
+        try:
+            record = json.loads(line.strip().removeprefix("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{self._place(number)}: {_not_json(error)}") from None
+        if not isinstance(record, dict):
+            raise ValueError(f"{self._place(number)}: {shown(line)} is not a record. {_FORM}")
+        if line.count("{") + line.count("[") > _MAX_DEPTH and _is_too_deep(record):
+            raise ValueError(
+                f"{self._place(number)}: it is too deep. olp's limit is {_MAX_DEPTH} levels."
+            )
+        return record
 
-    def _columns(self, records: Records, depth: int = 0) -> dict[str, list[Any]]:
-        """The values under each name. A record inside a record gives names such as ``a.b``."""
+    def _columns(self, records: Records, above: Keys = ()) -> Iterator[tuple[Keys, list[Any]]]:
+        """The values under each key. A record inside a record gives its own keys instead."""
         keys = dict.fromkeys(chain.from_iterable(records))
-        check_width(self.name, len(keys))
-        columns: dict[str, list[Any]] = {}
+        self._check_size(len(keys), len(records))
         for key in keys:
             values = [record.get(key) for record in records]
-            found = {key: values}
-            if depth < 32 and dict in set(map(type, values)):
-                inner = self._columns([v if type(v) is dict else {} for v in values], depth + 1)
-                found = {f"{key}.{name}": its for name, its in inner.items()}
-                others = [None if type(value) is dict else value for value in values]
-                found |= {key: others} if others.count(None) < len(others) else {}
-            for name, its in found.items():
-                if name in columns:
-                    its = [b if a is None else a for a, b in zip(columns[name], its, strict=True)]
-                columns[name] = its
-            check_width(self.name, len(columns))
-        return columns
+            if dict in set(map(type, values)):
+                yield from self._columns(
+                    [v if type(v) is dict else {} for v in values], (*above, key)
+                )
+                values = [None if type(value) is dict else value for value in values]
+                if values.count(None) == len(values):
+                    continue
+            yield (*above, key), values
 
-    def _unreadable(self, number: int, error: Exception) -> ValueError:
-        cause = str(getattr(error, "msg", "it is too deep or too long")).removesuffix(" at")
-        return ValueError(
-            f"{self.name}, {self._unit} {number}: this is not JSON ({cause}). Mend or remove it."
-        )
+    def _check_size(self, n_keys: int, n_records: int) -> None:
+        if n_keys * n_records > _MAX_CELLS:
+            raise ValueError(
+                f"{self.name} has {n_keys:,} different keys in {n_records:,} records, too many "
+                'for a table. Write names as values, as in {"item": "a17"}.'
+            )
+        check_width(self.name, n_keys)
 
 
 def _is_lines(text: str) -> bool:
-    line, newline, _ = text.lstrip().partition("\n")
+    line = text.lstrip().partition("\n")[0].rstrip()
     try:
-        return not line[_DECODER.raw_decode(line)[1] :].strip()
-    except (ValueError, RecursionError):
-        return not newline or line.rstrip().endswith("}")
+        return _DECODER.raw_decode(line)[1] == len(line)
+    except (ValueError, RecursionError):  # a bad line, unless the record goes on below
+        return not line.endswith(("{", "[", ",", ":")) and f"{line}\n," not in text
+
+
+def _next_record(text: str, at: int) -> int:
+    return _BETWEEN.match(text, at).end()  # type: ignore[union-attr]  # it may match nothing
+
+
+def _spans(text: str) -> Iterator[slice]:
+    """Where each record stands, up to the first that is unfinished or bad."""
+    at = 0
+    with contextlib.suppress(ValueError, RecursionError):
+        while (start := _next_record(text, at)) < len(text):
+            at = _DECODER.raw_decode(text, start)[1]
+            yield slice(start, at)
+
+
+def _not_json(error: Exception) -> str:
+    cause = str(getattr(error, "msg", "it is too deep or too long")).removesuffix(" at")
+    return f"this is not JSON ({cause}). Mend or remove it."
 
 
 def _is_too_deep(record: dict[str, Any]) -> bool:
@@ -232,14 +233,30 @@ def _array(values: list[Any]) -> pa.Array:
     return pa.array([text and text.encode(errors="replace").decode() for text in texts])
 
 
-def _fields(tree: dict[str, Any]) -> list[tuple[str, pa.DataType]]:
-    return [(k, pa.struct(_fields(v)) if isinstance(v, dict) else v) for k, v in tree.items()]
+def _merged(first: pa.Array, second: pa.Array) -> pa.Array:
+    pairs = zip(first.to_pylist(), second.to_pylist(), strict=True)
+    return _array([other if one is None else one for one, other in pairs])
 
 
-def _renamed(cells: pa.Table, wanted: Sequence[str]) -> pa.Table:
-    """Keys match as columns do: exactly, or else but for case and blanks."""
-    names = cells.column_names
-    for name, position in zip(wanted, find_columns(wanted, cells.column_names), strict=True):
-        if position is not None and names[position] not in wanted:
-            names[position] = name
-    return cells.rename_columns(names)
+def _fields(types: dict[Keys, pa.DataType]) -> list[tuple[str, pa.DataType]]:
+    """Nested again, as Arrow's parser wants them."""
+    inner: dict[str, dict[Keys, pa.DataType]] = {}
+    for keys, kind in types.items():
+        inner.setdefault(keys[0], {})[keys[1:]] = kind
+    return [(key, its[()] if () in its else pa.struct(_fields(its))) for key, its in inner.items()]
+
+
+def _respelled(cells: pa.Table, wanted: Sequence[str]) -> dict[str, pa.Array]:
+    """A key stands for one that differs only in case or blanks, unless a record has both."""
+    columns = dict(zip(cells.column_names, cells.columns, strict=True))
+    exact = set(wanted)
+    others = [key for key in columns if key not in exact]
+    for key, at in zip(others, find_columns(others, wanted), strict=True):
+        if at is None:
+            continue
+        name, column = wanted[at], columns[key]
+        if name not in columns:
+            columns[name] = columns.pop(key)
+        elif not pc.any(pc.and_(column.is_valid(), columns[name].is_valid())).as_py():
+            columns[name] = _merged(columns[name], columns.pop(key))
+    return columns

@@ -1,228 +1,277 @@
-"""Text, cut into blocks of whole lines, and what the readers of all text formats share.
+"""Text, cut into blocks of whole records, and what the readers of all text formats share.
 
 Cutting before parsing gives line numbers, a place to resume from, pipes and any encoding on the
 same path as files, and a second try at a block with an odd cell.
 """
 
 import codecs
+import contextlib
 import io
+import os
+import select
+import time
 import zlib
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import chain
 
-from olp._readers.base import Chunk, InputChanged, Mark, Reader, Request
-from olp._readers.stream import Stream
+import pyarrow as pa
+
+from olp._readers.base import (
+    Chunk,
+    Expected,
+    InputChanged,
+    Mark,
+    Reader,
+    Request,
+    Stream,
+    ahead,
+    selected,
+)
 
 MAX_RECORD = 2**25  # characters
-# Format 1 checkpoints count blocks of these sizes.
-_PIECE = 2**16
-_BLOCK_SIZE = 2**22
-_MIN_LINES, _MAX_LINES = 512, 2**15
+_PIECE = 2**16  # bytes read at a time
+_BLOCK_SIZE, _MAX_LINES = 2**22, 2**15
+_BRISK = 2e6  # bytes a second; a pipe this fast is given time to fill whole blocks
+_TOO_LONG = "a record is over {:,} characters, olp's limit. Check that the file is a table."
 
 
 @dataclass(frozen=True)
 class TextBlock:
     text: str
     first_line: int
-    number: int
     mark: Mark
     progress: float
-    is_latest: bool  # a pipe has delivered nothing after it
+    fault: str | None = None
 
 
 class TextSource:
-    """The blocks of a file depend on its text alone. A slow pipe's end with what has arrived."""
+    """``unread`` is the text from ``offset`` on that has arrived. Each line ends in a line feed."""
 
-    def __init__(self, stream: Stream, encoding: str | None) -> None:
-        self.name, self.stream = stream.name, stream
-        self.separator, self.max_lines = "\n", _MAX_LINES
-        self._encoding = encoding or "utf-8"
-        decoder = codecs.getincrementaldecoder(self._encoding)()
+    def __init__(self, stream: Stream, encoding: str | None, expected: Expected) -> None:
+        self.name, self.stream, self.is_lenient = stream.name, stream, expected.lenient
+        self.unread, self.offset, self.checksum, self.has_ended = "", 0, 0, False
+        self.max_lines = _MAX_LINES
+        self._credit = self._patience = expected.patience
+        self._encoding, self._last = encoding or "utf-8", "\n"
+        errors = "surrogateescape" if self.is_lenient else "strict"  # for `check_letters` to find
+        decoder = codecs.getincrementaldecoder(self._encoding)(errors)
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        self._unread: deque[str] = deque()
-        self._has_ended, self._last = False, "\n"
         self.opening = ""  # the first two characters that show
-        while len(self.opening) < 2 and (text := self._decoded()):
-            self._unread.append(text)
-            self.opening = (self.opening + "".join(text.lstrip("\ufeff").split(None, 2)))[:2]
+        while len(self.opening) < 2 and not self.is_spent:
+            self.read_on()
+            self.opening = "".join(self.unread.lstrip("\ufeff").split(None, 2))[:2]
         if not self.opening:
             raise ValueError(f"{self.name} is empty. Check the export that made it.")
+        self.check_letters(self.unread.partition("\n")[0], self.name)
+        if self.unread[0] == "\ufeff":
+            self.unread, self.offset = self.unread[1:], 1
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether no more may be read until some is taken."""
+        return self.has_ended or len(self.unread) > MAX_RECORD
 
     def peek(self) -> str:
-        """The first block's text, which stays to be read."""
-        pieces = self._pieces(hurry=True)[0]
-        self._unread.extendleft(reversed(pieces))
-        return "".join(pieces).removeprefix("\ufeff")
+        """The first lines, which stay to be read."""
+        while "\n" not in self.unread:
+            if self.is_spent:
+                raise ValueError(f"{self.name}, line 1: {_TOO_LONG.format(MAX_RECORD)}")
+            self.read_on()
+        return whole_lines(self.unread)
 
-    def blocks(self, marked: Mark | None = None) -> Iterator[TextBlock]:
-        """One of them is cut just as the ``marked`` one was."""
-        offset, line, checksum = 0, 1, 0
-        for number in count():
-            is_latest = False
-            if marked is not None and marked.stop is not None and offset < marked.stop:
-                size = min(marked.start - offset, _BLOCK_SIZE)
-                text = self._piece((size if size > 0 else marked.stop - offset) - 1)
-                n_lines = text.count(self.separator)
-            else:
-                counted = marked is not None and marked.stop is None and number <= marked.start
-                pieces, n_lines = self._pieces(hurry=not counted)
-                text = "".join(pieces)
-            if not text:
-                return
-            if self.stream.is_pipe:
-                following = self._piece(0, hurry=True, may_wait=False)
-                self._unread.extendleft([following] if following else [])
-                is_latest = not following and not self._has_ended
-            start, offset = offset, offset + len(text)
-            text = text if number else text.removeprefix("\ufeff")
-            checksum = zlib.crc32(text.encode(), checksum)
-            mark = Mark(start, checksum, offset)
-            yield TextBlock(text, line, number, mark, self.stream.progress, is_latest)
-            line += n_lines
+    def take(self, text: str) -> Mark:
+        """Go past this text, with which ``unread`` starts."""
+        start, self.checksum = self.offset, self.checksum_after(text)
+        self.unread, self.offset = self.unread[len(text) :], start + len(text)
+        return Mark(start, self.checksum, self.offset)
 
-    def _pieces(self, hurry: bool) -> tuple[list[str], int]:
-        """A block and its number of lines; with no hurry, exactly as format 1 cut it."""
-        pieces: list[str] = []
-        size = n_lines = 0
-        max_lines, wide = (self.max_lines, _BLOCK_SIZE) if hurry else (_MAX_LINES, MAX_RECORD)
-        while n_lines < max_lines and size < (wide if n_lines < _MIN_LINES else _BLOCK_SIZE):
-            piece = self._piece(_PIECE, hurry, may_wait=not size)
-            if not piece:
-                break
-            pieces.append(piece)
-            size, n_lines = size + len(piece), n_lines + piece.count(self.separator)
-            if len(piece) <= _PIECE:  # the input ran dry
-                break
-        return pieces, n_lines
+    def checksum_after(self, text: str) -> int:
+        return zlib.crc32(text.encode(errors="replace"), self.checksum)
 
-    def _piece(self, size: int, hurry: bool = False, may_wait: bool = True) -> str:
-        """``size`` characters and the rest of the line; in a hurry, the lines that have come."""
-        parts: list[str] = []
-        n_taken, end = 0, 0
-        while n_taken <= size + MAX_RECORD:
-            if hurry and (end or not may_wait) and not self._unread and not self.stream.has_more():
-                break
-            text = self._unread.popleft() if self._unread else self._decoded()
-            if not text:
-                return "".join(parts)
-            parts.append(text)
-            enough = text.find(self.separator, max(0, size - n_taken)) + 1
-            if last := enough or text.rfind(self.separator) + 1:
-                end = n_taken + last
-            n_taken += len(text)
-            if enough:
-                break
-        else:
-            raise ValueError(
-                f"{self.name} has a line of over {MAX_RECORD:,} characters, olp's limit. "
-                "Check that it is a table."
-            )
-        text = "".join(parts)
-        if end < n_taken:
-            self._unread.appendleft(text[end:])
-        return text[:end]
+    def read_on(self) -> None:
+        """Add a block's worth to ``unread``. Of a slow pipe, add what comes at first."""
+        pieces = [first := self._decoded()]
+        n_records = first.count("\n") or first.count("}") or 1  # JSON may be one endless line
+        size = len(first) * self.max_lines // n_records
+        room = min(size, _BLOCK_SIZE, MAX_RECORD - len(self.unread)) - len(first)
+        while room > 0 and not self.has_ended and self.has_more():
+            pieces.append(self._decoded())
+            room -= len(pieces[-1])
+        self.unread = "".join([self.unread, *pieces])
+
+    def has_more(self) -> bool:
+        """Whether reading would return soon. Windows cannot tell, so there a pipe is awaited."""
+        if not self.stream.is_pipe or os.name != "posix":
+            return True
+        before = time.monotonic()
+        ready = select.select([self.stream.raw], [], [], self._credit)[0]
+        self._credit = max(0.0, self._credit - (time.monotonic() - before))
+        return bool(ready)
+
+    def check_letters(self, text: str, place: str) -> None:
+        try:
+            text.encode()
+        except UnicodeError:
+            raise self._not_text(place) from None
 
     def _decoded(self) -> str:
-        """More text, with every line ended by a line feed. Nothing means the end."""
-        text = ""
-        while not text and not self._has_ended:
-            data = self.stream.read()
-            self._has_ended = not data
-            text = self._decode(data)
-            self._last = text[-1:] or self._last
-            text += "\n" * (self._has_ended and self._last != "\n")
-        return text
-
-    def _decode(self, data: bytes) -> str:
+        data = self.stream.binary.read1(_PIECE)
+        self.has_ended = not data
+        self._credit = min(self._patience, self._credit + len(data) / _BRISK)
         try:
-            return self._decoder.decode(data, final=not data)
+            text = self._decoder.decode(data, final=self.has_ended)
         except UnicodeError:
-            wide = self.stream.opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            raise ValueError(
-                f"{self.name} is not {self._encoding} text. Name its encoding, as in --encoding "
-                f"{'utf-16' if wide else 'cp1252'}."
-            ) from None
+            raise self._not_text(self.name) from None
+        self._last = text[-1:] or self._last
+        return text + "\n" * (self.has_ended and self._last != "\n")
+
+    def _not_text(self, place: str) -> ValueError:
+        is_wide = self.stream.opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" in self.stream.opening and not is_wide:
+            return ValueError(
+                f"{place} is not {self._encoding} text, Parquet or Arrow. Save it as one of "
+                "those, or name its encoding with --encoding."
+            )
+        return ValueError(
+            f"{place} is not {self._encoding} text. Name its encoding, as in --encoding "
+            f"{'utf-16' if is_wide else 'cp1252'}."
+        )
 
 
 class TextReader(Reader):
-    """A format says how a block is parsed and, if records span lines, where blocks end."""
+    """A format says how a block is parsed and, if records span lines, where they end."""
 
     n_parsers = 1
+    _unit = "line"
 
     def __init__(self, source: TextSource) -> None:
         self.name, self._source = source.name, source
+        self._line = 1  # the number of the source's first unread line
         self._held: deque[TextBlock] = deque()
-        self._rest: Iterator[TextBlock] | None = None
+        self._rest = self._blocks()
 
     @abstractmethod
     def _parse(self, block: TextBlock, request: Request | None) -> Chunk:
         """With no request, every column as it is written."""
 
-    def _whole_records(self, blocks: Iterator[TextBlock]) -> Iterator[TextBlock]:
-        return blocks
+    def _whole_records(self, text: str) -> tuple[str, str]:
+        """The whole records that the text starts with: as written, and as ``_parse`` takes them."""
+        return (whole_lines(text),) * 2
+
+    def _flaw(self, rest: str) -> str | None:
+        """Why text that starts with no whole record never will. None, if more text may help."""
+        return None
+
+    def _place(self, line: int) -> str:
+        return f"{self.name}, {self._unit} {line}"
 
     def head(self, enough: Callable[[Chunk], bool] = lambda _: True) -> Chunk:
-        self._rest = self._whole_records(self._source.blocks())
         n_lines = size = 0
         for block in self._rest:
+            if block is None:
+                if self._held and enough(head := self._parse_held()):
+                    return head
+                continue
             self._held.append(block)
             n_lines, size = n_lines + block.text.count("\n"), size + len(block.text)
             if n_lines >= self.n_head_rows or size >= MAX_RECORD:
                 break
-            if block.is_latest and enough(head := self._parse_held()):
-                return head
         return self._parse_held()
 
     def _parse_held(self) -> Chunk:
-        n_rows = self.n_head_rows
-        first = self._held[0] if self._held else TextBlock("", 1, 0, Mark(0), 0.0, False)
+        first = self._held[0] if self._held else TextBlock("", self._line, Mark(0), 0.0)
         head = self._parse(replace(first, text="".join(one.text for one in self._held)), None)
-        features = None if head.features is None else head.features[:n_rows]
-        return replace(head, cells=head.cells[:n_rows], features=features)
+        features = None if head.features is None else head.features[: self.n_head_rows]
+        return replace(head, cells=head.cells[: self.n_head_rows], features=features)
 
     def chunks(self, request: Request, start: Mark | None = None) -> Generator[Chunk, None, None]:
         """Later blocks are read and parsed on other threads while the caller works on this one."""
+        if start is not None and start.stop:
+            self._held.append(self._marked(start, start.stop))
         held = (self._held.popleft() for _ in range(len(self._held)))
-        unread = chain(held, self._rest or self._whole_records(self._source.blocks(start)))
-        pending: deque[Future[Chunk]] = deque()
-        blocks = _skip_to(unread, start, self.name)
-        with ThreadPoolExecutor(1) as cutter, ThreadPoolExecutor(self.n_parsers) as parsers:
-            # A thread that waits for a pipe could not be stopped.
-            is_pipe = self._source.stream.is_pipe
-            for n_before, block in enumerate(blocks if is_pipe else _ahead(blocks, cutter)):
-                pending.append(parsers.submit(self._parse, block, request))
+        blocks = ahead(chain(held, self._rest), self._source.stream.is_pipe)
+        pending: deque[Future[list[Chunk]]] = deque()
+        with contextlib.closing(blocks), ThreadPoolExecutor(self.n_parsers) as parsers:
+            for n_before, block in enumerate(chain(blocks, [None])):
+                if block is not None:
+                    pending.append(parsers.submit(self._chunks_of, block, request))
                 # Parsing gets ahead by degrees, since the caller may want only a few chunks.
-                n_ahead = 0 if block.is_latest else min(n_before // 2, self.n_parsers)
+                n_ahead = 0 if block is None else min(n_before // 2, self.n_parsers)
                 while len(pending) > n_ahead:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+                    yield from pending.popleft().result()
 
+    def _chunks_of(self, block: TextBlock, request: Request) -> list[Chunk]:
+        """One chunk. If lenient, a bad block is halved until each bad record stands alone."""
+        if not self._source.is_lenient:
+            return [self._parse(block, request)]
+        chunks, parts = [], [block]
+        while parts:
+            part = parts.pop()
+            text, line = part.text, part.first_line
+            try:
+                if part.fault:
+                    raise ValueError(part.fault)
+                self._source.check_letters(text, self._place(line))
+                chunks.append(self._parse(part, request))
+            except ValueError as error:
+                starts = (self._whole_records(text[:end])[0] for end in (len(text) // 2, -1))
+                if half := next(filter(None, starts), ""):
+                    rest = replace(part, text=text[len(half) :], first_line=line + half.count("\n"))
+                    parts += [rest, replace(part, text=half)]
+                else:
+                    no_rows = selected(pa.table({}), request.columns)
+                    chunks.append(Chunk(no_rows, str, part.mark, part.progress, fault=str(error)))
+        return chunks
 
-def _ahead(blocks: Iterator[TextBlock], thread: ThreadPoolExecutor) -> Iterator[TextBlock]:
-    def read() -> TextBlock | None:
-        return next(blocks, None)
+    def _blocks(self) -> Iterator[TextBlock | None]:
+        """None says that a pipe has run dry, and the next block may be long in coming."""
+        source = self._source
+        while True:
+            if block := self._cut(source.unread):
+                yield block
+            elif flaw := self._flaw(source.unread):
+                fault = f"{self._place(self._line)}: {flaw}"
+                if not source.is_lenient or self._unit != "line":
+                    raise ValueError(fault)
+                line = source.unread[: source.unread.index("\n") + 1]
+                yield replace(self._take(line, line), fault=fault)
+            elif source.has_ended:
+                return
+            elif source.is_spent:
+                raise ValueError(f"{self._place(self._line)}: {_TOO_LONG.format(MAX_RECORD)}")
+            else:
+                if not source.has_more():
+                    yield None
+                source.read_on()
 
-    following = thread.submit(read)
-    while (block := following.result()) is not None:
-        following = thread.submit(read)
-        yield block
+    def _cut(self, text: str) -> TextBlock | None:
+        written, records = self._whole_records(text)
+        return self._take(written, records) if written else None
 
+    def _take(self, written: str, records: str) -> TextBlock:
+        first_line, self._line = self._line, self._line + records.count("\n")
+        mark = self._source.take(written)
+        return TextBlock(records, first_line, mark, self._source.stream.progress)
 
-def _skip_to(blocks: Iterable[TextBlock], start: Mark | None, name: str) -> Iterator[TextBlock]:
-    """The blocks from the marked one on, having checked that all up to there is unchanged."""
-    for block in blocks:
-        if start is not None:
-            mark = Mark(block.number, block.mark.checksum) if start.stop is None else block.mark
-            if mark.start < start.start:
-                continue
-            if mark != start:
+    def _marked(self, mark: Mark, stop: int) -> TextBlock:
+        """Skip to the marked block, and check that all up to its end is unchanged."""
+        source = self._source
+        while True:
+            self._cut(source.unread[: max(0, mark.start - source.offset)])
+            if source.offset + len(source.unread) >= stop or source.has_ended:
                 break
-        start = None
-        yield block
-    if start is not None:
-        raise InputChanged(name)
+            if mark.start - source.offset > len(source.unread) > MAX_RECORD:
+                break
+            source.read_on()
+        text = source.unread[: stop - source.offset]
+        if (source.offset + len(text), source.checksum_after(text)) != (stop, mark.checksum):
+            raise InputChanged(self.name)
+        return self._take(*self._whole_records(text))
+
+
+def whole_lines(text: str) -> str:
+    return text[: text.rfind("\n") + 1]

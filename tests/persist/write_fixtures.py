@@ -282,7 +282,7 @@ def crash(n_rows, name, file, flags):
 
     with (
         mock.patch.object(training.Training, "_learn", dying),
-        mock.patch.multiple(text, _PIECE=512, _MIN_LINES=8, _MAX_LINES=40),
+        mock.patch.multiple(text, _PIECE=512, _MAX_LINES=40),
         mock.patch.object(columnar, "_chunk_rows", return_value=40),
         contextlib.suppress(Crash),
     ):

@@ -1,12 +1,14 @@
 import datetime
 from decimal import Decimal
+from functools import partial
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
 from olp._readers.opening import fingerprint
-from tests.tables.readers.helpers import cells, opened, read
+from tests.tables.readers.helpers import cells, opened, read, write
 
 TYPED = {
     "id": [2**60 + 1, None],
@@ -65,3 +67,61 @@ def test_a_folder_of_something_else_is_refused(tmp_path, name, message):
     (tmp_path / name).write_text("x\n1\n")
     with pytest.raises(ValueError, match=message):
         read(tmp_path)
+
+
+def joined(tmp_path, save, *tables):
+    paths = [tmp_path / str(number) for number in range(len(tables))]
+    for table, path in zip(tables, paths, strict=True):
+        save(pa.table(table), path)
+    return write(tmp_path, b"".join(path.read_bytes() for path in paths))
+
+
+def test_arrow_streams_may_be_joined(tmp_path):
+    path = joined(tmp_path, write_stream, {"x": [1], "y": ["a"]}, {"y": ["b"], "x": [2.5]})
+    assert (cells(read(path), "x"), cells(read(path), "y")) == ([1, 2.5], ["a", "b"])
+    with pytest.raises(ValueError, match="damaged Arrow"):
+        read(write(tmp_path, path.read_bytes()[:-30]))
+    with pytest.raises(ValueError, match="different columns"):
+        read(joined(tmp_path, write_stream, {"x": [1]}, {"y": [2]}))
+
+
+@pytest.mark.parametrize("lengths", [(3, 3), (3, 500), (500, 3)])
+@pytest.mark.parametrize("save", [parquet.write_table, feather.write_feather])
+def test_joined_files_with_footers_are_refused(tmp_path, save, lengths):
+    with pytest.raises(ValueError, match=r"several files joined|damaged"):
+        read(joined(tmp_path, save, *({"x": range(length)} for length in lengths)))
+
+
+def test_the_first_and_last_days_of_int96(tmp_path):
+    days = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1), None]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    parquet.write_table(pa.table({"x": days}), tmp_path / "d", **options)
+    assert cells(read(tmp_path / "d"), "x") == days
+
+
+@pytest.mark.parametrize(
+    "save",
+    [partial(parquet.write_table, row_group_size=100), parquet.write_table, write_stream],
+    ids=["three groups", "one group", "stream"],
+)
+def test_small_dictionaries_whose_union_is_large(tmp_path, save):
+    names, indices = [f"n{n}" for n in range(300)], pa.array(range(100), pa.int8())
+    parts = [pa.DictionaryArray.from_arrays(indices, names[at : at + 100]) for at in (0, 100, 200)]
+    records = [pa.StructArray.from_arrays([part], ["b"]) for part in parts]
+    save(pa.table({"x": pa.chunked_array(parts), "a": pa.chunked_array(records)}), tmp_path / "d")
+    (chunk,) = read(tmp_path / "d", texts=["a.b"])
+    assert chunk.cells.combine_chunks().to_pydict() == {"x": names, "a.b": names}
+
+
+@pytest.mark.parametrize("is_known", [True, False], ids=["to this process", "by its notes"])
+def test_a_period_of_pandas_is_its_first_moment(tmp_path, is_known):
+    pd.DataFrame({"x": pd.PeriodIndex(["2024-02", None], freq="M")}).to_parquet(tmp_path / "d")
+    kind = parquet.read_schema(tmp_path / "d").field("x").type
+    pa.unregister_extension_type("pandas.period")
+    try:
+        if is_known:
+            pa.register_extension_type(kind)
+        assert cells(read(tmp_path / "d"), "x") == [datetime.datetime(2024, 2, 1), None]
+    finally:
+        if not is_known:
+            pa.register_extension_type(kind)

@@ -7,7 +7,7 @@ from pyarrow import csv
 
 from olp._readers import delimited
 from olp._readers.base import Expected, ReadOptions, Request
-from olp._readers.decimals import read_decimals
+from olp._readers.delimited import read_decimals
 from olp._readers.opening import open_reader
 
 COLUMNS, REQUEST = ["a", "name", "unused", "b"], Request(["b", "name", "a"], {"a", "b"})

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import olp
 from olp._readers import records
 from tests.tables.readers.helpers import cells, opened, read, write
 
@@ -83,3 +84,27 @@ def test_arrow_reads_the_blocks_that_hold_nothing_new(tmp_path, small_blocks, mo
 def test_bad_json_is_named_by_its_place(tmp_path, small_blocks, content, message):
     with pytest.raises(ValueError, match=message):
         read(write(tmp_path, content))
+
+
+@pytest.mark.parametrize("n_keys", [15_000, 30_000])
+@pytest.mark.parametrize("form", ['{"k%d": 1}\n', '{"a": {"k%d": 1}}\n'])
+def test_keys_that_are_really_values_are_refused(tmp_path, form, n_keys):
+    with pytest.raises(ValueError, match=f"{n_keys:,} different keys in"):
+        read(write(tmp_path, "".join(form % n for n in range(n_keys))))
+
+
+def test_a_key_that_comes_late_is_reported_and_python_gets_it(tmp_path, small_blocks):
+    events = [{"x": 1, "none": None}] * 300 + [{"x": 1, "a": {"b": "c"}, "list": [1]}] * 2
+    path = write(tmp_path, LAYOUTS["lines"](events + [{"x": 1}] * 300))
+    chunk = next(chunk for chunk in read(path, ["x"], []) if chunk.unasked)
+    assert list(chunk.unasked) == ["a.b"]
+    assert chunk.place(chunk.unasked["a.b"]).endswith("line 301")
+    frames = [frame for frame in olp.read_table(path) if "a.b" in frame]
+    assert [row for frame in frames for row in frame["a.b"].dropna().index] == [300, 301]
+    assert frames[-1].index[-1] == 601
+
+
+def test_a_key_may_change_its_case_in_mid_file(tmp_path, small_blocks):
+    events = [{"x" if n < 105 else "X ": n, "y": "a", "Y": "b"} for n in range(300)]
+    chunks = read(write(tmp_path, LAYOUTS["lines"](events)), ["x"], ["y"])
+    assert (cells(chunks, "x"), set(cells(chunks, "y"))) == (list(range(300)), {"a"})

@@ -6,12 +6,14 @@ import io
 import json
 import os
 import threading
+import zlib
 
 import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
 from olp._readers.base import InputChanged, Mark, Request
+from olp._store import format_1
 from tests.tables.readers.helpers import cells, opened, read, write
 
 
@@ -114,14 +116,58 @@ def test_a_slow_pipe_gives_each_row_as_it_comes_and_resumes_when_replayed(tmp_pa
     assert (labels(rest[:1]), labels(rest)) == ([4], LABELS[4:])
 
 
-def test_a_mark_of_format_1_counts_blocks(tmp_path, small_blocks):
-    path = write(tmp_path, lines("%d,a\n", "label,y\n")(LABELS))
-    chunks = read(path, [], ["label"])
-    rest = read(path, [], ["label"], start=Mark(3, chunks[3].mark.checksum))
-    assert labels(rest) == labels(chunks[3:])
+@pytest.mark.parametrize("form", ["csv", "json"])
+def test_a_stored_mark_may_fall_inside_a_record(tmp_path, small_blocks, form):
+    """Format 2 cut at any line or brace, and gave a chunk the records that end in it."""
+    content, inside = lines('%d,"two\nlines"\n', "label,y\n")(LABELS).decode(), "\n"
+    if form == "json":
+        content, inside = json.dumps([{"label": n, "y": {"a": 1}} for n in LABELS]), "}"
+    start, stop = (content.index(inside, content.index(f"{n},")) + 1 for n in (100, 130))
+    mark = Mark(start, zlib.crc32(content[:stop].encode()), stop)
+    rest = read(write(tmp_path, content), [], ["label"], start=mark)
+    assert (labels(rest[:1]), labels(rest)) == (LABELS[100:130], LABELS[100:])
+
+
+def test_a_line_that_is_half_sent_holds_back_no_other(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    pipe = os.open(tmp_path / "pipe", os.O_RDWR)
+    os.write(pipe, b"label,y\n")
+    with opened(tmp_path / "pipe") as reader:
+        chunks = reader.chunks(Request(["label"]))
+        for label in range(1, 9):
+            os.write(pipe, b"%d,a\n1" % label)
+            assert labels([next(chunks)])[0] % 10 == label
+    os.close(pipe)
+
+
+def test_an_open_quote_does_not_silence_a_lenient_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    pipe = os.open(tmp_path / "pipe", os.O_RDWR)
+    os.write(pipe, b'label,y\n1,"a\n2,b\n')
+    with opened(tmp_path / "pipe", lenient=True) as reader:
+        chunks = reader.chunks(Request(["label"]))
+        assert "line 2: a quote opens" in next(chunks).fault
+        assert labels([next(chunks)]) == [2]
+    os.close(pipe)
 
 
 def test_a_large_gzipped_pipe_loses_no_row(tmp_path):
     data = gzip.compress(lines("%d,a\n", "x,y\n")(range(300_000)), 1)
     with piped(tmp_path / "pipe", data) as path:
         assert cells(read(path, texts=["y"]), "x") == list(range(300_000))
+
+
+@pytest.mark.parametrize(
+    ("marks", "expected"),
+    [
+        ([[3, 77]], ([0, 0, 0], 900)),
+        ([None, [0, 77]], ([0, 0, 0], 50)),
+        ([None, [3, 77]], ([0, 0, 0], 0)),
+        ([None, [4096, 0]], ([4096, 0], 50)),
+    ],
+    ids=["first file", "first block", "unknown", "Parquet"],
+)
+def test_format_1_s_blocks_become_rows(marks, expected):
+    inputs = [{"mark": mark, "n_learned": 50 if mark else 0} for mark in marks]
+    notes = format_1._notes({"command": {"inputs": inputs, "flags": {}, "n_rows": 900}})
+    assert tuple(notes["command"]["inputs"][-1].values()) == expected

@@ -68,9 +68,20 @@ def test_vowpal_wabbit_labels_weights_tags_namespaces_and_values(tmp_path):
     assert chunk.place(1).endswith("line 3")
 
 
+def test_a_word_after_a_colon_is_a_category_as_in_vowpal_wabbit(tmp_path):
+    (chunk,) = read(write(tmp_path, "1 |a:2 city:paris age:3 at:12:30\n0 |a city:rome\n"))
+    expected = [{"a^city:paris": 2, "a^age": 6, "a^at:12:30": 2}, {"a^city:rome": 1}]
+    for row, features in zip(chunk.features, expected, strict=True):
+        slots = {zlib.crc32(name.encode()) % 2**18: value for name, value in features.items()}
+        assert dict(zip(row.indices, row.data, strict=True)) == slots
+
+
 @pytest.mark.parametrize(
     "row",
-    ["1 a b", "shared |a b", "1:0.5:0.2 |a b", "1 1 0.3 |a b", "1 |a b:x", "1 |a:inf b", "1 | :2"],
+    [
+        *("1 a b", "shared |a b", "1:0.5:0.2 |a b", "1 1 0.3 |a b", "1 |a:inf b", "1 | :2"),
+        *("1 |a:x b", "1 |a b:", "1 |a b:nan c:d", "1 |a b:1,5"),
+    ],
 )
 def test_a_bad_vowpal_wabbit_row_is_named_by_its_line(tmp_path, small_blocks, row):
     with pytest.raises(ValueError, match=r"line 151: .*LABEL"):

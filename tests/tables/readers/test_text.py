@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from olp._readers import text
+from olp._readers.base import Request
 from olp._readers.opening import fingerprint
 from tests.tables.readers.helpers import cells, opened, read, write
 
@@ -27,6 +29,7 @@ def zipped(files):
 PACKINGS = {
     "gzip": gzip.compress,
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
     "bzip2": bz2.compress,
     "xz": lzma.compress,
     "zip": lambda data: zipped({"a/": b"", "a/t.csv": data, "__MACOSX/a/._t.csv": b"x"}),
@@ -196,6 +199,8 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, small_blocks, row, message):
         (zipped({"xl/workbook.xml": b"", "a": b""}), "Excel workbook"),
         (zipped({"a.csv": PLAIN, "b.csv": PLAIN}), "holds 2 files: a.csv, b.csv"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel workbook"),
+        (zipped({"a.csv": PLAIN}) * 2, "several files joined"),
+        (b"\x93NUMPY\x01\x00v\x00", "not utf-8 text, Parquet or Arrow"),
         (b"SQLite format 3\0", "SQLite"),
         (b"<!DOCTYPE html>\n<p>Sign in</p>\n", "HTML"),
         (gzip.compress(bytes(257) + b"ustar\0" + bytes(300), mtime=0), "tar archive"),
@@ -207,15 +212,76 @@ def test_damaged_and_foreign_files_are_named(tmp_path, content, message):
         read(write(tmp_path, content))
 
 
-def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("above", "message"),
+    [
+        ("", "line 1: .*limit"),
+        ("x,y\n1,a\n2,", "line 3: .*limit"),
+        ('[{"x": "', "record 1: .*limit"),
+    ],
+)
+def test_an_endless_line_is_refused(tmp_path, monkeypatch, above, message):
     monkeypatch.setattr(text, "MAX_RECORD", 1000)
-    with pytest.raises(ValueError, match="limit"):
-        read(write(tmp_path, "x" * 100_000))
+    with pytest.raises(ValueError, match=message):
+        read(write(tmp_path, above + "x" * 200_000), texts=["y"])
 
 
-def test_a_row_of_totals_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="totals"):
-        read(write(tmp_path, "city,x,y\nOslo,1,2\nTotal,1,2\n"))
+def test_codes_that_look_like_numbers_come_as_written(tmp_path, small_blocks):
+    codes = ["1", "2"] * 100 + ["3.10", "00e123", "000000", "NA", "$112.70"]
+    for content in (
+        "x,y\n" + "".join(f"1,{code}\n" for code in codes),
+        "".join(f'{{"x": 1, "y": "{code}"}}\n' for code in codes),
+    ):
+        assert cells(read(write(tmp_path, content), texts=["y"]), "y") == codes
+
+
+@pytest.mark.parametrize("below", ["", "\n,,\n\n" * 99], ids=["last", "above empty rows"])
+def test_a_row_of_totals_is_named_by_its_line(tmp_path, small_blocks, below):
+    with pytest.warns(UserWarning, match="line 203 looks like a row of totals"):
+        read(write(tmp_path, "Sales\ncity,x,y\n" + "Oslo,1,2\n" * 200 + "Total,1,2\n" + below))
+
+
+def two_streams(packing):
+    return [PACKINGS[packing](part) for part in (b"x,city,y\n1,a,b\n", b"2,a,b\n")]
+
+
+@pytest.mark.parametrize(
+    ("packing", "padding"),
+    [("gzip", 0), ("zstd", 0), ("lz4", 0), ("bzip2", 0), ("xz", 0), ("xz", 4), ("xz", 200_000)],
+)
+def test_every_stream_of_a_compressed_file_is_read(tmp_path, packing, padding):
+    data = b"".join(stream + bytes(padding) for stream in two_streams(packing))
+    assert cells(read(write(tmp_path, data)), "x") == [1, 2]
+
+
+@pytest.mark.parametrize("packing", ["gzip", "zstd", "lz4", "bzip2", "xz"])
+def test_a_damaged_later_stream_is_refused(tmp_path, packing):
+    first, second = two_streams(packing)
+    for damaged in (b"?" + second[1:], second[:3], second[:-5]):
+        with pytest.raises(ValueError, match=f"damaged {packing} file"):
+            read(write(tmp_path, first + damaged))
+
+
+BAD_LINES = {
+    "csv": (b"y,x\n", b'a,"%d"\n', [b"a\n", b"a,1,2\n", b'a,"1\n', b"\xff,1\n", b'"a"b,1\n']),
+    "json": (b"", b'{"x": %d}\n', [b'{"x": 1\n', b"null\n", b"oops\n", b'{"x": "\xff"}\n']),
+    "libsvm": (b"", b"%d 1:2\n", [b"1 1:x\n", b"oops\n"]),
+    "vowpal": (b"", b"%d |a b\n", [b"1 |a b:\n", b"oops\n"]),
+}
+
+
+@pytest.mark.parametrize("form", BAD_LINES)
+def test_a_lenient_reader_puts_each_bad_line_s_error_in_its_place(tmp_path, small_blocks, form):
+    header, good, bad = BAD_LINES[form]
+    faults = dict(zip([101, 102, 130, 131, 170, 199], bad * 3, strict=False))
+    rows = [faults.get(row, good % row) for row in range(200)]
+    name, found = "x" if form in ("csv", "json") else "label", []
+    with opened(write(tmp_path, header + b"".join(rows)), lenient=True) as reader:
+        for chunk in reader.chunks(Request([name])):
+            found += [int(cell) for cell in cells([chunk], name)]
+            found += re.findall(r"line \d+", chunk.fault or "")
+    first_line = 1 + bool(header)
+    assert found == [f"line {first_line + row}" if row in faults else row for row in range(200)]
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
