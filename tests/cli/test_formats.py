@@ -152,7 +152,7 @@ def test_records_with_lists_and_keys_that_come_late(monkeypatch):
     Path("e.jsonl").write_text("\n".join(map(json.dumps, events)))
     words = f"train e.jsonl {TRAIN} --ignore device --categorical coupon"
     assert re.search("line 202: .*'extra'.*--ignore", attempt(words).err)
-    assert "device.os, device.id, tags (lists)" in run(words, "--ignore extra")
+    assert re.search(r"device.os, device.id, .*tags \(lists\)", run(words, "--ignore extra"))
     kinds = olp.load("m.olp").kinds_
     assert (kinds["x"], kinds["coupon"]) == ("number", "category")
     Path("other.jsonl").write_text('{"y": 1}\n')
