@@ -1,4 +1,7 @@
-"""Files that appear whole or not at all. Nothing heavy is imported here."""
+"""Files that appear whole or not at all, and only in place of their like.
+
+Nothing heavy is imported here.
+"""
 
 import contextlib
 import hashlib
@@ -8,11 +11,21 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
 
+MODEL_MAGIC = b"\x89OLP\r\n\x1a\n"  # the line ends show a transfer that changed them
 _MAX_NAME_BYTES = 255
+
+
+class FileKind(NamedTuple):
+    name: str
+    fits: Callable[[BinaryIO], bool]
+
+
+MODEL = FileKind("an olp model", lambda file: file.read(4) == MODEL_MAGIC[:4])
+PAGE = FileKind("a report of olp's", lambda file: b"<footer>olp " in file.read(2**24))
 
 
 def beside(path: str | os.PathLike[str], suffix: str, prefix: str = "") -> Path:
@@ -56,17 +69,20 @@ def _blaming(path: str | os.PathLike[str], draft: Path | None = None) -> Iterato
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Whenever the machine stops, the path holds either its old bytes or all the new ones."""
+def replacing(path: str | os.PathLike[str], like: str | None = None) -> Iterator[BinaryIO]:
+    """Whenever the machine stops, the path holds either its old bytes or all the new ones.
+
+    It keeps its owner and its permissions, or takes those of ``like``.
+    """
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
+    if is_stream(path):
         raise OSError(f"Cannot write {path}: it is not a regular file.")
     draft = _draft(target, uuid.uuid4().hex[:8])
     try:
         with _blaming(path, draft):
             with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
+                if os.path.exists(like or target):
+                    _copy_access(like or target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -82,26 +98,73 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
+def _copy_access(original: str | Path, draft: Path) -> None:
+    status = os.stat(original)
+    for owner in (-1, status.st_uid) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):  # only root can give a file away
+            os.chown(draft, owner, status.st_gid)
+    shutil.copymode(original, draft)
+
+
+def copy(original: str, path: str) -> None:
+    with open(original, "rb") as source, replacing(path, like=original) as file:
+        shutil.copyfileobj(source, file)
+
+
+def _descriptor(path: str | os.PathLike[str]) -> int | None:
+    """If the shell has opened the file for this process, as with ``-o /dev/stdout >> log``."""
+    named = re.fullmatch(r"/(?:dev|proc/\w+)/fd/(\d+)", os.path.abspath(path))
+    for number in [int(named[1])] if named else [1, 2]:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(number)):
+                return number
+    return None
+
+
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether it can only be written to, and not replaced."""
+    return os.path.exists(path) and (not os.path.isfile(path) or _descriptor(path) is not None)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[BinaryIO]:
+    if not is_stream(path):
+        with replacing(path) as file:
+            yield file
+        return
+    number = _descriptor(path)
+    with _blaming(path), open(path if number is None else os.dup(number), "wb") as file:
+        yield file
+
+
 @contextlib.contextmanager
 def writing_text(path: str | None) -> Iterator[TextIO]:
     """UTF-8 text to ``path``, or to stdout for None and "-"."""
     if path is None or path == "-":
         with _blaming("standard output"):
             yield sys.stdout
-    elif os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
-        with _blaming(path), open(path, "w", encoding="utf-8", newline="") as file:
-            yield file
-    else:
-        with replacing(path) as binary:
-            text = io.TextIOWrapper(binary, encoding="utf-8", newline="", write_through=True)
-            try:
-                yield text
-            finally:
-                text.detach()
+        return
+    with writing(path) as binary:
+        text = io.TextIOWrapper(binary, encoding="utf-8", newline="", write_through=True)
+        try:
+            yield text
+        finally:
+            text.detach()
 
 
-def check_output(path: str, others: Iterable[str]) -> None:
-    """Refuse, before any work, a path that cannot be written or that the command also uses."""
+def check_kind(path: str | os.PathLike[str], kind: FileKind) -> None:
+    """Refuse to replace a file that holds something else."""
+    if os.path.exists(path) and not is_stream(path) and os.path.getsize(path):
+        with open(path, "rb") as file:
+            if not kind.fits(file):
+                raise ValueError(
+                    f"{path} is not {kind.name}, and would be overwritten. Write to another "
+                    "file, or delete that one first."
+                )
+
+
+def check_output(path: str, kind: FileKind, others: Iterable[str]) -> None:
+    """Refuse, before any work, a path that cannot be written or that holds what is needed."""
     folder = os.path.dirname(absolute(path))
     if os.path.isdir(path) or not os.path.basename(path):
         raise ValueError(f"{path!r} is a folder. Name a file to write.")
@@ -111,3 +174,4 @@ def check_output(path: str, others: Iterable[str]) -> None:
         raise ValueError(f"{path} cannot be written. Check its permissions, or write elsewhere.")
     if os.path.realpath(path) in map(os.path.realpath, others):
         raise ValueError(f"{path} would be overwritten, but is needed. Write to another file.")
+    check_kind(path, kind)

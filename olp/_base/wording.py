@@ -19,9 +19,13 @@ def flag(name: str) -> str:
 
 
 class ColumnWarning(UserWarning):
-    """Of a suspect column, in Python's terms. The command says the same with its flags."""
+    """Of suspect columns. The text ends in ``columns=kinds``, for which the command has flags."""
+
+    def __init__(self, text: str, kinds: dict[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.kinds = kinds or {}
 
 
-def note(text: str, category: type[Warning] = UserWarning) -> None:
+def note(text: str | Warning) -> None:
     """A warning about the input. The command prints it as a note."""
-    warnings.warn(text, category, stacklevel=2)
+    warnings.warn(text, stacklevel=2)

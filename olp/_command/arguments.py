@@ -3,12 +3,52 @@
 import argparse
 import contextlib
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import olp
 from olp._base.wording import flag
-from olp._command.flags import ALERT_GOALS, CHECKPOINT_EVERY, PARAMETERS, TASKS, Flags
 from olp._readers.base import as_delimiter, as_encoding
+
+Flags: TypeAlias = dict[str, Any]  # only those given, so that --resume can tell them from defaults
+
+CHECKPOINT_EVERY = 1_000_000
+# The flags that name a column's kind.
+KIND_FLAGS = {
+    "number": "number",
+    "categorical": "category",
+    "text": "text",
+    "date": "date",
+    "clock": "clock",
+    "ignore": "ignore",
+}
+
+# The arguments of `alerts`.
+ALERT_GOALS = {
+    "alert_rate": "flag this share of the rows",
+    "precision": "flag rows so that this share of them is positive",
+    "recall": "flag this share of the positive rows",
+}
+
+# The estimators check these values themselves. A test keeps the list equal to their parameters.
+PARAMETERS = {
+    "solver": "adaptive (the default), olp, oam-seq or oam-gra",
+    "features": "auto (the default), linear, effects or nonlinear",
+    "max_fpr": "optimise the AUC up to this false positive rate, such as 0.05",
+    "half_life": "rows after which the past counts half",
+    "buffer": "rsx (the default), rsx2, rs, fifo or all",
+    "buffer_size": "rows held for pairing",
+    "stratify": "auto, true or false: one buffer a class",
+    "loss": "logistic, hinge, squared_hinge or squared",
+    "eta0": "step size",
+    "alpha": "L2 penalty",
+    "norm": "the ball that each step is projected on, such as l2 or l1",
+    "radius": "the ball's radius",
+    "penalty": "for a metric: the weight of that norm in the loss",
+    "average": "true, or false to serve the last iterate",
+    "n_components": "dimensions that a metric keeps",
+    "n_landmarks": "rows on which a metric is kernelised",
+    "gamma": "with --n-landmarks: the RBF kernel's coefficient",
+}
 
 
 class UsageError(ValueError):
@@ -23,36 +63,13 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See '{self.prog} --help'.")
 
 
-def parse(words: list[str]) -> argparse.Namespace:
-    """Flags that were not given are None, so that --resume can tell them from defaults."""
-    parser = _Parser(prog="olp", description=olp.__doc__)
-    parser.add_argument("--version", action="version", version=f"olp {olp.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary, add_flags in (
-        ("train", "learn a model from files, in one pass", _train),
-        ("predict", "write a score for each row of a file, as CSV", _predict),
-        ("evaluate", "measure a model on labelled rows", _evaluate),
-        ("inspect", "show a model's settings and weightiest features", _inspect),
-        ("demo", "catch fraud in generated payments; writes to ./olp-demo", lambda _: None),
-    ):
-        add_flags(commands.add_parser(name, help=summary, description=summary))
-    if not words:
-        parser.print_help()
-        parser.exit()
-    arguments, unknown = parser.parse_known_args(words)
-    if arguments.command == "train" and not any(w.startswith("-") and w != "-" for w in unknown):
-        arguments.files += unknown  # files may also stand after the flags
-    elif unknown:
-        commands.choices[arguments.command].error(f"unknown argument {unknown[0]}")
-    return arguments
-
-
 def _train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="CSV, JSON, Parquet, Arrow, LIBSVM...; - is stdin")
     add("--model", required=True, metavar="OUT", help="the model file to write")
     add("--target", metavar="COL", help="the label's column, by name; -1 is the last")
-    add("--task", choices=TASKS, help="default: rank if there are query ids, otherwise auc")
+    tasks = ("auc", "rank", "metric")
+    add("--task", choices=tasks, help="default: rank if there are query ids, otherwise auc")
     add("--positive", metavar="LABEL", help="the label to score high, against all others")
     add("--qid", metavar="COL", help="pair rows only within the queries of this column")
     _pair(parser)
@@ -81,7 +98,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
 def _predict(parser: argparse.ArgumentParser) -> None:
     _file_and_model(parser, help="the model file")
     parser.add_argument("--id", action="append", metavar="COL", help="copy a column to the output")
-    parser.add_argument("-o", "--output", metavar="OUT", help="default: stdout")
+    output = "CSV, unless it ends in .parquet or .jsonl; default: stdout"
+    parser.add_argument("-o", "--output", metavar="OUT", help=output)
     _pair(parser)
     _switch(parser, "--single", "score single rows, though the model learned from pairs")
     goals = parser.add_argument_group(
@@ -143,7 +161,7 @@ def _reading(parser: argparse.ArgumentParser, labelled: bool) -> argparse._Argum
     add("--decimal", choices=".,", metavar="MARK", help="'.' or ','; allows thousands separators")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y; default: as the rows show")
     add("--missing", action="append", metavar="WORD", help="another spelling of a missing cell")
-    _switch(group, "--zero-based", "LIBSVM: features count from 0")
+    add("--zero-based", action=argparse.BooleanOptionalAction, help="LIBSVM: features count from 0")
     if labelled:
         _switch(group, "--skip-unlabelled", "pass over rows that have no label")
     return group
@@ -179,6 +197,29 @@ def _checked(read: Callable[[str], str]) -> Callable[[str], str]:
     return value
 
 
-def given_flags(arguments: argparse.Namespace) -> Flags:
-    flags = vars(arguments).items()
-    return {name: value for name, value in flags if value not in (None, []) and name != "command"}
+COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None]]] = {
+    "train": ("learn a model from files, in one pass", _train),
+    "predict": ("write a score for each row of a file", _predict),
+    "evaluate": ("measure a model on labelled rows", _evaluate),
+    "inspect": ("show a model's settings and weightiest features", _inspect),
+    "demo": ("catch fraud in generated payments; writes to ./olp-demo", lambda _: None),
+}
+
+
+def parse(words: list[str]) -> tuple[str, Flags]:
+    """The subcommand and its flags."""
+    parser = _Parser(prog="olp", description=olp.__doc__)
+    parser.add_argument("--version", action="version", version=f"olp {olp.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_flags) in COMMANDS.items():
+        add_flags(commands.add_parser(name, help=summary, description=summary))
+    if not words:
+        parser.print_help()
+        parser.exit()
+    arguments, unknown = parser.parse_known_args(words)
+    if arguments.command == "train" and not any(w.startswith("-") and w != "-" for w in unknown):
+        arguments.files += unknown  # files may also stand after the flags
+    elif unknown:
+        commands.choices[arguments.command].error(f"unknown argument {unknown[0]}")
+    flags = {name: value for name, value in vars(arguments).items() if value not in (None, [])}
+    return flags.pop("command"), flags

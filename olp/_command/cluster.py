@@ -3,20 +3,18 @@
 import contextlib
 import copy
 import os
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any
-
-import scipy.sparse as sp
+from typing import Any
 
 from olp._base.wording import flag, note
-from olp._command.feed import Feed, layout_of, located
-from olp._command.flags import Flags
-from olp._command.record import _MAX_LABELS, Input, Record
-from olp._command.run_progress import Progress
+from olp._command.arguments import Flags
+from olp._command.console import progress
+from olp._command.feed import Feed, located
+from olp._command.record import Input, Record
+from olp._command.tasks import task_type
 from olp._readers.base import Mark
 from olp._readers.opening import fingerprint, is_pipe
 from olp._tables.batches import name_values
@@ -30,11 +28,6 @@ try:
 except ImportError:
     raise ValueError('--scheduler needs Dask. In olp\'s folder: pip install ".[dask]"') from None
 
-if TYPE_CHECKING:
-    from olp._estimators.base import PairwiseEstimator
-
-_COUNTS = ("n_rows", "n_blank", "n_headers", "n_unlabelled", "n_weightless", "n_positive")
-
 
 def check_flags(flags: Flags, is_resuming: bool) -> None:
     if is_resuming:
@@ -45,25 +38,27 @@ def check_flags(flags: Flags, is_resuming: bool) -> None:
         raise ValueError("With --scheduler the workers read the input, so it must be files.")
 
 
-def learn(model: Any, record: Record, address: str, watch: type[Progress]) -> Any:
+def learn(model: Any, record: Record, address: str) -> Any:
     """The model after the record's files. The record gets their tallies."""
     check_estimator(model)
-    feed = Feed(record.schema, layout_of(model), record.flags, labelled=True)
-    _first_look(model, feed, record)
+    feed = Feed(model, record.schema, record.flags, labelled=True)
+    if model.columns_:
+        _close_columns(model.columns_, feed, record)
     files = [delayed(_File(entry, feed)) for entry in record.inputs]
     n_rows = 0
-    with (
-        _connected(address),
-        contextlib.closing(watch("cluster", lambda: f"{n_rows:,} rows")) as progress,
-    ):
+    with _connected(address), progress("cluster", lambda: f"{n_rows:,} rows") as show_share:
 
         def show(places: list[Place]) -> None:
             nonlocal n_rows
             n_rows = sum(place.n_read for place in places)
-            progress.show(sum(p.n_read / max(p.length, 1) for p in places) / len(places))
+            show_share(sum(p.n_read / max(p.length, 1) for p in places) / len(places))
 
         model, places = train(model, files, on_round=show)
-    _add_up(record, [place.note for place in places])
+    for entry, place in zip(record.inputs, places, strict=True):
+        entry.done = record.on_cluster = True
+        record.include(place.note.tally)
+        if place.note.has_dropped:
+            note(f"{entry.path} has features past the model's last; they were left out")
     return model
 
 
@@ -79,7 +74,7 @@ class _File:
     def __init__(self, entry: Input, feed: Feed) -> None:
         self.entry, self.feed = entry, feed
 
-    def feed_to(self, model: "PairwiseEstimator", place: Place, quota: int | None) -> Place:
+    def feed_to(self, model: Any, place: Place, quota: int | None) -> Place:
         feed, path = copy.deepcopy(self.feed), self.entry.path
         # A copy, because Dask may run this task again.
         bookmark = copy.deepcopy(place.note) or _Bookmark(Record(feed.schema, {}, []))
@@ -93,13 +88,13 @@ class _File:
             for chunk in chunks:
                 rows = feed.rows(chunk)
                 if chunk.mark != bookmark.mark:
-                    tally.count_passed_over(chunk, rows)
+                    tally.count_passed_over(chunk, len(rows))
                 length = round((tally.n_rows + len(rows) - start) / (chunk.progress or 1.0))
                 quota = quota or opening_quota(length)
                 stop = min(len(rows), start + place.n_read + quota - tally.n_rows)
                 if stop > start:
-                    rows[start:stop].give_to(model, feed.schema)
-                    tally.count(rows[start:stop])
+                    task_type(feed.schema)(model, feed.schema).learn(part := rows[start:stop])
+                    tally.count(len(part), part.labels, part.weight)
                 bookmark.has_dropped |= bool(chunk.n_dropped)
                 if stop < len(rows):
                     bookmark.mark, bookmark.n_learned = chunk.mark, stop
@@ -108,17 +103,11 @@ class _File:
         return Place(tally.n_rows, tally.n_rows, True, bookmark)
 
 
-def _first_look(model: Any, feed: Feed, record: Record) -> None:
-    """Start the model in a layout that all its branches can keep.
+def _close_columns(columns: Any, feed: Feed, record: Record) -> None:
+    """Workers cannot agree on slots for new values, and hash them.
 
-    Workers cannot agree on slots for new text values, and hash them. So those at the heads of
-    some files get their slots first.
+    So the values at the heads of some files get their slots first.
     """
-    columns, schema = model._learned and model._fitted.columns, record.schema
-    if columns is None:
-        empty = sp.csr_matrix((0, schema.n_features))
-        model._serve(model._start_with(empty.toarray() if schema.dense else empty, least=0)[0])
-        return
     if columns.slots is not None and "category" in columns.kinds:
         for entry in record.inputs[:: -(-len(record.inputs) // OPENING_WIDTH)]:
             with feed.open(entry.path) as chunks:
@@ -150,16 +139,3 @@ def _connected(address: str) -> Iterator[None]:
             ) from None
         except CancelledError:
             raise ValueError(f"The scheduler at {address} went away. Nothing was saved.") from None
-
-
-def _add_up(record: Record, bookmarks: list[_Bookmark]) -> None:
-    labels: Counter[str] = Counter()
-    for entry, bookmark in zip(record.inputs, bookmarks, strict=True):
-        entry.done = True
-        labels.update(dict(bookmark.tally.labels))
-        for name in _COUNTS:
-            setattr(record, name, getattr(record, name) + getattr(bookmark.tally, name))
-        if bookmark.has_dropped:
-            note(f"{entry.path} has features past the model's last; they were left out")
-    record.labels = [list(item) for item in labels.items()][:_MAX_LABELS]
-    record.on_cluster = True

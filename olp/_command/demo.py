@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+import olp
+from olp._base.files import PAGE, check_kind
 from olp._base.types import Array
+from olp._command.arguments import Flags
 from olp._command.console import say
-from olp._command.page import write_training
-from olp._command.progress import Bar
-from olp._command.training import Audience, save_finished, train
-from olp._estimators.classifier import AUCClassifier
+from olp._command.inspect import write_training_page
+from olp._command.train import train
 from olp.bounds import Bound
 from olp.trackers import AllPairsRegret, BufferRegret
 
@@ -22,6 +23,7 @@ FOLDER = Path("olp-demo")
 DATA, MODEL, REPORT = (str(FOLDER / name) for name in ("payments.csv", "fraud.olp", "report.html"))
 
 N_PAYMENTS, N_CARDS, N_SHOPS, N_DAYS, BURST_HOURS = 200_000, 2000, 40, 30, 6
+ALERT_RATE = 0.01
 HACKED_SHOP = 7  # in the last burst, which is still going on when the stream ends
 # Each country's share of the payments, and what it adds to the log-odds of fraud.
 COUNTRIES = {"DE": (0.6, 0.0), "FR": (0.2, 0.3), "GB": (0.15, 0.8), "US": (0.05, 2.0)}
@@ -30,7 +32,8 @@ N_PUBLISHED_ROWS, N_TEST_ROWS, N_COLUMNS, BUFFER_SIZE = 4000, 100_000, 20, 64
 POLICIES = {"FIFO": "fifo", "RS": "rs", "RS-x": "rsx"}
 
 
-def run() -> None:
+def run(flags: Flags) -> None:
+    check_kind(REPORT, PAGE)
     say("The first run compiles olp's loops, which takes a while. Later runs start at once.", "")
     model = _learn_payments()
     _explain_payments(model)
@@ -85,11 +88,10 @@ def _learn_payments() -> Any:
         "",
     )
     flags = {"files": [DATA], "target": "fraud", "model": MODEL, "report": REPORT, "resume": False}
-    model, record = train(flags, Audience(watch=Bar))
-    save_finished(model, record, MODEL)
-    write_training(REPORT, MODEL, model, record)
+    task, record = train(flags, tell=lambda *lines: None)
+    write_training_page(MODEL, task, record)
 
-    live = model.trackers_[0]
+    live = task.model.trackers_[0]
     reports = [
         next(report for report in live.history if report.n_samples >= N_PAYMENTS // part)
         for part in (30, 10, 3)
@@ -101,8 +103,12 @@ def _learn_payments() -> Any:
             for report in (*reports, live.report())
         ],
     )
-    say("   Each payment was scored before it was learned, so no test set was needed.", "")
-    return model
+    say(
+        "   Each payment was scored before it was learned, so no test set was needed.",
+        "   That assumes that its label is known at once.",
+        "",
+    )
+    return task.model
 
 
 def _explain_payments(model: Any) -> None:
@@ -118,14 +124,16 @@ def _explain_payments(model: Any) -> None:
     say(
         f"   Shop {hacked['shop']} is being hacked as the stream ends. The model has noticed, "
         "and will let it fade.",
+        f"   Alerts are set to flag {ALERT_RATE:.0%} of the payments.",
         "",
     )
     lines = []
     for name, event in events.items():
         why = model.explain(event, top=2).iloc[0]
         reasons = "; ".join(f"{why[f'reason_{k}']} ({why[f'share_{k}']:+.1f})" for k in (1, 2))
-        lines.append([name, f"{model.predict_proba(event)[0, 1]:.1%}", reasons])
-    _table(["a new payment", "fraud", "main reasons"], lines, left=(0, 2))
+        alert = "yes" if model.alerts(event, ALERT_RATE)[0] else "no"
+        lines.append([name, alert, f"{model.predict_proba(event)[0, 1]:.1%}", reasons])
+    _table(["a new payment", "alert", "fraud", "main reasons"], lines, left=(0, 1, 3))
 
 
 def _rows(rng: np.random.Generator, n_rows: int) -> tuple[Array, Array]:
@@ -152,7 +160,7 @@ def _published_learner(rng: np.random.Generator) -> None:
     with tqdm(total=len(orders) * len(POLICIES), unit=" runs", leave=False, file=sys.stderr) as bar:
         for stream, order in orders.items():
             for name, policy in POLICIES.items():
-                model = AUCClassifier(solver="olp", buffer=policy, random_state=0, **settings)
+                model = olp.AUCClassifier(solver="olp", buffer=policy, random_state=0, **settings)
                 model.set_params(trackers=trackers).fit(X[order], y[order])
                 line = [stream, name, f"{model.score(X[test], y[test]):.3f}"]
                 for report in (tracker.report() for tracker in model.trackers_):

@@ -1,59 +1,30 @@
-"""What a model's columns mean, and how the chunks of an input become its rows."""
+"""How the chunks of an input become a model's rows, with their labels, queries and weights."""
 
 import contextlib
 import shlex
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
 from olp._base.types import Array
 from olp._base.wording import flag, note, some
-from olp._command.flags import KIND_FLAGS, Flags
-from olp._command.format_1 import as_first_read
+from olp._command.arguments import KIND_FLAGS, Flags
+from olp._command.record import Schema, label_name
 from olp._readers.base import Chunk, Expected, Mark, Reader, ReadOptions, Request, selected
 from olp._readers.delimited import DelimitedReader
 from olp._readers.opening import is_pipe, open_reader
 from olp._readers.sparse import VowpalReader
 from olp._tables import arrays
 from olp._tables.arrays import Column, distinct
-from olp._tables.batches import read_cells
-from olp._tables.columns import Columns
-from olp._tables.values import MISSING, CellError, Notation, canonical, find_columns, shown, written
-
-NO_LABEL = MISSING - {"none"}  # "none" is a likely name for a class
+from olp._tables.columns import Options
+from olp._tables.kinds import as_text
+from olp._tables.values import CellError, Notation, find_columns, shown, written
 
 Place = Callable[[int], str]
-
-
-@dataclass
-class Schema:
-    """Settled before training, and saved with the model."""
-
-    task: str
-    columns: list[str] = field(default_factory=list)  # of the first file, in order
-    target: str | None = None
-    qid: str | None = None
-    weight: str | None = None
-    header: bool | None = None
-    pairs: list[list[str]] = field(default_factory=list)  # a feature, and its two columns
-    # For the AUC task: labels in canonical form, and what the estimator calls the two classes.
-    # While there is a ``negative``, a third label is refused.
-    positive: str | None = None
-    negative: str | None = None
-    spellings: list[str] = field(default_factory=list)  # of the first labels, for display
-    classes: list[Any] = field(default_factory=lambda: [0, 1])
-    # For sparse input
-    n_features: int | None = None
-    zero_based: bool = False
-    dense: bool = False
-    hashed: bool = False  # Vowpal Wabbit's format
-    hashed_names: list[list[Any]] = field(default_factory=list)  # columns, each with a name
-
-    def shown(self, label: str | None) -> str:
-        return shown(next((one for one in self.spellings if one.casefold() == label), label))
 
 
 @dataclass
@@ -65,37 +36,56 @@ class FileRows:
     y: Array | None = None
     qid: Array | None = None
     weight: Array | None = None
-    labels: Array | None = None  # canonical, before they became two classes
+    labels: Array | None = None  # as the file names them, if ``y`` has two classes in their place
     other: Any = None  # for pairs: the rows that X's are preferred to
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
     def __getitem__(self, rows: slice | Array) -> "FileRows":
-        def cut(part: Any) -> Any:
-            is_table = isinstance(part, pa.Table) and not isinstance(rows, slice)
-            return None if part is None else part.take(rows) if is_table else part[rows]
+        def place(row: int) -> str:
+            return self.place(int(np.arange(len(self))[rows][row]))
 
-        return FileRows(
-            cut(self.X),
-            lambda row: self.place(int(np.arange(len(self))[rows][row])),
-            *map(cut, (self.y, self.qid, self.weight, self.labels, self.other)),
-        )
+        return FileRows(cut(self.X, rows), place, *(cut(part, rows) for part in self.answers))
 
-    def give_to(self, model: Any, schema: Schema) -> None:
-        if self.other is not None:
-            with located(self.place):
-                model.partial_fit_pairs(self.X, self.other, self.weight)
-            return
-        options = {"qid": self.qid, "sample_weight": self.weight}
-        if schema.task == "auc":
-            options["classes"] = np.array(schema.classes)
-        with located(self.place):
-            model.partial_fit(self.X, self.y, **{k: v for k, v in options.items() if v is not None})
+    @property
+    def answers(self) -> tuple[Any, ...]:
+        return self.y, self.qid, self.weight, self.labels, self.other
 
 
-def read_options(flags: Flags) -> ReadOptions:
-    return ReadOptions(**{option.name: flags.get(option.name) for option in fields(ReadOptions)})
+def cut(part: Any, rows: slice | Array) -> Any:
+    """Some rows of a table, a matrix or an array."""
+    if isinstance(part, pa.Table) and not isinstance(rows, slice):
+        return part.take(rows)
+    return None if part is None else part[rows]
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Tables, matrices or arrays, end to end."""
+    if not isinstance(parts[0], pa.Table):
+        join = sp.vstack if sp.issparse(parts[0]) else np.concatenate
+        return None if parts[0] is None else join(parts)
+    columns = {}
+    for name in parts[0].column_names:
+        pieces = [arrays.whole(part[name]) for part in parts]
+        is_mixed = len({piece.type for piece in pieces}) > 1  # a cell means the same as text
+        columns[name] = pa.chunked_array(list(map(as_text, pieces)) if is_mixed else pieces)
+    return pa.table(columns)
+
+
+def cut_chunk(chunk: Chunk, rows: Array) -> Chunk:
+    cells, features = cut(chunk.cells, rows), cut(chunk.features, rows)
+    return replace(chunk, cells=cells, features=features, place=lambda k: chunk.place(int(rows[k])))
+
+
+def read_options(flags: Flags, schema: Schema | None = None) -> ReadOptions:
+    options = ReadOptions(**{option.name: flags.get(option.name) for option in fields(ReadOptions)})
+    if schema is None:
+        return options
+    header = flags.get("header", schema.header)
+    return replace(
+        options, header=header, n_features=schema.n_features, zero_based=schema.zero_based
+    )
 
 
 def column_named(
@@ -128,10 +118,10 @@ def located(place: Place, settled: bool = True) -> Iterator[None]:
                 (name, value, effect + " when a model is first trained" * (name in KIND_FLAGS))
                 for name, value, effect in error.mends
             ]
-        raise ValueError(error.describe(place(error.row), _spell_flag)) from None
+        raise ValueError(error.describe(place(error.row), spell_flag)) from None
 
 
-def _spell_flag(name: str, value: str) -> str:
+def spell_flag(name: str, value: str) -> str:
     if not value:
         return flag(name)
     return flag(name) + ("=" if value[0] == "-" else " ") + shlex.quote(value)
@@ -140,52 +130,45 @@ def _spell_flag(name: str, value: str) -> str:
 def label_names(column: Column) -> tuple[Array, list[str]]:
     """Each cell's number among the column's values, and their names. No label is ""."""
     codes, values = distinct(column)
-    return codes, ["" if name in NO_LABEL else name for name in map(canonical, values)]
+    return codes, list(map(label_name, values))
 
 
 class Feed:
     """Reads files for one model: with labels to train and evaluate, and without to predict.
 
-    ``layout`` is the model's ``Columns``, the ``TableEncoder`` of a model in format 1, or None for
-    sparse input. A model of plain arrays has no ``Columns`` of its own, and needs ``as_array``.
+    ``numbers`` are the file's columns for a model that was fitted on arrays in Python.
     """
 
     _label_names, _no_label = staticmethod(label_names), "the label is missing"
 
     def __init__(
-        self, schema: Schema, layout: Any, flags: Flags, *, labelled: bool, as_array: bool = False
+        self, model: Any, schema: Schema, flags: Flags, labelled: bool, numbers: Sequence[str] = ()
     ) -> None:
         self.schema, self.flags = schema, flags
         roles = {"target": schema.target, "qid": schema.qid, "weight": schema.weight}
         self._roles = {role: name for role, name in roles.items() if labelled and name}
-        self._labelled, self._as_array = labelled, as_array
+        self._labelled, self._columns, self._numbers = labelled, model.columns_, list(numbers)
         self.ids: list[str] = []
         decimal, date_format, missing = map(flags.get, ("decimal", "date_format", "missing"))
-        self._columns = layout if isinstance(layout, Columns) else None
-        self._encoder = encoder = None if self._columns else layout
         if self._columns:
             self._columns.renotate(decimal, date_format, missing)
-        if encoder is not None:
-            decimal = encoder.decimal = decimal or encoder.decimal
-            encoder.date_format = date_format or encoder.date_format
-            words = dict.fromkeys([*(encoder.missing or []), *(missing or [])])
-            encoder.missing = list(words) or None
-        self._notation = Notation(decimal)
-        self._kinds = self._file_kinds()
+        self._notation = Options({}, decimal, None, missing).notation()
 
-    def _file_kinds(self) -> dict[str, str]:
+    def _kinds(self) -> dict[str, str]:
+        """Of the file's columns that the model learns from. Sparse rows have none."""
         if self._columns:
             return dict(zip(self._columns.names, self._columns.kinds, strict=True))
-        return {} if self._encoder is None else dict(self._encoder.kinds_)
+        return dict.fromkeys(self._numbers, "number")
 
     def _takes_floats(self, name: str) -> bool:
-        if name in self.ids:
+        if name in self.ids or (name in self._roles.values() and name != self.schema.weight):
             return False
-        if name in self._roles.values():
-            return name == self.schema.weight and self._notation.decimal != ","
-        if self._columns:
-            return not self._columns.wants_text(name)
-        return self._kinds[name] == "number" and self._notation.decimal != ","
+        if self._columns and name != self.schema.weight:
+            return not self._columns.wants_text(self._feature_name(name))
+        return self._notation.decimal != ","
+
+    def _feature_name(self, column: str) -> str:
+        return column
 
     @contextlib.contextmanager
     def open(
@@ -196,15 +179,9 @@ class Feed:
         known: Flags | None = None,
     ) -> Iterator[Iterator[Chunk]]:
         """Chunks with their columns under the model's names. ``known`` are training's flags."""
-        schema, known = self.schema, known or {}
-        options = replace(
-            read_options(self.flags), n_features=schema.n_features, zero_based=schema.zero_based
-        )
-        if options.header is None:
-            options = replace(options, header=schema.header)
-        self._kinds = self._file_kinds()  # an empty column may have got its kind since
-        wanted = [*self._kinds, *self._roles.values()]
-        expected = Expected(wanted, known.get("delimiter"), schema.hashed)
+        options = read_options(self.flags, self.schema)
+        wanted = [*self._kinds(), *self._roles.values()]
+        expected = Expected(wanted, (known or {}).get("delimiter"), self.schema.hashed)
         with contextlib.ExitStack() as stack:
             reader = opened or stack.enter_context(open_reader(path, options, expected))
             self._check_format(reader)
@@ -216,12 +193,12 @@ class Feed:
             yield self._renamed(chunks, source, list(dict.fromkeys([*wanted, *self.ids])))
 
     def _check_format(self, reader: Reader) -> None:
-        is_hashed = isinstance(reader, VowpalReader)
-        if (reader.is_sparse, is_hashed) != (not self._kinds, self.schema.hashed):
+        is_hashed, is_table = isinstance(reader, VowpalReader), bool(self._kinds())
+        if (reader.is_sparse, is_hashed) != (not is_table, self.schema.hashed):
             learned = "Vowpal Wabbit's format" if self.schema.hashed else "LIBSVM rows"
             raise ValueError(
                 f"{reader.name} is {reader.description}, but the model learned from "
-                f"{'a table with named columns' if self._kinds else learned}. "
+                f"{'a table with named columns' if is_table else learned}. "
                 "Give it the same kind of file."
             )
 
@@ -229,7 +206,7 @@ class Feed:
         self, reader: Reader, wanted: list[str], headless: bool, piped: bool
     ) -> dict[str, str]:
         """For each column that is needed, its name in this input."""
-        names, kinds = reader.columns, self._kinds
+        names, kinds = reader.columns, self._kinds()
         if headless and isinstance(reader, DelimitedReader):
             names = self._names_by_position(reader)
         found = dict(zip(wanted, find_columns(wanted, names), strict=True))
@@ -278,38 +255,23 @@ class Feed:
                 note("some rows have features past the model's last; those were left out")
             yield chunk
 
-    def rows(self, chunk: Chunk, *, learn: bool = False) -> FileRows:
-        """A chunk's rows. With ``learn``, an encoder takes in their new categories."""
-        ignored = [name for names in self.flags.get("ignore", []) for name in names.split(",")]
-        for key, row in chunk.unasked.items() if learn else ():
-            is_ignored = any(f"{key}.".startswith(f"{name}.") for name in ignored)
-            if key not in self.schema.columns and not is_ignored:
-                raise ValueError(
-                    f"{chunk.place(row)}: the first rows lack the key {key!r}. Train afresh, and "
-                    "name it with --number, --categorical, --text, --date or --ignore."
-                )
-        if self._labelled:
+    def rows(self, chunk: Chunk) -> FileRows:
+        if "target" in self._roles:
             chunk = self._labelled_rows(chunk)
         rows = FileRows(chunk.cells if chunk.features is None else chunk.features, chunk.place)
         with located(chunk.place):
-            if self._labelled:
-                self._add_answers(rows, chunk.cells)
-            if self._encoder is not None:
-                rows.X = self._encoder._encode(as_first_read(chunk.cells, self._kinds), learn=learn)
-        if self._as_array and self._columns:
-            rows.X = self._read(rows, self._columns)
+            self._fill(rows, chunk.cells)
+            if weight := self._roles.get("weight"):
+                rows.weight = self._plain_numbers(chunk.cells, weight, "a weight must be a number")
+                refuse_cells(chunk.cells, weight, rows.weight < 0, "is a negative weight")
+            if self._numbers:
+                rows.X, rows.other = self._as_matrix(rows.X), self._as_matrix(rows.other)
         return rows
 
-    def check(self, rows: FileRows) -> None:
-        """Refuse a bad cell now, where the model would meet it only on reaching its row."""
-        if self._columns and len(rows):
-            self._read(rows, self._columns)
-
-    @staticmethod
-    def _read(rows: FileRows, columns: Columns) -> Array:
-        cells = list(map(arrays.whole, rows.X.select(columns.names).columns))
-        with located(rows.place):
-            return read_cells(columns.used, cells).values.T
+    def _as_matrix(self, cells: pa.Table | None) -> Array | None:
+        if cells is None:
+            return None
+        return np.column_stack([arrays.numbers(cells[n], n, self._notation) for n in self._numbers])
 
     def _labelled_rows(self, chunk: Chunk) -> Chunk:
         target = self._roles["target"]
@@ -321,55 +283,47 @@ class Feed:
             mend = ("skip_unlabelled", "", "to pass over such rows")
             with located(chunk.place):
                 raise CellError(target, int(has_label.argmin()), self._no_label, [mend])
-        kept = np.flatnonzero(has_label)
-        return replace(
-            chunk,
-            cells=chunk.cells.take(kept),
-            features=None if chunk.features is None else chunk.features[kept],
-            place=lambda row: chunk.place(int(kept[row])),
-        )
+        return cut_chunk(chunk, np.flatnonzero(has_label))
 
-    def _add_answers(self, rows: FileRows, cells: pa.Table) -> None:
-        schema, target = self.schema, self._roles["target"]
-        if schema.task == "rank":
+    def _fill(self, rows: FileRows, cells: pa.Table) -> None:
+        """Give the rows their labels and queries."""
+        schema, target = self.schema, self._roles.get("target")
+        if target and schema.task == "rank":
             rows.y = self._plain_numbers(cells, target, "a relevance must be a number")
-        else:
+        elif target:
             codes, names = label_names(cells[target])
-            rows.y = rows.labels = np.array(names, dtype=object)[codes]
-        if schema.task == "auc":
-            if schema.negative is not None:
-                known = (schema.positive, schema.negative)
-                third = np.array([name not in known for name in names], dtype=bool)[codes]
-                problem = f"is a third label, beside {' and '.join(map(schema.shown, known))}"
-                mend = ("positive", str(schema.positive), "to set that one against all others")
-                refuse_cells(cells, target, third, problem, [mend])
-            positive = np.array([name == schema.positive for name in names], dtype=np.int64)
-            rows.y = np.array(schema.classes)[positive[codes]]
+            rows.y = np.array(names, dtype=object)[codes]
+            if schema.positive is not None:
+                self._check_two_labels(cells, target, codes, names)
+                classes = [schema.classes[name == schema.positive] for name in names]
+                rows.labels, rows.y = rows.y, np.array(classes)[codes]
         if (qid := self._roles.get("qid")) and schema.n_features and not schema.hashed:
             rows.qid = cells[qid].to_numpy()
         elif qid:
             codes, values = distinct(cells[qid])
             rows.qid = np.array([written(value).strip() for value in values], dtype=object)[codes]
             refuse_cells(cells, qid, rows.qid == "", "is no query id")
-        self._add_weights(rows, cells)
 
-    def _add_weights(self, rows: FileRows, cells: pa.Table) -> None:
-        if weight := self._roles.get("weight"):
-            rows.weight = self._plain_numbers(cells, weight, "a weight must be a number")
-            refuse_cells(cells, weight, rows.weight < 0, "is a negative weight")
+    def _check_two_labels(
+        self, cells: pa.Table, target: str, codes: Array, names: list[str]
+    ) -> None:
+        known = (self.schema.positive, self.schema.negative)
+        if self.schema.negative is None or set(names) <= set(known):
+            return
+        third = np.array([name not in known for name in names], dtype=bool)[codes]
+        problem = f"is a third label, beside {' and '.join(map(self.schema.shown, known))}"
+        # Where these rows spell the positive label otherwise, that flag would make them one class.
+        mend = ("positive", str(self.schema.positive), "to set that one against all others")
+        refuse_cells(cells, target, third, problem, [mend] * (self.schema.positive in names))
 
     def _plain_numbers(self, cells: pa.Table, name: str, rule: str) -> Array:
         try:
-            numbers = arrays.numbers(cells[name], name, self._notation)
+            numbers = arrays.numbers(cells[name], name, Notation(self._notation.decimal))
         except CellError as error:
             mends = [mend for mend in error.mends if mend[0] == "decimal"]
             raise CellError(name, error.row, f"{error.problem}; {rule}", mends) from None
         refuse_cells(cells, name, np.isnan(numbers), f"is missing; {rule}")
         return numbers
-
-
-def layout_of(model: Any) -> Any:
-    return model._learned and (model._fitted.columns or model._fitted.encoder)
 
 
 def refuse_cells(

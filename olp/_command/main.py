@@ -1,19 +1,24 @@
-"""The ``olp`` command: run a subcommand, and turn whatever goes wrong into one line."""
+"""The ``olp`` command: run a subcommand, and turn whatever goes wrong into one line.
 
-import argparse
+A subcommand is a row of ``arguments.COMMANDS``, and the ``run`` of the module with its name.
+"""
+
+import contextlib
 import errno
 import functools
 import gc
 import importlib
 import io
+import signal
 import sys
+import threading
 import warnings
-from types import ModuleType
+from collections.abc import Iterator
+from types import FrameType, ModuleType
 
-from olp._command.arguments import UsageError, given_flags, parse
+from olp._command.arguments import Flags, UsageError, parse
 from olp._command.console import drop_stdout, warn
 from olp._command.plan import planned
-from olp._command.signals import Interrupted, Signals
 
 _MENDS = {
     errno.ENOENT: "Check the path.",
@@ -27,15 +32,16 @@ def main(argv: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    signals: list[int] = []
     try:
-        with Signals().installed() as signals, warnings.catch_warnings():
+        with _stopped_by(signals), warnings.catch_warnings():
             once = functools.cache(warn)
             warnings.showwarning = lambda message, *_, **__: once(f"olp: note: {message}")
-            _run(parse(sys.argv[1:] if argv is None else argv), signals)
+            _run(*parse(sys.argv[1:] if argv is None else argv))
             sys.stdout.flush()
-    except Interrupted as interruption:
-        warn(f"olp: {interruption.message}")
-        return 128 + interruption.number
+    except KeyboardInterrupt as interruption:
+        warn(f"olp: {str(interruption) or 'stopped.'}")
+        return 128 + (signals[0] if signals else signal.SIGINT)
     except BrokenPipeError:
         drop_stdout()
     except OSError as error:
@@ -49,15 +55,33 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
-def _run(arguments: argparse.Namespace, signals: Signals) -> None:
-    if arguments.command == "train":
-        # The plan is on disk before the slow imports, so that even the first second can resume.
-        with planned(given_flags(arguments)) as given:
-            _import("train").run(given, signals)
-    elif arguments.command == "demo":
-        _import("demo").run()
-    else:
-        _import(arguments.command).run(arguments)
+def _run(command: str, flags: Flags) -> None:
+    # A run's plan is on disk before the slow imports, so that even its first second can resume.
+    with planned(flags) if command == "train" else contextlib.nullcontext(flags) as flags:
+        _import(command).run(flags)
+
+
+@contextlib.contextmanager
+def _stopped_by(signals: list[int]) -> Iterator[None]:
+    """SIGTERM becomes a Ctrl-C, and so waits wherever that does. The list gets those that came."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        signals.append(number)
+        if number == signal.SIGINT:
+            raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, stop) for n in (signal.SIGINT, signal.SIGTERM) if in_main}
+    try:
+        yield
+    except Exception:
+        if signals:  # a library, or an import in progress, made its own error of it
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _import(command: str) -> ModuleType:

@@ -2,28 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from olp._base.types import Array
 from olp._base.wording import some
-from olp._command.feed import (
-    Feed,
-    FileRows,
-    Schema,
-    column_named,
-    label_names,
-    located,
-    refuse_cells,
-)
-from olp._readers.base import Chunk, Reader
+from olp._command.feed import Feed, FileRows, column_named, label_names, refuse_cells
+from olp._command.record import Schema
+from olp._readers.base import Reader
 from olp._tables.arrays import Column
 from olp._tables.sources import Pairs, Source
 from olp._tables.values import ANSWERS, canonical
 
 _TIE = re.compile(r"(ties?|tied|draw|drawn|0\.5)\b")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 
 
 def find_pairs(given: Sequence[Sequence[str]], reader: Reader) -> list[list[str]]:
@@ -61,15 +54,40 @@ def feature_names(pairs: list[list[str]], columns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names.get(column, column) for column in columns))
 
 
+def _words(name: str) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(name)]
+
+
+def _marks(pairs: list[list[str]]) -> list[tuple[str, str]]:
+    """The words that tell the sides apart, such as winner and loser."""
+    sides = [zip(_words(first), _words(second), strict=False) for _, first, second in pairs]
+    return list(dict.fromkeys((a, b) for words in sides for a, b in words if a != b))
+
+
+def with_twins(pairs: list[list[str]], columns: Sequence[str]) -> list[list[str]]:
+    """Also winner_rank and loser_rank, or w_rank and l_rank, if winner and loser are a pair.
+
+    Left as columns of both sides, they would give the winner away.
+    """
+    marks, pairs = _marks(pairs), list(pairs)
+    marks += [(a[0], b[0]) for a, b in marks if a[0] != b[0]]
+    paired = {side for pair in pairs for side in pair[1:]}
+    free = {tuple(_words(name)): name for name in columns if name not in paired}
+    for mark, other in marks:
+        for words in [words for words in free if mark in words]:
+            twin = tuple(other if word == mark else word for word in words)
+            if twin in free and words in free:
+                sides = [free.pop(words), free.pop(twin)]
+                name = "_".join(word for word in words if word != mark)
+                is_taken = not name or name in columns or any(name == pair[0] for pair in pairs)
+                pairs.append(["/".join(sides) if is_taken else name, *sides])
+    return pairs
+
+
 def one_sided(pairs: list[list[str]], names: Sequence[str]) -> list[str]:
     """The shared columns that are named after a side, as winner_rank is beside winner and loser."""
-
-    def words(name: str) -> set[str]:
-        return {word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|\d+|[^\W\d_]+", name)}
-
-    marks = {word for _, first, second in pairs for word in words(first) ^ words(second)}
-    paired = {pair[0] for pair in pairs}
-    return [name for name in names if name not in paired and words(name) & marks]
+    marks, paired = {word for mark in _marks(pairs) for word in mark}, {pair[0] for pair in pairs}
+    return [name for name in names if name not in paired and marks.intersection(_words(name))]
 
 
 def in_turns(pairs: list[list[str]], cells: pa.Table, names: Sequence[str]) -> pa.Table:
@@ -85,28 +103,19 @@ def in_turns(pairs: list[list[str]], cells: pa.Table, names: Sequence[str]) -> p
 class PairFeed(Feed):
     """Its rows have the preferred side as ``X``, or without labels the first."""
 
-    def _file_kinds(self) -> dict[str, str]:
-        if self._columns is None:
+    def _kinds(self) -> dict[str, str]:
+        kinds, sides = super()._kinds(), {name: columns for name, *columns in self.schema.pairs}
+        if not kinds:
             raise ValueError("This model takes no table of pairs. Use predict_preference on it.")
-        sides = {name: columns for name, *columns in self.schema.pairs}
-        if unknown := [name for name in sides if name not in self._all_names]:
+        known = [field.name for field in self._columns.fields] if self._columns else kinds
+        if unknown := [name for name in sides if name not in known]:
             raise ValueError(
-                f"--pair names {some(unknown)}, but the model's columns are "
-                f"{some(self._columns.names)}."
+                f"--pair names {some(unknown)}, but the model's columns are {some(list(kinds))}."
             )
-        kinds = super()._file_kinds().items()
-        return {column: kind for name, kind in kinds for column in sides.get(name, [name])}
+        return {column: kind for name, kind in kinds.items() for column in sides.get(name, [name])}
 
-    @property
-    def _all_names(self) -> list[str]:
-        assert self._columns is not None
-        return [field.name for field in self._columns.fields]
-
-    def _takes_floats(self, name: str) -> bool:
-        if name in self.ids or name in self._roles.values():
-            return super()._takes_floats(name)
-        assert self._columns is not None
-        return not self._columns.wants_text(feature_names(self.schema.pairs, [name])[0])
+    def _feature_name(self, column: str) -> str:
+        return feature_names(self.schema.pairs, [column])[0]
 
     @staticmethod
     def _label_names(column: Column) -> tuple[Array, list[str]]:
@@ -116,24 +125,10 @@ class PairFeed(Feed):
 
     _no_label = "the label is missing, or is a tie"
 
-    def rows(self, chunk: Chunk, *, learn: bool = False) -> FileRows:
-        assert self._columns is not None
-        if "target" in self._roles:
-            chunk = self._labelled_rows(chunk)
-        both = in_turns(self.schema.pairs, chunk.cells, self._columns.names)
-        rows = FileRows(both, chunk.place)
-        with located(chunk.place):
-            first_won = self._first_won(chunk.cells)
-            self._add_weights(rows, chunk.cells)
-        starts = 2 * np.arange(len(first_won))
+    def _fill(self, rows: FileRows, cells: pa.Table) -> None:
+        both = in_turns(self.schema.pairs, cells, list(super()._kinds()))
+        first_won, starts = self._first_won(cells), 2 * np.arange(len(cells))
         rows.X, rows.other = both.take(starts + first_won), both.take(starts + 1 - first_won)
-        if self._as_array:
-            rows.X, rows.other = (self._read(side, self._columns) for side in _sides(rows))
-        return rows
-
-    def check(self, rows: FileRows) -> None:
-        for side in _sides(rows):
-            super().check(side)
 
     def _first_won(self, cells: pa.Table) -> Array:
         if "target" not in self._roles:
@@ -151,10 +146,6 @@ class PairFeed(Feed):
         problem = f"does not say who won; write 1, yes or {first}, and 0, no or {second}"
         refuse_cells(cells, target, won < 0, problem)
         return np.asarray(won)
-
-
-def _sides(rows: FileRows) -> tuple[FileRows, FileRows]:
-    return rows, replace(rows, X=rows.other)
 
 
 def feed_type(schema: Schema) -> type[Feed]:

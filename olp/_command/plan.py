@@ -1,6 +1,7 @@
-"""The files beside a model in training: its lock, its checkpoint, and its plan.
+"""The files beside a model in training: its lock, its plan, its checkpoint and what it replaced.
 
-The plan says what ``olp train`` was asked to do, until the first checkpoint takes over.
+The plan says what ``olp train`` was asked to do, until the first checkpoint takes over. Nothing
+heavy is imported here.
 """
 
 import contextlib
@@ -9,9 +10,19 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from olp._base.files import absolute, beside, check_output, clear_drafts, writing_text
+from olp._base.files import (
+    MODEL,
+    PAGE,
+    absolute,
+    beside,
+    check_output,
+    clear_drafts,
+    copy,
+    writing_text,
+)
 from olp._base.wording import some
-from olp._command.flags import Flags
+from olp._command.arguments import Flags
+from olp._command.console import say
 
 
 class BadRowError(ValueError):
@@ -26,12 +37,26 @@ def bad_rows(is_past_flags: Callable[[], object] = lambda: True) -> Iterator[Non
         raise (BadRowError(error) if is_past_flags() else error) from None
 
 
-def plan_path(model: str) -> Path:
-    return beside(model, ".plan")
+def plan_path(model: str) -> str:
+    return os.fspath(beside(model, ".plan"))
 
 
 def checkpoint_path(model: str) -> str:
     return os.fspath(beside(model, ".checkpoint"))
+
+
+def _previous_path(path: str) -> str:
+    return os.fspath(beside(path, ".previous"))
+
+
+def keep_what_is_replaced(model: str) -> None:
+    """Before a new run's first save, in case its --resume was forgotten."""
+    if os.path.exists(checkpoint := checkpoint_path(model)):
+        os.replace(checkpoint, _previous_path(checkpoint))
+        say(f"The unfinished run's checkpoint is kept as {_previous_path(checkpoint)}")
+    if os.path.exists(model) and os.path.getsize(model):
+        copy(model, _previous_path(model))
+        say(f"The earlier model is kept as {_previous_path(model)}")
 
 
 @contextlib.contextmanager
@@ -44,21 +69,23 @@ def planned(given: Flags) -> Iterator[Flags]:
     for file in files:
         if file != "-":
             os.stat(file)
-    check_output(model, files)
+    for path in (model, checkpoint_path(model)):
+        check_output(path, MODEL, files)
+        check_output(_previous_path(path), MODEL, files)
     if "report" in given:
-        check_output(given["report"], [*files, model])
+        check_output(given["report"], PAGE, [*files, model])
         given["report"] = absolute(given["report"])
 
     with _locked(model):
-        path = plan_path(model)
-        for file in (model, checkpoint_path(model), path, str(given.get("report", model))):
+        path, report = plan_path(model), given.get("report", model)
+        for file in (model, checkpoint_path(model), _previous_path(model), path, report):
             clear_drafts(file)
         earlier = _read(path) if given["resume"] else None
         if earlier is not None:
             _check_same_run(earlier, given)
             yield {**earlier, **given, "resume": earlier["resume"]}
             return
-        with writing_text(os.fspath(path)) as plan:
+        with writing_text(path) as plan:
             json.dump(given, plan)
         try:
             yield given
@@ -66,7 +93,7 @@ def planned(given: Flags) -> Iterator[Flags]:
             # Without its plan, a run that was to replace a model would resume as that model. After
             # a fault of the machine, such as a full disk, the plan always stands.
             if given["resume"] or not (isinstance(error, BadRowError) and _has_model(model)):
-                path.unlink(missing_ok=True)
+                Path(path).unlink(missing_ok=True)
             raise
 
 
@@ -105,9 +132,9 @@ def _check_same_run(earlier: Flags, given: Flags) -> None:
         )
 
 
-def _read(path: Path) -> Flags | None:
+def _read(path: str) -> Flags | None:
     try:
-        plan = json.loads(path.read_text(encoding="utf-8"))
+        plan = json.loads(Path(path).read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
         return None
     return plan if isinstance(plan, dict) and "resume" in plan else None

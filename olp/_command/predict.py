@@ -1,57 +1,88 @@
-"""``olp predict``: a CSV row for each row of a file."""
+"""``olp predict``: a row of results for each row of a file, as CSV, JSON Lines or Parquet."""
 
-import argparse
+import contextlib
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
-from olp._base.files import check_output, writing_text
+from olp._base.files import FileKind, check_output, writing, writing_text
+from olp._base.types import Array
 from olp._base.wording import note
-from olp._command.arguments import given_flags
-from olp._command.progress import Bar
-from olp._command.run_scoring import Scoring, alert_rule, is_auc, outputs
-from olp._tables.arrays import Column, distinct
+from olp._command.arguments import ALERT_GOALS, Flags
+from olp._command.console import warn
+from olp._command.feed import cut_chunk
+from olp._command.scoring import Scoring
+from olp._readers.base import Chunk
+from olp._readers.opening import is_pipe
+from olp._tables.arrays import Column, distinct, values_of
 from olp._tables.values import PLAIN_NUMBER, canonical, written
+
+# Takes the ids of some rows, and their results; or those of one row, and its error.
+Write: TypeAlias = Callable[[dict[str, Column], dict[str, Array] | str], None]
 
 _MANY_ALERTS = 30  # so that chance seldom halves or doubles their number
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_RESULTS = re.compile(rb'(^|[,{] ?)"?(score|probability|preference|component_0|error)"?([,:]|\r?$)')
 
 
-def run(arguments: argparse.Namespace) -> None:
-    if arguments.output not in (None, "-"):
-        check_output(arguments.output, [arguments.file, arguments.model])
-    scoring = Scoring(given_flags(arguments), labelled=False, watch=Bar)
-    model = scoring.model
-    if not hasattr(model, "predict") and not hasattr(model, "transform"):
-        raise ValueError(f"A {type(model).__name__} does not score single rows. Use it in Python.")
-    alerts = alert_rule(model, given_flags(arguments))
-    n_reasons = arguments.reasons or 0
-    if n_reasons and not hasattr(model, "explain"):
-        raise ValueError(f"A {type(model).__name__} has no score to give reasons for.")
-    extras = ["alert"] * bool(alerts)
-    extras += [f"{part}_{k + 1}" for k in range(n_reasons) for part in ("reason", "share")]
-    with scoring.reading() as chunks, writing_text(arguments.output) as file:
-        ids, has_header, n_alerts = scoring.feed.ids, False, 0
-        for chunk, rows in chunks:
-            results = outputs(model, rows, probability=True)
-            if alerts:
-                results.append(alerts(results[0]))
-                n_alerts += int(results[-1].sum())
-            if not has_header:  # only now, so that a fault in the first rows precedes any output
-                has_header = bool(file.write(_header(scoring, len(results), extras)))
-            copied = [_cells(chunk.cells[name], chunk.features is not None) for name in ids]
-            computed: list[Iterable[str]] = [map(repr, column.tolist()) for column in results]
-            for names, shares in scoring.reasons(rows, n_reasons):
-                computed += [map(_as_text, names), map("{:.4g}".format, shares.tolist())]
-            file.write("\n".join(map(",".join, zip(*copied, *computed, strict=True))) + "\n")
-            file.flush()
-        if not has_header:
-            file.write(_header(scoring, 0, extras))
-    if is_auc(model) and model._fitted.flags_low_scores:
-        note(f"scores and probabilities are those of {model.classes_[1]}, so a low one is an alert")
-    if arguments.alert_rate:
-        _check_alert_rate(arguments.alert_rate, n_alerts, scoring.n_rows)
+def run(flags: Flags) -> None:
+    path = flags.get("output", "-")
+    if path != "-":
+        check_output(
+            path, FileKind("a file of scores", _has_scores), [flags["file"], flags["model"]]
+        )
+    scoring, n_alerts, n_faults = Scoring(flags, labelled=False), 0, 0
+    with scoring.reading() as chunks:
+        scoring.task.check_asked(flags)
+        names = scoring.task.result_names() + ["alert"] * bool(flags.keys() & ALERT_GOALS)
+        n_reasons = flags.get("reasons", 0)
+        names += [f"{part}_{k + 1}" for k in range(n_reasons) for part in ("reason", "share")]
+        ids = {f"input_{name}" if name in names else name: name for name in scoring.feed.ids}
+        writer = _WRITERS.get(path.lower().rpartition(".")[2], _csv)
+        with writer(path, list(ids), names) as write:
+            for chunk in chunks:
+                for part, results in _scored(scoring, chunk):
+                    write({name: _ids(part, own) for name, own in ids.items()}, results)
+                    if isinstance(results, str):
+                        warn(f"olp: error: {results}")
+                        n_faults += 1
+                    else:
+                        n_alerts += int(np.sum(results.get("alert", 0)))
+    if "alert_rate" in flags:
+        _check_alert_rate(flags["alert_rate"], n_alerts, scoring.n_rows)
+    if n_faults:
+        raise ValueError(f"{n_faults:,} of {scoring.n_rows + n_faults:,} rows could not be scored.")
+
+
+def _scored(scoring: Scoring, chunk: Chunk) -> Iterator[tuple[Chunk, dict[str, Array] | str]]:
+    """The rows with their results. A pipe may be a service, so there a bad row gets its error."""
+    n_rows = len(chunk.cells)
+    if not n_rows:
+        return
+    try:
+        rows = scoring.feed.rows(chunk)
+        results = scoring.task.results(rows, scoring.flags)
+    except ValueError as error:
+        if not is_pipe(scoring.flags["file"]):
+            raise
+        if n_rows == 1:
+            yield chunk, " ".join(str(error).split())
+            return
+        for half in np.array_split(np.arange(n_rows), 2):
+            yield from _scored(scoring, cut_chunk(chunk, half))
+        return
+    yield chunk, results
+    scoring.count(rows)
+
+
+def _ids(chunk: Chunk, name: str) -> Column:
+    column = chunk.cells[name] if len(chunk.cells) else pa.nulls(1)
+    is_label = chunk.features is not None and column.type == "double"  # as LIBSVM rows have them
+    return pa.array(map(canonical, values_of(column)), pa.string()) if is_label else column
 
 
 def _check_alert_rate(goal: float, n_alerts: int, n_rows: int) -> None:
@@ -64,25 +95,44 @@ def _check_alert_rate(goal: float, n_alerts: int, n_rows: int) -> None:
         )
 
 
-def _header(scoring: Scoring, n_results: int, extras: list[str]) -> str:
-    model, ids = scoring.model, scoring.feed.ids
-    results = [f"component_{index}" for index in range(n_results)]
-    if hasattr(model, "predict"):
-        results = ["score", "probability"] if is_auc(model) else ["score"]
-    results = ["preference"] if scoring.feed.schema.pairs else results
-    results += extras
-    kept = [f"input_{name}" if name in results else name for name in ids]
-    return ",".join([*map(_as_text, kept), *results]) + "\n"
+def _has_scores(file: BinaryIO) -> bool:
+    first_line = file.readline(2**20)
+    if not first_line.startswith(b"PAR1"):
+        return bool(_RESULTS.search(first_line))
+    from pyarrow import parquet
+
+    return b"olp" in (parquet.read_schema(file).metadata or {})
 
 
-def _cells(column: Column, is_sparse: bool) -> Iterable[str]:
+@contextlib.contextmanager
+def _csv(path: str, id_names: list[str], names: list[str]) -> Iterator[Write]:
+    # It waits for the first rows, so that a fault in those precedes any output.
+    header = ",".join([*map(_as_text, id_names), *names]) + "\n"
+
+    def write(ids: dict[str, Column], results: dict[str, Array] | str) -> None:
+        nonlocal header
+        columns: list[Iterable[str]] = list(map(_id_cells, ids.values()))
+        if isinstance(results, str):
+            columns += [[_as_text(f"error: {results}")]] + [[""]] * (len(names) - 1)
+        else:
+            columns += [map(_speller(name), column.tolist()) for name, column in results.items()]
+        file.write(header + "\n".join(map(",".join, zip(*columns, strict=True))) + "\n")
+        file.flush()
+        header = ""
+
+    with writing_text(path) as file:
+        yield write
+        file.write(header)
+
+
+def _speller(name: str) -> Callable[..., str]:
+    return {"reason": _as_text, "share": "{:.4g}".format}.get(name.partition("_")[0], repr)
+
+
+def _id_cells(column: Column) -> Iterable[str]:
     codes, values = distinct(column)
-    spell = canonical if is_sparse and column.type == "double" else _written  # LIBSVM's labels
-    return np.array([_as_text(spell(value)) for value in values], dtype=object)[codes]
-
-
-def _written(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else written(value)
+    texts = (str(value).lower() if isinstance(value, bool) else written(value) for value in values)
+    return np.array(list(map(_as_text, texts)), dtype=object)[codes]
 
 
 def _as_text(cell: str) -> str:
@@ -90,3 +140,46 @@ def _as_text(cell: str) -> str:
     formula = cell[:1] in ("\t", "\r") or cell.lstrip()[:1] in ("=", "+", "-", "@")
     cell = f"'{cell}" if formula and not PLAIN_NUMBER.fullmatch(cell.strip()) else cell
     return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+
+
+@contextlib.contextmanager
+def _json_lines(path: str, id_names: list[str], names: list[str]) -> Iterator[Write]:
+    def write(ids: dict[str, Column], results: dict[str, Array] | str) -> None:
+        columns = {name: [x if x == x else None for x in values_of(ids[name])] for name in ids}
+        if isinstance(results, str):
+            columns["error"] = [results]
+        else:
+            columns |= {name: column.tolist() for name, column in results.items()}
+        for row in zip(*columns.values(), strict=True):
+            file.write(json.dumps(dict(zip(columns, row, strict=True)), default=written) + "\n")
+        file.flush()
+
+    with writing_text(path) as file:
+        yield write
+
+
+@contextlib.contextmanager
+def _parquet(path: str, id_names: list[str], names: list[str]) -> Iterator[Write]:
+    from pyarrow import parquet
+
+    writer = None
+    kinds = {"reason": pa.string(), "alert": pa.int8()}
+    fields = [(name, kinds.get(name.partition("_")[0], pa.float64())) for name in names]
+
+    def write(ids: dict[str, Column], results: dict[str, Array] | str) -> None:
+        nonlocal writer
+        if isinstance(results, str):  # whose message goes to stderr
+            results = dict.fromkeys(names, pa.nulls(1))
+        if writer is None:
+            own = [(n, pa.string() if ids[n].type == pa.null() else ids[n].type) for n in ids]
+            schema = pa.schema(own + fields, metadata={"olp": "scores"})
+            writer = stack.enter_context(parquet.ParquetWriter(file, schema))
+        writer.write_table(pa.table(ids | results).cast(writer.schema))
+
+    with writing(path) as file, contextlib.ExitStack() as stack:
+        yield write
+        if writer is None:
+            write(dict.fromkeys(id_names, pa.nulls(0)), dict.fromkeys(names, pa.nulls(0)))
+
+
+_WRITERS = {"parquet": _parquet, "jsonl": _json_lines, "ndjson": _json_lines}

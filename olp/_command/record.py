@@ -1,7 +1,8 @@
 """What a model file remembers of its training run, so that the run can go on."""
 
+import functools
 import os
-import warnings
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,20 +10,77 @@ from typing import Any
 import numpy as np
 
 from olp._base.types import Array
-from olp._base.wording import flag, note
-from olp._command.feed import FileRows, Schema, located
-from olp._command.flags import Flags
+from olp._base.wording import flag, note, some
+from olp._command.arguments import Flags
 from olp._readers.base import Chunk, InputChanged
 from olp._readers.opening import fingerprint, is_pipe
-from olp._tables.values import canonical
+from olp._tables.values import MISSING, canonical, shown
 
 # Flags that act once, and flags that a resumed run may change without changing the model.
 _ONCE = {"files", "model", "resume", "fresh_input", "scheduler"}
 _FREE = {"checkpoint_every", "report", "no_buffers", "skip_unlabelled", "missing"} | {
     *("header", "skip", "delimiter", "quoting", "encoding", "decimal", "date_format")
 }
+_COUNTS = ("n_rows", "n_blank", "n_headers", "n_unlabelled", "n_weightless", "n_positive")
 _MAX_LABELS = 50
 _SAMPLE_SIZE = 4096  # rows a class, at most
+_NO_LABEL = MISSING - {"none"}  # "none" is a likely name for a class
+_NUMBERED = re.compile(r"\b([Ff]eature) (\d+)")
+
+
+def label_name(value: object) -> str:
+    """What two cells share if they are the same label, or "" for none. A full stop is no part."""
+    name = canonical(value).removesuffix(".")
+    return "" if name in _NO_LABEL else name
+
+
+@dataclass
+class Schema:
+    """What the files' columns and labels mean. It is settled before training."""
+
+    task: str
+    columns: list[str] = field(default_factory=list)  # of the first file, in order
+    target: str | None = None
+    qid: str | None = None
+    weight: str | None = None
+    header: bool | None = None
+    pairs: list[list[str]] = field(default_factory=list)  # a feature, and its two columns
+    # For the AUC task: labels in canonical form, and what the estimator calls the two classes.
+    # While there is a ``negative``, a third label is refused.
+    positive: str | None = None
+    negative: str | None = None
+    is_guess: bool = False  # the positive was the rarer label in the first rows only
+    spellings: list[str] = field(default_factory=list)  # of the first labels, for display
+    classes: list[Any] = field(default_factory=lambda: [0, 1])
+    # For sparse input
+    n_features: int | None = None
+    zero_based: bool = False
+    dense: bool = False
+    hashed: bool = False  # Vowpal Wabbit's format
+    hashed_names: list[list[Any]] = field(default_factory=list)  # columns, each with a name
+
+    def shown(self, label: str | None) -> str:
+        return shown(next((one for one in self.spellings if label_name(one) == label), label))
+
+    def renamed(self, text: str) -> str:
+        """A model of sparse rows counts its features from 0, and its files may not."""
+        if self.n_features is None:
+            return text
+        first = int(not (self.zero_based or self.hashed))
+
+        def own_name(match: re.Match[str]) -> str:
+            return (
+                some(self._hashed.get(int(match[2]), [])) or f"{match[1]} {int(match[2]) + first}"
+            )
+
+        return _NUMBERED.sub(own_name, text)
+
+    @functools.cached_property
+    def _hashed(self) -> dict[int, list[str]]:
+        names: dict[int, list[str]] = {}
+        for index, name in self.hashed_names:
+            names.setdefault(index, []).append(name)
+        return names
 
 
 @dataclass
@@ -57,14 +115,14 @@ class ScoredSample:
     scores: list[float] = field(default_factory=list)
     probabilities: list[float] = field(default_factory=list)
 
-    def add(self, model: Any, rows: FileRows, members: Array) -> None:
-        chosen = members[-self.n_seen % self.stride :: self.stride]
-        self.n_seen += len(members)
-        if len(chosen):
-            rows = rows[chosen]
-            with located(rows.place), warnings.catch_warnings(action="ignore"):
-                self.scores += model.decision_function(rows.X).tolist()
-                self.probabilities += model.predict_proba(rows.X)[:, 1].tolist()
+    def chosen(self, members: Array) -> Array:
+        """Those of the class's next rows that are to be scored and added."""
+        first, self.n_seen = -self.n_seen % self.stride, self.n_seen + len(members)
+        return members[first :: self.stride]
+
+    def add(self, scores: Array, probabilities: Array) -> None:
+        self.scores += scores.tolist()
+        self.probabilities += probabilities.tolist()
         while len(self.scores) > _SAMPLE_SIZE:
             self.stride *= 2
             self.scores, self.probabilities = self.scores[::2], self.probabilities[::2]
@@ -87,9 +145,7 @@ class Record:
     samples: list[ScoredSample] = field(default_factory=lambda: [ScoredSample(), ScoredSample()])
     # The weightiest features, for a model saved without the rows to measure them on.
     importance: Any = None
-    # Workers read the files in no one order, and hashed the text values that were new to them.
-    # Those values must stay where they are, so the encoder learns no more.
-    on_cluster: bool = False
+    on_cluster: bool = False  # so its files were read in no one order
 
     @classmethod
     def start(cls, schema: Schema, flags: Flags) -> "Record":
@@ -99,7 +155,7 @@ class Record:
     @classmethod
     def of(cls, model: Any) -> "Record | None":
         """None for a model that the command did not train."""
-        notes = (model._notes or {}).get("command")
+        notes = model.notes_.get("command")
         if notes is None:
             return None
         try:
@@ -113,7 +169,7 @@ class Record:
             raise ValueError("The model's notes are not from this olp. Upgrade olp.") from None
 
     def attach(self, model: Any) -> None:
-        model._notes = {**(model._notes or {}), "command": asdict(self)}
+        model.notes_ = model.notes_ | {"command": asdict(self)}
 
     @property
     def finished(self) -> bool:
@@ -121,27 +177,35 @@ class Record:
 
     @property
     def sorted_by_label(self) -> bool:
-        """Whether the class changed far less often than in a random order."""
-        expected = 2 * self.n_positive * (1 - self.n_positive / max(1, self.n_rows))
-        return not self.on_cluster and expected > 20 and self.n_label_changes < expected / 5
+        return not self.on_cluster and in_long_runs(
+            self.n_rows, self.n_positive, self.n_label_changes
+        )
 
-    def count_passed_over(self, chunk: Chunk, rows: FileRows) -> None:
+    def count_passed_over(self, chunk: Chunk, n_kept: int) -> None:
         self.n_blank += chunk.n_blank
         self.n_headers += chunk.n_headers
-        self.n_unlabelled += len(chunk.cells) - len(rows)
+        self.n_unlabelled += len(chunk.cells) - n_kept
 
-    def count(self, rows: FileRows) -> None:
-        self.n_rows += len(rows)
-        if rows.weight is not None:
-            self.n_weightless += int((rows.weight == 0).sum())
-        if self.schema.task != "auc" or rows.labels is None:
+    def count(self, n_rows: int, labels: Array | None, weights: Array | None) -> None:
+        self.n_rows += n_rows
+        if weights is not None:
+            self.n_weightless += int((weights == 0).sum())
+        if labels is None:
             return
-        positive = rows.y == self.schema.classes[1]
+        positive = labels == self.schema.positive
         self.n_positive += int(positive.sum())
         self.n_label_changes += int(np.diff(positive, prepend=self.last_positive).sum())
         self.last_positive = bool(positive[-1])
-        counts = Counter(dict(self.labels))
-        counts.update(rows.labels.tolist())
+        self._add_labels(Counter(labels.tolist()))
+
+    def include(self, other: "Record") -> None:
+        """Add a worker's counts."""
+        for name in _COUNTS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self._add_labels(Counter(dict(other.labels)))
+
+    def _add_labels(self, counts: Counter[str]) -> None:
+        counts = Counter(dict(self.labels)) + counts
         self.labels = [list(item) for item in counts.items()][:_MAX_LABELS]
 
     def take_flags(self, given: Flags) -> None:
@@ -151,8 +215,8 @@ class Record:
         implied["features"] = "auto"
         for name, value in given.items():
             was = self.flags.get(name, implied.get(name))
-            if name == "positive" and canonical(value) == schema.positive:
-                schema.negative = None
+            if name == "positive" and label_name(value) == schema.positive:
+                schema.negative, schema.is_guess = None, False
             elif name in _FREE:
                 self.flags[name] = value
             elif name not in _ONCE and value != was:
@@ -196,6 +260,12 @@ class Record:
             if not entry.done:
                 _check_unchanged(entry)
         self.inputs += new
+
+
+def in_long_runs(n_rows: int, n_positive: int, n_changes: int) -> bool:
+    """Whether the class changed far less often than in a random order."""
+    expected = 2 * n_positive * (1 - n_positive / max(1, n_rows))
+    return expected > 20 and n_changes < expected / 5
 
 
 def _is_same(entry: Input, file: Input) -> bool:

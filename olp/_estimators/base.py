@@ -22,9 +22,9 @@ from olp._base.threads import HasLock, ModelLock, locked
 from olp._base.types import Array
 from olp._estimators.arrays import first_matrix
 from olp._estimators.first_call import as_the_command_read, note_codes, starts_a_table, table_inputs
-from olp._estimators.fitted import Fitted, Inputs, restore, start
+from olp._estimators.fitted import Fitted, FittedClassifier, Inputs, restore, start
 from olp._estimators.learning import Lesson, Targets, one_row
-from olp._estimators.reading import read_rows
+from olp._estimators.reading import encoded_rows, layout_of, read_rows
 from olp._estimators.serving import Serves
 from olp._estimators.stored_settings import public_class
 from olp._estimators.storing import file_contents, for_serving, without_paths
@@ -32,7 +32,7 @@ from olp._estimators.targets import check_weights
 from olp._store.migrations import migrated
 from olp._store.model_file import write_model_file
 from olp._tables.batches import with_rows
-from olp._tables.columns import Options
+from olp._tables.columns import Columns, Encoded, Options
 from olp._tables.sources import Source, is_table
 from olp.buffers._policy import BufferPolicy
 from olp.trackers._base import Tracker
@@ -46,7 +46,7 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
 
     _solvers: ClassVar[tuple[str, ...]] = ("adaptive", "olp")
     _learned: Fitted | None = None
-    _notes: State | None = None  # the command's, on its run; `fit` keeps them
+    _notes: State | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -74,6 +74,31 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
         """Refuse a ``fit`` whose rows cannot have taught anything."""
 
     # Learning
+
+    def begin(self, X: Any, options: Options | None = None, positive: Any = None) -> Self:
+        """Forget everything, and settle how rows like these are read, without learning them.
+
+        The ``olp`` command starts a model so, on more rows than its first ``partial_fit`` brings.
+
+        Parameters
+        ----------
+        X : table, array or sparse matrix
+        options : optional
+            For a table, the command's flags on its columns. A later ``fit`` keeps to them.
+        positive : label, optional
+            A classifier's positive class until the next ``fit``.
+        """
+        with self._lock.learner:
+            if options is None:
+                fitted = self._start_with(X, least=0)[0]
+            else:
+                fitted = self._start(table_inputs(Source(X), options, self._settings()))
+                assert fitted.columns is not None
+                fitted.columns.is_chosen = True
+            if isinstance(fitted, FittedClassifier):
+                fitted.positive = positive
+            self._serve(fitted)
+        return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **extras: Any) -> Self:
         n_passes = check_count("n_passes", self.n_passes)
@@ -232,6 +257,26 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
                 f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
             )
         return self._learned
+
+    @property
+    def notes_(self) -> dict[str, Any]:
+        """Plain data that is saved with the model, and that ``fit`` keeps. Assign to change it."""
+        return self._notes or {}
+
+    @notes_.setter
+    def notes_(self, notes: dict[str, Any]) -> None:
+        self._notes = notes or None
+
+    @property
+    @locked
+    def columns_(self) -> Columns | None:
+        """How a table's cells are read, or None for a model of arrays. ``kinds_`` has the gist."""
+        return layout_of(self._fitted)
+
+    @locked
+    def encode(self, X: Any) -> Encoded:
+        """X, read and checked once. The methods that predict take the result in its place."""
+        return Encoded(encoded_rows(self._fitted, X))
 
     @property
     @locked

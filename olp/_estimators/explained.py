@@ -1,12 +1,13 @@
 """What the classifier and the ranker tell of themselves: reasons, importances, drift, warnings."""
 
+import copy
 from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from olp._base.threads import locked
-from olp._base.wording import ColumnWarning, note
+from olp._base.wording import note
 from olp._estimators.fitted import Fitted
 from olp._estimators.reading import layout_of, readouts
 from olp._estimators.scorer import Scorer
@@ -21,6 +22,7 @@ class Explains:
     """All of it is worked out from the buffered rows when it is asked for."""
 
     _fitted: Any  # a Fitted
+    _check_learned: Any
 
     @locked
     def explain(self, X: Any, top: int | None = None) -> pd.DataFrame:
@@ -56,6 +58,22 @@ class Explains:
         return pd.Series(found["sizes"], pd.Index(found["names"], name="term"), name="importance")
 
     @locked
+    def overview(self) -> dict[str, Any]:
+        """What a report draws: the ``names`` and ``sizes`` of :meth:`importances`, and ``effects``.
+
+        An effect is a dict with a term's ``name`` and its mean ``shares``, either at the ``places``
+        of a curve or for the ``labels`` of bars.
+        """
+        found = overview_of(self._fitted)
+        return copy.deepcopy({name: found[name] for name in ("names", "sizes", "effects")})
+
+    @locked
+    def review(self) -> None:
+        """At the end of a stream, warn of what ``fit`` would: leaks, ids, or no pairs to learn."""
+        self._check_learned(self._fitted)
+        warn_of_suspect_columns(self._fitted, self._fitted.model.n_seen, is_last=True)
+
+    @locked
     def drift(self, X: Any) -> pd.DataFrame:
         """How these rows differ from the training rows.
 
@@ -82,14 +100,14 @@ class Explains:
         return Scorer._from_contents(file_contents(for_serving(self._fitted, summarise=False)))
 
 
-def warn_of_suspect_columns(fitted: Fitted, n_before: int) -> None:
-    """After a call, which began at ``n_before`` rows."""
+def warn_of_suspect_columns(fitted: Fitted, n_before: int, is_last: bool = False) -> None:
+    """After a call, which began at ``n_before`` rows. A first call may be the last too."""
     if (suspicions := fitted.watchers.get(Suspicions)) is None:
         amounts = map(str, fitted.settings["columns"] or ())
         suspicions = fitted.watchers[Suspicions] = Suspicions(n_before, amounts)
-    if fitted.model.n_seen >= suspicions.due_at:
-        is_linear = fitted.features == "linear"
-        for text in suspicions.look(
-            fitted.model, layout_of(fitted), fitted.names, is_linear, not n_before
+    if is_last or fitted.model.n_seen >= suspicions.due_at:
+        is_linear, is_last = fitted.features == "linear", is_last or not n_before
+        for warning in suspicions.look(
+            fitted.model, layout_of(fitted), fitted.names, is_linear, is_last
         ):
-            note(text, ColumnWarning)
+            note(warning)

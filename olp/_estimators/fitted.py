@@ -19,6 +19,8 @@ from olp._models.settings import make_setup
 from olp._tables.columns import Columns, plain_columns
 from olp._tables.values import ANSWERS, fold
 
+_LEANINGS = ANSWERS | {"positive": 1, "pos": 1, "negative": 0, "neg": 0, "-1": 0}
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -195,7 +197,7 @@ class FittedClassifier(Fitted):
     def _goes_by_counts(self) -> bool:
         classes = self.labels.declared or self.labels.seen
         is_free = self.settings["pos_label"] is None and self.positive is None
-        return is_free and isinstance(classes[0], str) and _says_yes(classes) is None
+        return is_free and isinstance(classes[0], str) and says_yes(classes) is None
 
 
 def usual_positive(classes: list[Any], counts: Mapping[Any, int]) -> Any:
@@ -205,12 +207,13 @@ def usual_positive(classes: list[Any], counts: Mapping[Any, int]) -> Any:
     if not isinstance(classes[0], str):
         return max(classes)
     rarer = min(sorted(classes, reverse=True), key=lambda label: counts.get(label, 0))
-    return _says_yes(classes) or rarer
+    return says_yes(classes) or rarer
 
 
-def _says_yes(words: list[str]) -> str | None:
-    answers = [ANSWERS.get(fold(word)) for word in words]
-    return words[answers.index(1)] if set(answers) == {0, 1} else None
+def says_yes(words: list[str]) -> str | None:
+    """Of two labels, the one that is a yes, or whose fellow is a no."""
+    first, *others = (_LEANINGS.get(fold(word), 0.5) for word in words)
+    return None if others in ([], [first]) else words[first < others[0]]
 
 
 def start(

@@ -9,7 +9,7 @@ import numpy as np
 
 from olp._base.types import Array
 from olp._base.vectors import ordered_share
-from olp._base.wording import some
+from olp._base.wording import ColumnWarning, some
 from olp._explain.readout import Sample
 from olp._models.base import Model
 from olp._tables.columns import Columns
@@ -169,16 +169,12 @@ class Suspicions:
     def _put_off(self, n_rows: int) -> None:
         self.due_at: int = max(_FIRST_ROWS, 4 ** ((n_rows.bit_length() + 1) // 2))
 
-    def spell(self, names: list[str], kind: str) -> str:
-        """How a user gives these columns a kind, or "" if there is no way."""
-        return f"columns={dict.fromkeys(names, kind)}"
-
     def look(
         self, model: Model, columns: Columns | None, names: Any, is_linear: bool, is_last: bool
-    ) -> list[str]:
+    ) -> list[ColumnWarning]:
         """The new warnings. With ``is_last``, these may be all the rows."""
         self._put_off(model.n_seen)
-        sample, texts = Sample(model, columns), []
+        sample, found = Sample(model, columns), []
         names = columns.names if columns else names
 
         def name_of(j: int) -> str:
@@ -189,21 +185,23 @@ class Suspicions:
             if j not in self._leaks:
                 self._leaks.add(j)
                 what = f"Feature {j}" if names is None else f"The column {name_of(j)!r}"
-                way = (
-                    "" if names is None and sample.is_sparse else self.spell([name_of(j)], "ignore")
-                )
-                texts.append(
+                kinds, is_unnamed = {name_of(j): "ignore"}, names is None and sample.is_sparse
+                way = "without it" if is_unnamed else f"with columns={kinds}"
+                text = (
                     f"{what} alone all but gives the label away, {how}. If it is not known when a "
-                    f"row is scored, train afresh {f'with {way}' if way else 'without it'}."
+                    f"row is scored, train afresh {way}."
                 )
-        if is_linear and sample.n_rows and self.spell(["0"], "category"):
-            found = list(map(name_of, integer_ids(sample, names)))
-            known = find_columns(self._amounts, found)
-            if ids := [name for k, name in enumerate(found) if k not in known]:
+                found.append(ColumnWarning(text, kinds))
+        if is_linear and sample.n_rows:
+            whole = list(map(name_of, integer_ids(sample, names)))
+            known = find_columns(self._amounts, whole)
+            if ids := [name for k, name in enumerate(whole) if k not in known]:
                 self._amounts += ids
-                texts.append(
+                kinds = dict.fromkeys(ids, "category")
+                text = (
                     f"The column{'s' * (len(ids) > 1)} {some(list(map(repr, ids)))} may hold ids, "
                     "which a linear model takes for amounts. If so, train afresh with "
-                    f"{self.spell(ids, 'category')}."
+                    f"columns={kinds}."
                 )
-        return texts
+                found.append(ColumnWarning(text, kinds))
+        return found

@@ -11,27 +11,27 @@ from typing import Any, TypeVar
 import numpy as np
 
 from olp._base.checks import check_size
-from olp._base.files import replacing
+from olp._base.files import MODEL, MODEL_MAGIC, check_kind, replacing
 from olp._base.state import State, check_format
 from olp._base.types import Array
 from olp._store.migrations import migrated
 
 Built = TypeVar("Built")
 
-_MAGIC = b"\x89OLP\r\n\x1a\n"  # the line ends show a transfer that changed them
 _HEAD = struct.Struct("<8sQQQ")  # magic, format, bytes of JSON, bytes of arrays
 _CHECKSUM_BYTES = 32
 _ARRAY_KINDS = "biufU"
 
 
 def write_model_file(path: str | os.PathLike[str], contents: State) -> None:
+    check_kind(path, MODEL)
     arrays: list[Array] = []
     tree = _flatten({name: part for name, part in contents.items() if name != "format"}, arrays)
     layouts = [{"dtype": array.dtype.str, "shape": array.shape} for array in arrays]
     text = json.dumps({"contents": tree, "arrays": layouts}, separators=(",", ":")).encode()
     n_bytes = sum(array.nbytes for array in arrays)
     check_size(len(text) + n_bytes, "The model file", "Save with buffers=False.")
-    parts: list[Any] = [_HEAD.pack(_MAGIC, contents["format"], len(text), n_bytes), text]
+    parts: list[Any] = [_HEAD.pack(MODEL_MAGIC, contents["format"], len(text), n_bytes), text]
     parts += [array.reshape(-1).view(np.uint8) for array in arrays]
     checksum = hashlib.sha256()
     for part in parts:
@@ -52,7 +52,7 @@ def read_model_file(path: str | os.PathLike[str]) -> State:
     """The file's contents, with the version of their format under ``"format"``."""
     with open(path, "rb") as file:
         head = file.read(_HEAD.size)
-        if not head or not _MAGIC.startswith(head[: len(_MAGIC)]):
+        if not head or not MODEL_MAGIC.startswith(head[: len(MODEL_MAGIC)]):
             raise ValueError(f"{path} is not an olp model file.")
         if len(head) < _HEAD.size:
             raise ValueError(f"{path} is cut off after {len(head)} bytes.")

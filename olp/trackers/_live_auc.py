@@ -262,10 +262,12 @@ class LiveAUC(Tracker):
         rows = np.concatenate([self._lot, np.array([batch.y[new], scores[new]]).T])
         while len(rows) >= (size := min(max(n_played // 4, _LEAST_LOT), _MOST_LOT)):
             self._lot, rows, n_played = rows[:size], rows[size:], n_played + size
-            self._play_lot()
+            self.flush()
         self._lot = rows.copy()
 
-    def _play_lot(self) -> None:
+    @locked
+    def flush(self) -> None:
+        """Count the rows that wait for their lot to fill, as at the end of a file."""
         n_played, size = int(self._tally[0] + self._tally[1]), len(self._lot)
         if size:
             y, scores = self._lot[np.random.default_rng(n_played).permutation(size)].T.copy()

@@ -126,10 +126,11 @@ def test_a_bad_cell_on_a_worker_is_named_and_nothing_is_saved(address, tmp_path,
 )
 def test_what_cannot_run_on_a_cluster_is_refused(address, tmp_path, capsys, flags, reason):
     paths, path = write(tmp_path, [make_frame(50)]), tmp_path / "model.olp"
-    path.write_text("the last model")
+    assert train(paths, path) == 0
+    before = path.read_bytes()
     assert train(paths, path, "--scheduler", address, *flags) == 1
     assert reason in capsys.readouterr().err
-    assert path.read_text() == "the last model"
+    assert path.read_bytes() == before
 
 
 def test_a_scheduler_that_does_not_answer(tmp_path, capsys):
@@ -146,6 +147,6 @@ def test_a_worker_that_sees_another_file_refuses_it(tmp_path):
     assert train(write(tmp_path, [make_frame(50)]), path) == 0
     model = olp.load(path)
     record = Record.of(model)
-    feed = cluster.Feed(record.schema, model._fitted.columns, {}, labelled=True)
+    feed = cluster.Feed(model, record.schema, {}, labelled=True)
     with pytest.raises(ValueError, match="finds another file"):
         cluster._File(replace(record.inputs[0], fingerprint="0:0"), feed).feed_to(model, Place(), 9)

@@ -1,6 +1,5 @@
 """Every format trains and scores alike, from files and from slow pipes."""
 
-import datetime
 import json
 import os
 import re
@@ -18,7 +17,6 @@ from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
 import olp
-from olp._command.format_1 import as_first_read
 from olp._readers import base, text
 from tests.cli.helpers import COMMAND, attempt, predictions, refusal, run, sales, wait_for
 
@@ -219,18 +217,6 @@ def test_a_carriage_return_in_an_id_stays_in_its_cell():
     assert pd.read_csv("out.csv").id.tolist() == ["a\r=1+1", "'\r=2"]
 
 
-def test_format_1_keeps_its_reading_of_typed_cells():
-    cells = {
-        "wait": pa.array([7200], pa.duration("s")),
-        "time": [datetime.datetime(2024, 1, 2, 3, 4, 50, 500_000)],
-        "bytes": [b"D\xc8"],
-        "single": pa.array([0.3], pa.float32()),
-    }
-    kinds = dict.fromkeys(cells, "category") | {"wait": "number"}
-    expected = [7200, "2024-01-02 03:04:50.5", "D\\xC8", "0.3"]
-    assert list(as_first_read(pa.table(cells), kinds).to_pylist()[0].values()) == expected
-
-
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="Windows cannot tell what a pipe holds")
 def test_a_slow_pipe_is_learned_and_answered_as_it_comes():
@@ -300,7 +286,8 @@ def test_evaluate_follows_pos_label_and_knows_a_training_file():
     assert first["positives"] == second["positives"] == (table.label == "fraud").sum()
     assert second["average_precision"] == pytest.approx(first["average_precision"], abs=0.01)
     assert "m.olp has learned train.csv" in both.err
-    assert "those of ok" in attempt("predict train.csv --model python.olp").err
+    written = predictions("train.csv --model python.olp")
+    assert_array_equal(written.probability, model.predict_proba(table)[:, 0])
 
 
 def test_an_alert_rate_that_is_far_off_is_noted():

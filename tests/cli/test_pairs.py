@@ -79,17 +79,20 @@ def test_weights_kinds_and_resuming_with_another_format():
     assert_array_equal(olp.load("m.olp").predict(WINNERS), twin.predict(WINNERS))
 
 
-@pytest.mark.slow
-def test_a_side_that_is_left_unpaired_is_noted():
-    for pairs, names in (
-        ("player winner loser", "winner_age, loser_age"),
-        ("* winner_* loser_*", "winner, loser"),
-    ):
-        assert (
-            f"{names} may describe one side"
-            in attempt("train games.csv --model m.olp --pair", pairs).err
-        )
-    assert "one side" not in attempt("train games.csv --model m.olp", PAIRS).err
+@pytest.mark.parametrize("ages", ["winner_age loser_age", "WAge LAge", "ageOfWinner ageOfLoser"])
+def test_columns_that_are_named_after_the_sides_are_paired_too(ages, twin):
+    TABLE.set_axis([*TABLE.columns[:4], *ages.split()], axis=1).to_csv("games.csv", index=False)
+    said = run("train games.csv --model m.olp --pair player winner loser")
+    assert "= {} or {}".format(*ages.split()) in said
+    found = predictions("games.csv --model m.olp").preference
+    assert np.corrcoef(found, twin.predict_preference(WINNERS, LOSERS))[0, 1] > 0.99
+
+
+def test_a_column_of_one_side_alone_is_refused():
+    TABLE.drop(columns="loser_age").to_csv("games.csv", index=False)
+    words = "train games.csv --model m.olp --pair player winner loser"
+    assert "winner_age seems to describe one side" in refusal(words)
+    run(words, "--ignore winner_age")
 
 
 def test_a_model_of_plain_numbers():

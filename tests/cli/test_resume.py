@@ -12,8 +12,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import olp
-from olp._command import training
-from olp._command.signals import Interrupted, Signals
+from olp._command import inspect, train
 from olp._readers import text
 from tests.cli.helpers import COMMAND, attempt, refusal, run, sales, wait_for
 
@@ -42,7 +41,7 @@ def small_blocks(monkeypatch):
 def learned(path="m.olp"):
     """Everything that the model holds, bar the notes on its files."""
     model = olp.load(path)
-    model._notes = None
+    model.notes_ = {}
     if hasattr(model, "intercept_"):
         assert np.isfinite(model.intercept_)  # brings the cached calibration up to date
     model.save("bare.olp")
@@ -56,7 +55,7 @@ def uninterrupted(words=TRAIN):
 
 def stop_at(row, words, how=None):
     """Run the command, and crash or get a signal just before it learns this row."""
-    learn = training.Training._learn
+    learn = train.Training._learn
 
     def learn_or_stop(self, rows):
         if self._record.n_rows + len(rows) > row:
@@ -66,7 +65,7 @@ def stop_at(row, words, how=None):
         learn(self, rows)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training.Training, "_learn", learn_or_stop)
+        patch.setattr(train.Training, "_learn", learn_or_stop)
         if how is not None:
             return attempt(words)
         with pytest.raises(Crash):
@@ -90,7 +89,7 @@ def test_many_crashes_with_the_same_command_each_time(small_blocks):
     for row in (300, 520, 530, 1100):
         stop_at(row, words)
     run(words)
-    assert olp.load("m.olp")._notes["command"]["samples"][1]["n_seen"] > 200
+    assert olp.load("m.olp").notes_["command"]["samples"][1]["n_seen"] > 200
     assert learned() == uninterrupted()
     assert "already" in run(words)
     assert learned() == uninterrupted()
@@ -128,12 +127,15 @@ def test_a_signal_saves_a_checkpoint(small_blocks, number):
     assert learned() == uninterrupted()
 
 
-def test_a_signal_that_a_library_turns_into_its_own_error():
-    with pytest.raises(Interrupted), Signals().installed():
+def test_a_signal_that_a_library_turns_into_its_own_error(monkeypatch):
+    def query(flags):
         try:
             signal.raise_signal(signal.SIGTERM)
         except KeyboardInterrupt:
             raise RuntimeError("Query interrupted") from None
+
+    monkeypatch.setattr(inspect, "run", query)
+    assert attempt("inspect m.olp") == (128 + signal.SIGTERM, "", "olp: stopped.\n")
 
 
 @pytest.mark.slow
@@ -227,14 +229,14 @@ def test_after_a_bad_row_before_any_checkpoint_resume_makes_the_new_model(again,
 
 @pytest.mark.slow
 def test_a_second_run_on_one_model_is_refused(monkeypatch):
-    learn, refusals = training.Training._learn, []
+    learn, refusals = train.Training._learn, []
 
     def learn_beside_another(self, rows):
         refusals.append(refusal(RESUME, "b.csv"))
         learn(self, rows)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training.Training, "_learn", learn_beside_another)
+        patch.setattr(train.Training, "_learn", learn_beside_another)
         run(TRAIN)
     assert all("Another olp train is writing m.olp" in one for one in refusals)
     assert len(refusals) > 1
@@ -254,7 +256,7 @@ def test_after_a_failed_save_resume_makes_the_new_model(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full_disk)
-        assert "m.olp: No space left" in refusal(words)
+        assert "m.olp.previous: No space left" in refusal(words)
     assert "has not finished" in refusal(RESUME, "b.csv")
     run(words, "--resume")
     assert learned() == uninterrupted(words)

@@ -23,7 +23,8 @@ import scipy.sparse as sp
 
 import olp
 from olp._base.state import FORMAT
-from olp._command import plan, training
+from olp._command import plan
+from olp._command.train import Training
 from olp._models.matrices import moving_start
 from olp._models.trees import ensemble as tree_model
 from olp._readers import columnar, text
@@ -273,7 +274,7 @@ def train(name, file, flags):
 
 def crash(n_rows, name, file, flags):
     """Train in small chunks, so that a checkpoint is past the first, and die after these rows."""
-    learn = training.Training._learn
+    learn = Training._learn
 
     def dying(self, rows):
         if self._record.n_rows >= n_rows:
@@ -281,7 +282,7 @@ def crash(n_rows, name, file, flags):
         learn(self, rows)
 
     with (
-        mock.patch.object(training.Training, "_learn", dying),
+        mock.patch.object(Training, "_learn", dying),
         mock.patch.multiple(text, _PIECE=512, _MAX_LINES=40),
         mock.patch.object(columnar, "_chunk_rows", return_value=40),
         contextlib.suppress(Crash),

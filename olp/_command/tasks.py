@@ -1,0 +1,217 @@
+"""How the command drives each kind of model. A new kind is a ``Task``, and a line in ``TASKS``."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+
+import olp
+from olp._base.types import Array
+from olp._base.wording import flag
+from olp._command.arguments import ALERT_GOALS, PARAMETERS, Flags
+from olp._command.feed import FileRows, located
+from olp._command.record import Schema
+from olp.trackers import LiveAUC, LiveNDCG, LivePreferences
+
+Results = dict[str, Array]  # the columns that `olp predict` writes
+Facts = list[tuple[str, str]]  # topics, each with its text
+
+
+class Task:
+    """A model, with what its files mean. A subclass brings ``_learn`` and ``_results``."""
+
+    estimator: ClassVar[str]
+
+    def __init__(self, model: Any, schema: Schema) -> None:
+        self.model, self.schema = model, schema
+
+    @classmethod
+    def new_model(cls, flags: Flags, schema: Schema) -> Any:
+        model = getattr(olp, cls.estimator)(random_state=flags.get("seed", 0))
+        chosen = {name: _as_in_python(flags[name]) for name in PARAMETERS if name in flags}
+        for name in chosen.keys() - model.get_params().keys():
+            raise ValueError(f"{flag(name)} does not apply to --task {schema.task}. Leave it out.")
+        if "scheduler" not in flags and (trackers := cls._trackers(schema)):
+            chosen["trackers"] = trackers
+        return model.set_params(**chosen)
+
+    @staticmethod
+    def _trackers(schema: Schema) -> list[Any]:
+        return []
+
+    def learn(self, rows: FileRows) -> None:
+        with located(rows.place):
+            self._learn(rows)
+
+    def _learn(self, rows: FileRows) -> None:
+        self.model.partial_fit(rows.X, rows.y, sample_weight=rows.weight)
+
+    def check(self, rows: FileRows) -> None:
+        """Refuse a bad cell now, where learning would meet it only on reaching its row."""
+        with located(rows.place), warnings.catch_warnings(action="ignore"):
+            for side in (rows.X, rows.other):
+                if side is not None and len(rows):
+                    self.model.encode(side)
+
+    def check_asked(self, flags: Flags) -> None:
+        """Refuse flags of ``olp predict`` that this model cannot serve."""
+        kind = type(self.model).__name__
+        if not hasattr(self.model, "predict") and not hasattr(self.model, "transform"):
+            raise ValueError(f"A {kind} does not score single rows. Use it in Python.")
+        if (goal := flags.keys() & ALERT_GOALS) and not hasattr(self.model, "alerts"):
+            raise ValueError(
+                f"{flag(*goal)} is for models of two classes, and this is a {kind}. Leave it out."
+            )
+        if "reasons" in flags and not hasattr(self.model, "explain"):
+            raise ValueError(f"A {kind} has no score to give reasons for.")
+
+    def results(self, rows: FileRows, flags: Flags | None = None) -> Results:
+        """With the alerts and reasons that the flags ask for."""
+        flags = flags or {}
+        with located(rows.place):
+            results = self._results(rows, flags)
+            return (
+                results | self._reasons(rows, flags["reasons"]) if "reasons" in flags else results
+            )
+
+    def _results(self, rows: FileRows, flags: Flags) -> Results:
+        raise NotImplementedError
+
+    def result_names(self) -> list[str]:
+        """For the header of a file with no rows."""
+        return ["score"]
+
+    def _reasons(self, rows: FileRows, n: int) -> Results:
+        """Each row's weightiest term with its share of the score, then its second, and so on."""
+        table, results = self.model.explain(rows.X, top=n), {}
+        for k in range(1, n + 1):
+            names = list(map(self.schema.renamed, table[f"reason_{k}"]))
+            results[f"reason_{k}"] = np.array(names, dtype=object)
+            results[f"share_{k}"] = self._oriented(table[f"share_{k}"].to_numpy())
+        return results
+
+    def _oriented(self, scores: Array) -> Array:
+        return scores
+
+    def tracker(self, kind: type) -> Any:
+        return next((one for one in self.model.trackers_ if isinstance(one, kind)), None)
+
+    def live_figures(self) -> Facts:
+        """The test-then-train figures that there are so far."""
+        figures = []
+        if (tracker := self.tracker(LiveAUC)) and (auc := tracker.report()).n_rounds:
+            interval = f"(95% interval {auc.low:.4f} to {auc.high:.4f})"
+            figures.append(("live AUC", f"{auc.auc:.4f} {interval}, if labels are known at once"))
+        if (tracker := self.tracker(LivePreferences)) and (pairs := tracker.report()).n_pairs:
+            text = f"accuracy {pairs.accuracy:.4f}, log loss {pairs.log_loss:.4f}"
+            figures.append(("live pairs", text))
+        if (tracker := self.tracker(LiveNDCG)) and (queries := tracker.report()).n_queries:
+            depth = f" at {tracker.k}" if tracker.k else ""
+            figures.append(("live NDCG", f"{queries.ndcg:.4f}{depth}"))
+        return figures
+
+
+class ClassTask(Task):
+    """Its scores rise with the positive label, even if the model's own rise with the other."""
+
+    estimator = "AUCClassifier"
+
+    @staticmethod
+    def _trackers(schema: Schema) -> list[Any]:
+        return [LiveAUC()]
+
+    def _learn(self, rows: FileRows) -> None:
+        self.model.partial_fit(rows.X, rows.y, np.array(self.schema.classes), rows.weight)
+
+    def scores(self, rows: FileRows) -> Array:
+        with located(rows.place):
+            return self._oriented(self.model.decision_function(rows.X))
+
+    def _results(self, rows: FileRows, flags: Flags) -> Results:
+        X = self.model.encode(rows.X)
+        results = {
+            "score": self._oriented(self.model.decision_function(X)),
+            "probability": self.model.predict_proba(X)[:, 0 if self._is_turned else 1],
+        }
+        if goal := {name: flags[name] for name in ALERT_GOALS if name in flags}:
+            results["alert"] = self.model.alerts(X, **goal).astype(np.int8)
+        return results
+
+    def result_names(self) -> list[str]:
+        return ["score", "probability"]
+
+    @property
+    def _is_turned(self) -> bool:
+        return len(classes := self.model.classes_) == 2 and self.model.pos_label_ == classes[0]
+
+    def _oriented(self, scores: Array) -> Array:
+        return 0.0 - scores if self._is_turned else scores
+
+
+class RankTask(Task):
+    estimator = "PairwiseRanker"
+
+    @staticmethod
+    def _trackers(schema: Schema) -> list[Any]:
+        return [LiveNDCG(k=10, gain="exponential")] if schema.qid else []  # as `evaluate` has it
+
+    def _learn(self, rows: FileRows) -> None:
+        self.model.partial_fit(rows.X, rows.y, rows.weight, qid=rows.qid)
+
+    def _results(self, rows: FileRows, flags: Flags) -> Results:
+        return {"score": self.model.predict(rows.X)}
+
+
+class PairTask(Task):
+    estimator = "PairwiseRanker"
+
+    @staticmethod
+    def _trackers(schema: Schema) -> list[Any]:
+        return [LivePreferences()]
+
+    def _learn(self, rows: FileRows) -> None:
+        self.model.partial_fit_pairs(rows.X, rows.other, rows.weight)
+
+    def check_asked(self, flags: Flags) -> None:
+        super().check_asked(flags)
+        if "reasons" in flags:
+            raise ValueError("--reasons explains single rows, not pairs. Leave it out.")
+
+    def _results(self, rows: FileRows, flags: Flags) -> Results:
+        return {"preference": self.model.predict_preference(rows.X, rows.other)}
+
+    def result_names(self) -> list[str]:
+        return ["preference"]
+
+
+class EmbedTask(Task):
+    estimator = "MetricLearner"
+
+    def _results(self, rows: FileRows, flags: Flags) -> Results:
+        components = np.asarray(self.model.transform(rows.X)).T
+        return {f"component_{k}": values for k, values in enumerate(components)}
+
+    def result_names(self) -> list[str]:
+        return [f"component_{k}" for k in range(len(self.model.get_feature_names_out()))]
+
+
+TASKS: dict[str, type[Task]] = {"auc": ClassTask, "rank": RankTask, "metric": EmbedTask}
+
+
+def task_type(schema: Schema) -> type[Task]:
+    return PairTask if schema.pairs else TASKS[schema.task]
+
+
+def task_name(model: Any) -> str:
+    """Of a model from Python. One of another kind is driven as the kind whose methods it has."""
+    named = (name for name, task in TASKS.items() if task.estimator == type(model).__name__)
+    return next(named, "rank" if hasattr(model, "predict") else "metric")
+
+
+def _as_in_python(text: str) -> object:
+    for convert in (int, float):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
