@@ -86,6 +86,7 @@ class _File:
         tally, start = bookmark.tally, bookmark.n_learned
         with feed.open(path, bookmark.mark) as chunks:
             for chunk in chunks:
+                feed.refuse_late_keys(chunk)
                 rows = feed.rows(chunk)
                 if chunk.mark != bookmark.mark:
                     tally.count_passed_over(chunk, len(rows))

@@ -149,6 +149,7 @@ class Feed:
         self._roles = {role: name for role, name in roles.items() if labelled and name}
         self._labelled, self._columns, self._numbers = labelled, model.columns_, list(numbers)
         self.ids: list[str] = []
+        self.n_rows_read = 0
         decimal, date_format, missing = map(flags.get, ("decimal", "date_format", "missing"))
         if self._columns:
             self._columns.renotate(decimal, date_format, missing)
@@ -182,6 +183,7 @@ class Feed:
         options = read_options(self.flags, self.schema)
         wanted = [*self._kinds(), *self._roles.values()]
         expected = Expected(wanted, (known or {}).get("delimiter"), self.schema.hashed)
+        expected = replace(expected, lenient=is_pipe(path) and not self._labelled)
         with contextlib.ExitStack() as stack:
             reader = opened or stack.enter_context(open_reader(path, options, expected))
             self._check_format(reader)
@@ -255,6 +257,17 @@ class Feed:
                 note("some rows have features past the model's last; those were left out")
             yield chunk
 
+    def refuse_late_keys(self, chunk: Chunk) -> None:
+        """In training, records must not bring a key that would be left out unawares."""
+        ignored = [name for names in self.flags.get("ignore", []) for name in names.split(",")]
+        for key, row in chunk.unasked.items():
+            is_ignored = any(f"{key}.".startswith(f"{name}.") for name in ignored)
+            if key not in self.schema.columns and not is_ignored:
+                raise ValueError(
+                    f"{chunk.place(row)}: the first rows lack the key {key!r}. Train afresh, and "
+                    "name it with --number, --categorical, --text, --date or --ignore."
+                )
+
     def rows(self, chunk: Chunk) -> FileRows:
         if "target" in self._roles:
             chunk = self._labelled_rows(chunk)
@@ -266,6 +279,7 @@ class Feed:
                 refuse_cells(chunk.cells, weight, rows.weight < 0, "is a negative weight")
             if self._numbers:
                 rows.X, rows.other = self._as_matrix(rows.X), self._as_matrix(rows.other)
+        self.n_rows_read += len(rows)
         return rows
 
     def _as_matrix(self, cells: pa.Table | None) -> Array | None:
@@ -273,12 +287,14 @@ class Feed:
             return None
         return np.column_stack([arrays.numbers(cells[n], n, self._notation) for n in self._numbers])
 
+    def has_label(self, chunk: Chunk) -> Array:
+        codes, names = self._label_names(chunk.cells[self._roles["target"]])
+        return np.asarray(np.array([name != "" for name in names], dtype=bool)[codes])
+
     def _labelled_rows(self, chunk: Chunk) -> Chunk:
-        target = self._roles["target"]
-        codes, names = self._label_names(chunk.cells[target])
-        if "" not in names:
+        target, has_label = self._roles["target"], self.has_label(chunk)
+        if has_label.all():
             return chunk
-        has_label = np.array([name != "" for name in names], dtype=bool)[codes]
         if not self.flags.get("skip_unlabelled"):
             mend = ("skip_unlabelled", "", "to pass over such rows")
             with located(chunk.place):

@@ -26,14 +26,16 @@ Write: TypeAlias = Callable[[dict[str, Column], dict[str, Array] | str], None]
 
 _MANY_ALERTS = 30  # so that chance seldom halves or doubles their number
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_RESULTS = re.compile(rb'(^|[,{] ?)"?(score|probability|preference|component_0|error)"?([,:]|\r?$)')
+_OWN_COLUMNS = re.compile(r"\b(score,probability|reason_1,share_1|component_0)\b")
 
 
 def run(flags: Flags) -> None:
     path = flags.get("output", "-")
     if path != "-":
         check_output(
-            path, FileKind("a file of scores", _has_scores), [flags["file"], flags["model"]]
+            path,
+            FileKind("a file of scores", lambda file: _has_scores(file, flags.get("id", []))),
+            [flags["file"], flags["model"]],
         )
     scoring, n_alerts, n_faults = Scoring(flags, labelled=False), 0, 0
     with scoring.reading() as chunks:
@@ -61,6 +63,8 @@ def run(flags: Flags) -> None:
 def _scored(scoring: Scoring, chunk: Chunk) -> Iterator[tuple[Chunk, dict[str, Array] | str]]:
     """The rows with their results. A pipe may be a service, so there a bad row gets its error."""
     n_rows = len(chunk.cells)
+    if chunk.fault:
+        yield chunk, chunk.fault
     if not n_rows:
         return
     try:
@@ -95,13 +99,16 @@ def _check_alert_rate(goal: float, n_alerts: int, n_rows: int) -> None:
         )
 
 
-def _has_scores(file: BinaryIO) -> bool:
-    first_line = file.readline(2**20)
-    if not first_line.startswith(b"PAR1"):
-        return bool(_RESULTS.search(first_line))
-    from pyarrow import parquet
+def _has_scores(file: BinaryIO, ids: list[str]) -> bool:
+    """A table of data may have a score too, so beside one alone only these ids may stand."""
+    line = file.readline(2**20).decode(errors="replace").strip()
+    names = re.findall(r'"([^"]*)": ', line) if line.startswith("{") else line.split(",")
+    if line.startswith("PAR1"):
+        from pyarrow import parquet
 
-    return b"olp" in (parquet.read_schema(file).metadata or {})
+        names = parquet.read_schema(file).names
+    others = set(map(canonical, names)) - {*map(canonical, ids), "score", "preference", "error"}
+    return bool(_OWN_COLUMNS.search(",".join(names)) or (names and not others))
 
 
 @contextlib.contextmanager
@@ -172,7 +179,7 @@ def _parquet(path: str, id_names: list[str], names: list[str]) -> Iterator[Write
             results = dict.fromkeys(names, pa.nulls(1))
         if writer is None:
             own = [(n, pa.string() if ids[n].type == pa.null() else ids[n].type) for n in ids]
-            schema = pa.schema(own + fields, metadata={"olp": "scores"})
+            schema = pa.schema(own + fields)
             writer = stack.enter_context(parquet.ParquetWriter(file, schema))
         writer.write_table(pa.table(ids | results).cast(writer.schema))
 

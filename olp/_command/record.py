@@ -94,6 +94,7 @@ class Input:
     n_learned: int = 0
     # It stopped at a bad row, so what follows the checkpoint may have been mended.
     faulty: bool = False
+    reordered: bool = False  # with the other such files; the first of them has their mark
     rounds_before: list[float] | None = None  # the `live_rounds` at its first row
     live_auc: float | None = None  # of its own rows, once it is done
 
@@ -172,8 +173,12 @@ class Record:
         model.notes_ = model.notes_ | {"command": asdict(self)}
 
     @property
+    def pending(self) -> list[Input]:
+        return [entry for entry in self.inputs if not entry.done]
+
+    @property
     def finished(self) -> bool:
-        return all(entry.done for entry in self.inputs)
+        return not self.pending
 
     @property
     def sorted_by_label(self) -> bool:
@@ -250,15 +255,14 @@ class Record:
                     f"{file.path} has changed since the model learned it. Pass --fresh-input if "
                     "all its rows are new, or train afresh without --resume."
                 )
-        current = next((entry for entry in self.inputs if not entry.done), None)
+        current = next(iter(self.pending), None)
         if current is not None and new and any(entry is current for entry in unclaimed):
             raise ValueError(
                 f"The checkpoint is partway through {current.path}, and {new[0].path} is not that "
                 "file. Name that one too, or pass --fresh-input to give up the rest of it."
             )
-        for entry in self.inputs:
-            if not entry.done:
-                _check_unchanged(entry)
+        for entry in self.pending:
+            _check_unchanged(entry)
         self.inputs += new
 
 

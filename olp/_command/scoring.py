@@ -58,7 +58,8 @@ class Scoring:
             reader = None
             if self.record is None or "pair" in flags:
                 names = [*getattr(self.model, "feature_names_in_", []), flags.get("target", "")]
-                expected = Expected(list(filter(None, names)))
+                is_lenient = is_pipe(path) and not self._labelled
+                expected = Expected(list(filter(None, names)), lenient=is_lenient)
                 reader = stack.enter_context(open_reader(path, read_options(flags), expected))
             schema, numbers = self._schema(reader), self._numbers(reader)
             self.task = task_type(schema)(self.model, schema)

@@ -39,6 +39,13 @@ class Task:
     def _trackers(schema: Schema) -> list[Any]:
         return []
 
+    @property
+    def minds_the_order(self) -> bool:
+        """Whether sorted files should be mixed first. The published solvers take them as given."""
+        return bool(
+            self.schema.target and not self.schema.pairs and self.model.solver == "adaptive"
+        )
+
     def learn(self, rows: FileRows) -> None:
         with located(rows.place):
             self._learn(rows)

@@ -4,6 +4,7 @@
 them to the model, and a ``Record`` in the model's file says how far the run has come.
 """
 
+import contextlib
 import copy
 import importlib
 import os
@@ -19,6 +20,7 @@ import numpy as np
 
 import olp
 from olp._base.threads import DeferredInterrupt
+from olp._base.types import Array
 from olp._base.wording import ColumnWarning, some
 from olp._command.arguments import CHECKPOINT_EVERY, KIND_FLAGS, Flags
 from olp._command.console import progress, say, warn
@@ -27,6 +29,7 @@ from olp._command.inspect import SORTED, facts, weightiest, write_training_page
 from olp._command.pairs import feed_type
 from olp._command.plan import bad_rows, checkpoint_path, keep_what_is_replaced, plan_path
 from olp._command.record import Input, Record
+from olp._command.reorder import better_order, in_order
 from olp._command.scoring import DriftWatch
 from olp._command.start import Start
 from olp._command.tasks import ClassTask, Task, task_type
@@ -78,8 +81,7 @@ def train(flags: Flags, tell: Callable[..., None] = say) -> tuple[Task, Record]:
             model = cluster.learn(model, record, flags["scheduler"])
         # A model that is already there stays as it is until the new one is finished.
         training = Training(model, record, path, checkpoint_path(path) if saved else path)
-        with bad_rows(lambda: record.n_rows and not record.finished):  # a wrong flag shows early
-            return training.run(reader)
+        return training.run(reader)
 
 
 def _resume(saved: str, flags: Flags) -> tuple[Task, Record]:
@@ -114,9 +116,11 @@ class Training:
         record, n_before = self._record, self._record.n_rows
         _reword_column_warnings(record)
         try:
-            for entry in [entry for entry in record.inputs if not entry.done]:
-                self._learn_file(entry, first)
-                first = None
+            with bad_rows(lambda: self._feed.n_rows_read):  # a wrong flag shows in the first rows
+                order = self._better_order()
+                while record.pending:
+                    self._learn_file(record.pending[0], first, order)
+                    first = None
         except KeyboardInterrupt:
             if record.n_rows > n_before:
                 self._save_checkpoint()
@@ -126,13 +130,28 @@ class Training:
             ) from None
         except ValueError:
             if self._has_checkpoint and record.n_rows > n_before:
-                next(entry for entry in record.inputs if not entry.done).faulty = True
+                record.pending[0].faulty = not record.pending[0].reordered
                 self._save_checkpoint()
             raise
         self._finish()
         return self._task, record
 
-    def _learn_file(self, entry: Input, opened: Reader | None) -> None:
+    def _better_order(self) -> Array | None:
+        """For the files that were being learned in such an order, or for all if none has begun."""
+        entries = self._record.pending
+        if any(entry.mark for entry in entries):
+            entries = [entry for entry in entries if entry.reordered]
+        are_files = entries and all(entry.fingerprint for entry in entries)
+        if not are_files or not self._task.minds_the_order:
+            return None
+        order = better_order(self._task, self._feed, [entry.path for entry in entries])
+        for entry in entries:
+            entry.reordered = order is not None
+        if order is not None:
+            say("The rows are sorted by label, or their queries lie apart, so they are reordered.")
+        return order
+
+    def _learn_file(self, entry: Input, opened: Reader | None, order: Array | None) -> None:
         record, name = self._record, os.path.basename(name_of(entry.path))
         start, n_skipped = Mark(*entry.mark) if entry.mark else None, entry.n_learned
         drift = None
@@ -140,11 +159,14 @@ class Training:
             entry.rounds_before = self._live_rounds()
             if self._is_resumed:
                 drift = DriftWatch(copy.deepcopy(self._task), name, not entry.fingerprint)
-        with (
-            self._feed.open(entry.path, start, opened) as chunks,
-            progress(entry.path, self._status) as show,
-        ):
+        entries = [one for one in record.pending if one.reordered] if entry.reordered else [entry]
+        reading: Any = self._feed.open(entry.path, start, opened)
+        if entry.reordered and order is not None:
+            paths = [one.path for one in entries]
+            reading = contextlib.closing(in_order(self._feed, paths, order, self._check, start))
+        with reading as chunks, progress(entry.path, self._status) as show:
             for chunk in chunks:
+                self._feed.refuse_late_keys(chunk)
                 rows = self._feed.rows(chunk)
                 if n_skipped and n_skipped >= len(rows):
                     n_skipped -= len(rows)
@@ -155,12 +177,19 @@ class Training:
                     drift.add(rows)
                 show(chunk.progress)
         with DeferredInterrupt():
-            entry.done, entry.mark, entry.n_learned = True, None, 0
-            entry.measure_live_auc(self._live_rounds())
+            rounds = self._live_rounds()
+            for one in entries:
+                one.done, one.mark, one.n_learned = True, None, 0
+            if len(entries) == 1:
+                entry.measure_live_auc(rounds)
         if entry.live_auc is not None and len(record.inputs) > 1:
             say(f"{name}: live AUC {entry.live_auc:.4f} on its own rows")
         if drift:
             drift.tell()
+
+    def _check(self, chunk: Chunk) -> None:
+        self._feed.refuse_late_keys(chunk)
+        self._task.check(self._feed.rows(chunk))
 
     def _learn_chunk(self, entry: Input, chunk: Chunk, rows: FileRows, start: int) -> None:
         mark, record = list(astuple(chunk.mark)), self._record
@@ -201,7 +230,7 @@ class Training:
 
     def _check_guess(self) -> None:
         record, schema = self._record, self._record.schema
-        if schema.is_guess and record.n_positive > _MOST_POSITIVE * record.n_rows + 100:
+        if schema.is_guess and record.n_positive > _MOST_POSITIVE * record.n_rows + 20:
             other, own = (
                 spell_flag("positive", str(x)) for x in (schema.negative, schema.positive)
             )

@@ -12,5 +12,6 @@ def migrate(fitted: State, notes: State | None) -> tuple[State, State | None]:
     for side in ("positive", "negative"):
         schema[side] = schema[side] and schema[side].removesuffix(".")
     run["labels"] = [[name.removesuffix("."), count] for name, count in run["labels"]]
-    run["inputs"] = [{"rounds_before": None, "live_auc": None} | one for one in run["inputs"]]
+    new = {"reordered": False, "rounds_before": None, "live_auc": None}
+    run["inputs"] = [new | one for one in run["inputs"]]
     return fitted, notes | {"command": run | {"schema": schema}}

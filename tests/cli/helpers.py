@@ -2,13 +2,16 @@
 
 import contextlib
 import io
+import signal
 import sys
 import time
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pytest
 
+from olp._command import train
 from olp._command.main import main
 
 COMMAND = [sys.executable, "-m", "olp._command.main"]
@@ -48,6 +51,29 @@ def refusal(*words):
 
 def predictions(*words):
     return pd.read_csv(io.StringIO(run("predict", *words)), float_precision="round_trip")
+
+
+class Crash(BaseException):
+    """Stands for the machine dying: no handler of errors runs."""
+
+
+def stop_at(row, words, how=None):
+    """Run the command, and crash or get a signal just before it learns this row."""
+    learn = train.Training._learn
+
+    def learn_or_stop(self, rows):
+        if self._record.n_rows + len(rows) > row:
+            if how is None:
+                raise Crash
+            signal.raise_signal(how)
+        learn(self, rows)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(train.Training, "_learn", learn_or_stop)
+        if how is not None:
+            return attempt(words)
+        with pytest.raises(Crash):
+            attempt(words)
 
 
 def wait_for(condition, job):

@@ -166,7 +166,8 @@ def test_one_class_a_file():
         table[table.label == label].to_csv(f"{label}.csv", index=False)
     out = run("train ok.csv --target label --model m.olp fraud.csv")
     assert "positive label 'fraud'" in out
-    assert "sorted by label" in out
+    assert "they are reordered" in out
+    assert "mislead" not in out
     assert json.loads(run("evaluate test.csv --model m.olp --json"))["auc"] > 0.85
 
 

@@ -14,14 +14,10 @@ from sklearn.datasets import dump_svmlight_file
 import olp
 from olp._command import inspect, train
 from olp._readers import text
-from tests.cli.helpers import COMMAND, attempt, refusal, run, sales, wait_for
+from tests.cli.helpers import COMMAND, attempt, refusal, run, sales, stop_at, wait_for
 
 TRAIN = "train a.csv b.csv --target label --model m.olp --checkpoint-every 250"
 RESUME = "train --model m.olp --resume"
-
-
-class Crash(BaseException):
-    """Stands for the machine dying: no handler of errors runs."""
 
 
 @pytest.fixture(autouse=True)
@@ -51,25 +47,6 @@ def learned(path="m.olp"):
 def uninterrupted(words=TRAIN):
     run(words.replace("m.olp", "whole.olp"))
     return learned("whole.olp")
-
-
-def stop_at(row, words, how=None):
-    """Run the command, and crash or get a signal just before it learns this row."""
-    learn = train.Training._learn
-
-    def learn_or_stop(self, rows):
-        if self._record.n_rows + len(rows) > row:
-            if how is None:
-                raise Crash
-            signal.raise_signal(how)
-        learn(self, rows)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(train.Training, "_learn", learn_or_stop)
-        if how is not None:
-            return attempt(words)
-        with pytest.raises(Crash):
-            attempt(words)
 
 
 @pytest.mark.slow
