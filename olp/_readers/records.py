@@ -3,10 +3,12 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
@@ -25,7 +27,7 @@ _BETWEEN = re.compile(r"[\s,]*+(?:\][\s,]*+)?(?:\[\s*+\]?[\s,]*+)*+")
 _FORM = 'Write each row as {"column": value, ...}.'
 _DECODER = json.JSONDecoder()
 
-Records = list[dict[str, Any]]
+Record = dict[str, Any]
 Keys = tuple[str, ...]  # from a record down to a value
 
 
@@ -49,10 +51,13 @@ class JsonReader(TextReader):
         self._unit = "line" if self._is_lines else "record"
         self.description = source.stream.described("JSON Lines" if self._is_lines else "JSON")
         self._schema: pa.Schema | None = None
-        self.columns = list({".".join(keys): None for keys, _ in self._columns(self._sample())})
+        self.columns = list(
+            {".".join(keys): None for keys, _ in _by_key(enumerate(self._sample()))}
+        )
+        check_width(self.name, len(self.columns))
         source.max_lines = min(source.max_lines, _BLOCK_CELLS // max(1, len(self.columns)))
 
-    def _sample(self) -> Records:
+    def _sample(self) -> list[Record]:
         """The first records that can be read. The others are reported in their turn."""
         source, records = self._source, []
         if self._is_lines:
@@ -137,17 +142,24 @@ class JsonReader(TextReader):
         """A column for each key of the block, with its values in the first ``n_rows``."""
         lines = enumerate(block.text.split("\n"), block.first_line)
         records = [self._decoded(line, number) for number, line in lines if line.strip()]
+        found = dict(_by_key(enumerate(records)))
+        if len(found) * len(records) > _MAX_CELLS:
+            raise ValueError(
+                f"{self.name} has {len(found):,} different keys in {len(records):,} records, too "
+                'many for a table. Write names as values, as in {"item": "a17"}.'
+            )
+        check_width(self.name, len(found))
+        n_rows = len(records[:n_rows])
         columns: dict[str, pa.Array] = {}
         types: dict[Keys, pa.DataType] = {}
-        for keys, values in self._columns(records):
-            name, column = ".".join(keys), _array(values[:n_rows])
+        for keys, values in found.items():
+            name, column = ".".join(keys), _column(values, n_rows)
             columns[name] = _merged(columns[name], column) if name in columns else column
             types[keys] = column.type
-            self._check_size(len(columns), len(records))
         self._schema = pa.schema(_fields(types)) if len(types) == len(columns) else None
-        return pa.table(columns or {"": pa.nulls(len(records))})
+        return pa.table(columns or {"": pa.nulls(n_rows)})
 
-    def _decoded(self, line: str, number: int) -> dict[str, Any]:
+    def _decoded(self, line: str, number: int) -> Record:
         try:
             record = json.loads(line.strip().removeprefix("\ufeff"))
         except (ValueError, RecursionError) as error:
@@ -159,29 +171,6 @@ class JsonReader(TextReader):
                 f"{self._place(number)}: it is too deep. olp's limit is {_MAX_DEPTH} levels."
             )
         return record
-
-    def _columns(self, records: Records, above: Keys = ()) -> Iterator[tuple[Keys, list[Any]]]:
-        """The values under each key. A record inside a record gives its own keys instead."""
-        keys = dict.fromkeys(chain.from_iterable(records))
-        self._check_size(len(keys), len(records))
-        for key in keys:
-            values = [record.get(key) for record in records]
-            if dict in set(map(type, values)):
-                yield from self._columns(
-                    [v if type(v) is dict else {} for v in values], (*above, key)
-                )
-                values = [None if type(value) is dict else value for value in values]
-                if values.count(None) == len(values):
-                    continue
-            yield (*above, key), values
-
-    def _check_size(self, n_keys: int, n_records: int) -> None:
-        if n_keys * n_records > _MAX_CELLS:
-            raise ValueError(
-                f"{self.name} has {n_keys:,} different keys in {n_records:,} records, too many "
-                'for a table. Write names as values, as in {"item": "a17"}.'
-            )
-        check_width(self.name, n_keys)
 
 
 def _is_lines(text: str) -> bool:
@@ -210,13 +199,43 @@ def _not_json(error: Exception) -> str:
     return f"this is not JSON ({cause}). Mend or remove it."
 
 
-def _is_too_deep(record: dict[str, Any]) -> bool:
+def _is_too_deep(record: Record) -> bool:
     """Arrow's memory grows steeply with the depth, and a newer Python parses almost any."""
     level: list[Any] = [record]
     for _ in range(_MAX_DEPTH):
         inner = chain.from_iterable(one.values() if type(one) is dict else one for one in level)
         level = [value for value in inner if type(value) in (dict, list)]
     return bool(level)
+
+
+def _by_key(
+    records: Iterable[tuple[int, Record]], above: Keys = ()
+) -> Iterator[tuple[Keys, dict[int, Any]]]:
+    """Each key's values, by row. A record inside a record gives its own keys instead."""
+    found: dict[str, dict[int, Any]] = defaultdict(dict)
+    for row, record in records:
+        for key, value in record.items():
+            found[key][row] = value
+    for key, values in found.items():
+        if dict in set(map(type, values.values())):
+            yield from _by_key(
+                (one for one in values.items() if type(one[1]) is dict), (*above, key)
+            )
+            values = {row: v for row, v in values.items() if v is not None and type(v) is not dict}
+        if values:
+            yield (*above, key), values
+
+
+def _column(values: dict[int, Any], n_rows: int) -> pa.Array:
+    """Of the first rows. A rare key costs no step of Python for the rows that lack it."""
+    rows = np.fromiter(values, np.int64)
+    rows = rows[rows < n_rows]
+    column = _array(list(islice(values.values(), len(rows))))
+    if len(rows) == n_rows:
+        return column
+    positions = np.full(n_rows, -1)
+    positions[rows] = np.arange(len(rows))
+    return column.take(pa.array(positions, mask=positions < 0))
 
 
 def _array(values: list[Any]) -> pa.Array:
