@@ -14,7 +14,7 @@ from olp import AUCClassifier, TableEncoder
 from olp._tables.batches import TableRows
 from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
-from olp._tables.one_row import encode_record
+from olp._tables.records import encode_record
 from olp._tables.sources import Source, to_arrow
 
 N_DICTS = 20_000

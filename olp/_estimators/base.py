@@ -175,20 +175,15 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
         settings, old, options = self._settings(), self._learned, None
         if old and old.columns and old.columns.is_chosen and settings.get("columns") is None:
             options = as_the_command_read(old.columns, self._notes)
-        encoder = old and old.encoder
-        if not encoder and (starts_a_table(X, settings) if options is None else is_table(X)):
+        if starts_a_table(X, settings) if options is None else is_table(X):
             source = with_rows(X if isinstance(X, Source) else Source(X), least)
             fitted = self._start(table_inputs(source, options or Options(), settings))
             assert fitted.columns is not None
             fitted.columns.is_chosen = options is not None
             note_codes(fitted.columns)
             return fitted, read_rows(fitted, X, least)
-        if encoder and is_table(X):
-            X = encoder._encode(X, learn=False)
         X, names = first_matrix(public_class(self).__name__, X, least)
-        return self._start(
-            Inputs(X.shape[1], not isinstance(X, np.ndarray), names, encoder=encoder)
-        ), X
+        return self._start(Inputs(X.shape[1], not isinstance(X, np.ndarray), names)), X
 
     def _start(self, inputs: Inputs) -> Fitted:
         return start(

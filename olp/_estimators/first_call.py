@@ -8,17 +8,29 @@ import numpy as np
 
 from olp._base.checks import check_choice, check_count, is_same
 from olp._base.state import State
-from olp._base.wording import note, some
+from olp._base.wording import note
 from olp._estimators.fitted import Inputs
 from olp._models import choose_features, layout_of
 from olp._models.settings import Settings
-from olp._tables.columns import KINDS, Columns, Field, Options
-from olp._tables.kinds import Survey
+from olp._tables.arrays import read_numbers
+from olp._tables.columns import KINDS, Columns, Field, Options, in_use
+from olp._tables.kinds import (
+    FIRST_VALUES,
+    Survey,
+    largest_whole,
+    may_be_ids,
+    says_a_time,
+    says_dates,
+)
 from olp._tables.slots import DATE_SLOTS, MAX_DENSE_SLOTS, MAX_SLOTS, Block, Slots
-from olp._tables.sources import Source, holds_numbers, is_raw
+from olp._tables.sources import Source, holds_numbers, is_raw, is_table
+from olp._tables.values import MISSING, Notation
 
 _ALL_SLOTS, _FEWEST_SLOTS, _MOST_SLOTS = 2**18, 2**10, 2**16
 _SPARE_SLOTS = 32  # for an empty column, which should not make a table of numbers sparse
+_MOST_WAITING = 4  # empty columns that keep room for words
+# In a wider table, one column of whole numbers says little, and the effects model is slow.
+_NARROW, _VERY_NARROW = 100, 16
 
 
 def table_inputs(source: Source, options: Options, settings: Settings) -> Inputs:
@@ -35,33 +47,68 @@ def starts_a_table(X: Any, settings: Settings) -> bool:
         return True
     if "columns" not in settings or settings["columns"] is not None:
         return "columns" in settings
-    # The published solvers' weights never change, and they read such categories as numbers.
-    return is_raw(X) and (is_same(settings["solver"], "adaptive") or not holds_numbers(X))
+    if not is_same(settings["solver"], "adaptive"):
+        # The published solvers' weights never change, and they read such categories as numbers.
+        return is_raw(X) and not holds_numbers(X)
+    return is_raw(X) or (is_table(X) and _hides_dates_or_ids(X, settings))
+
+
+def _hides_dates_or_ids(frame: Any, settings: Settings) -> bool:
+    """A frame of numbers is an array, unless the survey would find more in it."""
+    names = list(frame.columns)
+    if not len(frame) or not all(isinstance(name, str) for name in names):
+        return False
+    source = Source(frame)
+    places = [k for k, name in enumerate(names) if len(names) <= _NARROW or says_a_time(name)]
+    if np.iscomplexobj(frame[:1].to_numpy()):
+        return False
+    numbers = {}
+    for k, column in zip(places, source.at(places, 0, FIRST_VALUES), strict=True):
+        values = read_numbers(column, Notation())
+        numbers[names[k]] = values[~np.isnan(values)]
+    if any(says_dates(name, values) for name, values in numbers.items()):
+        return True
+    fields = [
+        Field(
+            name,
+            "number",
+            Notation(),
+            largest=largest_whole(values),
+            may_be_ids=may_be_ids(name, values),
+        )
+        for name, values in numbers.items()
+    ]
+    is_open = is_same(settings["features"], "auto") and len(fields) == len(names)
+    return is_open and choose_features(settings, _possible_kinds(fields)) == "effects"
+
+
+def _possible_kinds(fields: Sequence[Field]) -> list[str]:
+    """The effects model reads whole numbers both as amounts and as ids, so it needs no guess."""
+    kinds = [field.kind for field in fields]
+    sizes = [field.largest for field in fields]
+    is_all_whole = len(fields) <= _VERY_NARROW and min(sizes) >= 0 and max(sizes) >= 10
+    is_open = "empty" in kinds or any(field.may_be_ids for field in fields)
+    return [*kinds, "category"] if is_all_whole or (is_open and len(fields) <= _NARROW) else kinds
 
 
 def _first_columns(
     source: Source, options: Options, settings: Settings
 ) -> tuple[Columns, str | None]:
     """The columns, and the value of ``features_`` if the estimator has one."""
-    options = replace(options, kinds={**_checked(settings.get("columns")), **options.kinds})
-    found = Survey(source, options)
-    used = [field for field in found.fields if field.kind != "ignore"]
-    if not used:
+    kinds = {**_checked(settings.get("columns")), **options.kinds}
+    is_literal = "features" not in settings or settings["solver"] != "adaptive"
+    found = Survey(source, replace(options, kinds=kinds, is_literal=is_literal))
+    if not (used := in_use(found.fields)):
         raise ValueError("The table has no columns to learn from.")
-    if rivals := found.rival_clocks:
-        note(
-            f"The first rows are too few to show which date is the time of the event, so "
-            f"{found.clock!r} is taken for it. If it is {some(list(map(repr, rivals)))}, start "
-            f"again with columns={ {rivals[0]: 'clock'} }, or the command's --clock."
-        )
     features = None
     if "features" in settings:
-        kinds = [field.kind for field in used]
-        features = choose_features(settings, () if options.slots else kinds)
+        features = choose_features(settings, () if options.slots else _possible_kinds(used))
     if features and layout_of(features) == "keys":
         if options.slots:
             raise ValueError(f'features="{features}" has no slots. Leave their number out.')
-        return Columns(found.fields, found.clock, None), features
+        for field in [field for field in used if field.kind == "empty"][:_MOST_WAITING]:
+            field.twice = True
+        return Columns(found.fields, found.clock, None, found.rival_clocks), features
     sizes = _slot_counts(used, options.slots, features, settings["solver"])
     numbers = [
         j
@@ -69,18 +116,21 @@ def _first_columns(
         if field.kind not in ("category", "text") and field.name != found.clock
     ]
     slots = Slots(numbers, {j: Block(size) for j, size in enumerate(sizes) if size})
-    return Columns(found.fields, found.clock, slots), features
+    return Columns(found.fields, found.clock, slots, found.rival_clocks), features
 
 
 def as_the_command_read(columns: Columns, notes: State | None) -> Options:
     """So that a table's label, and what ``--ignore`` named, stay out of the model."""
-    kinds, flags = dict(zip(columns.names, columns.kinds, strict=True)), {}
+    kinds, flags = (
+        {field.name: field.kind for field in columns.fields if field.kind != "ignore"},
+        {},
+    )
     if columns.clock is not None:
         kinds[columns.names[columns.clock]] = "clock"
     if notes is not None:  # which a merged model lacks
         flags = notes["command"]["flags"]
     notation = columns.fields[0].notation
-    written = flags.get("decimal"), notation.date_format, notation.missing
+    written = flags.get("decimal"), flags.get("date_format"), notation.missing - MISSING
     return Options(kinds, *written, flags.get("slots"), other_columns="ignore")
 
 

@@ -31,7 +31,6 @@ class Inputs:
     names: Array | None = None
     columns: Columns | None = None  # if it was a raw table
     features: str | None = None  # the family, if the table chose it
-    encoder: Any = None
 
 
 class Fitted(Stateful):
@@ -53,7 +52,7 @@ class Fitted(Stateful):
         constants: Mapping[str, Any] | None = None,
     ) -> None:
         self.kind, self.settings, self.inputs = kind, settings, inputs
-        self.columns, self.names, self.encoder = inputs.columns, inputs.names, inputs.encoder
+        self.columns, self.names, self.encoder = inputs.columns, inputs.names, None
         self.features = inputs.features
         if self.features is None and "features" in settings:
             self.features = choose_features(settings)
@@ -114,7 +113,6 @@ class Fitted(Stateful):
             "feature_names": None if self.names is None else self.names.tolist(),
             "features": self.features,
             "columns": self.columns and self.columns.get_state(),
-            "encoder": self.encoder and self.encoder._get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -232,13 +230,7 @@ def restore(kind: str, settings: dict[str, Any], state: State) -> Fitted:
     if columns and (columns.width, columns.sparse) != (state["width"], state["sparse"]):
         raise ValueError("its columns do not fit its width")
     names = state["feature_names"] and np.array(state["feature_names"], dtype=object)
-    encoder = None
-    if state["encoder"] is not None:
-        import olp
-
-        encoder = olp.TableEncoder()
-        encoder._set_state(state["encoder"])
-    inputs = Inputs(state["width"], state["sparse"], names, columns, state["features"], encoder)
+    inputs = Inputs(state["width"], state["sparse"], names, columns, state["features"])
     fitted = start(kind, settings, inputs, state["seed"], state["constants"])
     fitted._set_state(state)
     fitted.adopt(fitted.labels)

@@ -19,7 +19,7 @@ from olp._estimators.reading import dict_to_learn
 from olp._models.base import InfiniteValueError
 from olp._models.blocks import MAX_BLOCK_ROWS
 from olp._tables.batches import TableRows
-from olp._tables.one_row import Event, learn_cells, learn_usual_cells
+from olp._tables.records import Event, learn_cells, learn_usual_cells
 from olp.trackers._live_ranking import LiveRanking
 
 # Gives a slice of the call its float64 labels. It may also note what the call has taught the

@@ -180,13 +180,9 @@ def _identity(model: PairwiseEstimator) -> dict[str, Any]:
         name: value for name, value in model._fitted.settings.items() if name not in _MAY_DIFFER
     }
     # The command may call its classes 0 and 1, whatever labels they stand for.
-    encoder, schema = (
-        model._fitted.encoder,
-        (model._notes or {}).get("command", {}).get("schema", {}),
-    )
+    schema = (model._notes or {}).get("command", {}).get("schema", {})
     return {
         "kind": type(model).__name__,
-        "how their encoders turn a table into features": encoder and encoder._get_state(),
         "features": model._fitted.features,
         "whether they began with a raw table": model._fitted.columns is not None,
         **(model._fitted.columns.identity() if model._fitted.columns else {}),

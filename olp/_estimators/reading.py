@@ -4,6 +4,7 @@ A dict is read in plain Python, a table a column at a time, and an array is only
 and scikit-learn are imported once an input needs them, so that a ``Scorer`` starts quickly.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +13,12 @@ import scipy  # which loads scipy.sparse only if it is used
 
 from olp._base.checks import as_csr
 from olp._base.rows import Rows, to_matrix
-from olp._base.types import Array, Matrix
+from olp._base.types import Matrix
 from olp._estimators.arrays import check_matrix, check_values
 from olp._estimators.fitted import Fitted
 from olp._explain.readout import Readout
 from olp._tables.columns import Columns, Encoded
-from olp._tables.one_row import Event, encode_record, read_event
+from olp._tables.records import Event, encode_record, names_in, read_event, read_records
 
 
 def read_rows(fitted: Fitted, X: Any, least: int) -> Any:
@@ -28,13 +29,11 @@ def read_rows(fitted: Fitted, X: Any, least: int) -> Any:
         return check_matrix(fitted, X, least)
     if fitted.columns is not None and fitted.columns.is_encoded(X):
         return as_csr(X)
-    from olp._tables import batches, sources
+    from olp._tables import batches
 
     if (columns := columns_for(fitted, X)) is not None:
         source = batches.with_rows(batches.source_for(X, columns), least)
         return batches.TableRows(columns, source, fitted.allows_nan)
-    if fitted.encoder is not None and sources.is_table(X):
-        X = fitted.encoder._encode(X, learn=False)  # an array, whatever set_output says
     return check_matrix(fitted, X, least)
 
 
@@ -83,7 +82,7 @@ def encoded_rows(fitted: Fitted, X: Any) -> Matrix:
 
 
 def layout_of(fitted: Fitted) -> Columns | None:
-    return fitted.columns if fitted.encoder is None else fitted.encoder._as_columns()
+    return fitted.columns
 
 
 def readouts(fitted: Fitted, X: Any) -> Iterator[Readout]:
@@ -91,12 +90,8 @@ def readouts(fitted: Fitted, X: Any) -> Iterator[Readout]:
     layout = layout_of(fitted)
     if (columns := _columns_for_dict(fitted, X)) is not None:
         row = to_matrix(encode_record(columns, X), columns.width)
-        cells = columns._reader.select(X, 0, False)
-
-        def names_at(j: int, rows: Array) -> list[str]:
-            return [columns.used[j].notation.category(cells[j])] * len(rows)
-
-        yield Readout(layout, row, columns.read_records([X]), names_at)
+        names_at = functools.partial(names_in, columns, [X])
+        yield Readout(layout, row, read_records(columns, [X]), names_at)
     elif hasattr(X := read_rows(fitted, X, least=1), "to_explain"):
         yield from (Readout(layout, *piece) for piece in X.to_explain())
     else:
@@ -105,9 +100,6 @@ def readouts(fitted: Fitted, X: Any) -> Iterator[Readout]:
 
 
 def kinds_of(fitted: Fitted) -> dict[str, str]:
-    if fitted.encoder is not None:
-        kinds = fitted.encoder.kinds_
-        return {name: kind.replace("boolean", "number") for name, kind in kinds.items()}
     if fitted.columns is None:
         names = range(fitted.n_features) if fitted.names is None else fitted.names
         return dict.fromkeys(map(str, names), "number")

@@ -12,7 +12,6 @@ from olp._estimators.summary import has_sample
 from olp._estimators.summary import summarise as summary_of
 from olp._models.shares import keep_reference
 from olp._store.model_file import can_be_stored
-from olp._tables.frequent import Frequent
 
 
 def file_contents(fitted: Fitted, notes: State | None = None) -> State:
@@ -39,8 +38,6 @@ def for_serving(original: Fitted, summarise: bool) -> Fitted:
         if summarise and has_sample(fitted):
             fitted.summary = summary_of(fitted)
         keep_reference(fitted.model)
-        if fitted.columns is not None:
-            fitted.columns.frequent = Frequent()  # it also names values that came only once
     if fitted.calibrator is not None:
         fitted.calibrator.freeze(fitted.model)
     fitted.model.forget_rows()

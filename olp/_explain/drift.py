@@ -13,7 +13,7 @@ from olp._base.state import State
 from olp._base.types import Array
 from olp._explain.readout import Readout, Sample
 from olp._tables.columns import Columns
-from olp._tables.kernels import N_SEEN
+from olp._tables.keys import N_SEEN
 from olp._tables.slots import MAX_SLOTS
 
 SCORE = -1  # in place of a column's number

@@ -5,13 +5,13 @@ import scipy  # which loads scipy.sparse only if it is used
 
 from olp._base.state import State
 from olp._base.types import Array, Matrix
-from olp._explain.readout import Sample, value_names
-from olp._explain.reasons import MISSING, as_read, quoted, shortened, value_text
+from olp._explain.readout import Sample
+from olp._explain.reasons import MISSING, as_read, shortened, value_text
 from olp._explain.terms import Explainer
 from olp._models import shares
-from olp._models.shares import NO_COLUMN, Shares, WordShares
+from olp._models.shares import NO_COLUMN, Shares
 
-_DRAWN = (shares.VALUE, shares.HOUR, shares.WEEKDAY, shares.LENGTH, shares.WORDS)
+_DRAWN = (shares.VALUE, shares.HOUR, shares.WEEKDAY, shares.LENGTH)
 _MAX_EFFECTS, _MAX_BARS, _MAX_POINTS, _FEW_VALUES = 60, 12, 40, 4
 _LEAST_ROWS = 5  # behind a bar or a point, so that none shows a single row
 
@@ -58,15 +58,13 @@ def _main_effect(explainer: Explainer, sample: Sample, found: Shares, t: int) ->
     ((j, aspect),) = term = found.terms[t]
     kind, name = explainer.kind(j), explainer.term_name(term)
     effect: State = {"name": name, "places": np.empty(0), "labels": [], "missing": None}
-    if aspect == shares.WORDS:
-        return effect | {"form": "words"} | _word_bars(sample, j, found.words[j])
     own = found.values[:, t]
     own = own if isinstance(own, np.ndarray) else own.toarray().ravel()
     values = as_read(sample.column(j), aspect)
     keys, means, masses = _means_by(values, own, sample.weights)
     if kind == "category":
         assert sample.columns is not None
-        names = value_names(sample.columns, j)
+        names = sample.columns.value_names(j)
         labels = [names.get(key) if key == key else MISSING for key in keys.tolist()]
         return effect | {"form": "values"} | _bars(labels, means, masses)
     if aspect == shares.WEEKDAY or len(np.unique(values)) <= _FEW_VALUES:
@@ -95,14 +93,6 @@ def _means_by(keys: Array, values: Array, weights: Array) -> tuple[Array, Array,
     unique, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
     masses, kept = np.bincount(codes, weights), counts >= _LEAST_ROWS
     return unique[kept], (np.bincount(codes, weights * values) / masses)[kept], masses[kept]
-
-
-def _word_bars(sample: Sample, j: int, words: WordShares) -> State:
-    assert sample.columns is not None
-    keys, means, masses = _means_by(words.keys, words.values, sample.weights[words.rows])
-    names = value_names(sample.columns, j)
-    labels = [quoted(names[key]) if key in names else None for key in keys.tolist()]
-    return _bars(labels, means, masses)
 
 
 def _bars(labels: list[str | None], means: Array, masses: Array) -> State:

@@ -1,7 +1,6 @@
 """Encoded rows, read back column by column."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ from olp._base.rows import to_matrix
 from olp._base.types import Array, Matrix
 from olp._models.base import Model
 from olp._models.shares import sampled_rows, stream_shares
-from olp._tables.columns import Cells, Columns
+from olp._tables.columns import Cells, Columns, NamesAt
 from olp._tables.slots import Block
 
-NamesAt = Callable[[int, Array], list[str]]
 UNNAMED = "(another value)"
 
 
@@ -66,7 +64,7 @@ class Readout:
         if self._names_at is not None:
             return self._names_at(j, rows)
         assert self.columns is not None
-        known, keys = value_names(self.columns, j), self.column(j)[rows].tolist()
+        known, keys = self.columns.value_names(j), self.column(j)[rows].tolist()
         return [known.get(key, UNNAMED) if key == key else "" for key in keys]
 
     @functools.cached_property
@@ -91,11 +89,11 @@ class Readout:
     def _from_slots(self, j: int, kind: str, numbers: list[int]) -> Array:
         if kind in ("number", "empty"):
             return self._cell(numbers.index(j))
+        if kind == "date" and j in numbers:
+            return np.round(86_400 * self._cell(numbers.index(j)), 3)
         block, hot = self._block(j)
         if kind == "text":
             return np.asarray(hot @ np.ones(block.size))
-        if kind == "date" and j in numbers:
-            return np.round(86_400 * self._cell(numbers.index(j)), 3)
         meanings = np.zeros(block.size)
         if kind == "date":  # the same hour and weekday in the week from Monday, 5 January 1970
             meanings[:31] = np.r_[3600 * np.arange(24), 86_400 * np.arange(4, 11)]
@@ -104,19 +102,6 @@ class Readout:
             meanings[: len(block.keys)] = block.keys
         values = np.asarray(hot @ meanings)
         return np.where(values > 0, values, np.nan)
-
-
-def value_names(columns: Columns, j: int) -> dict[float, str]:
-    """The names that are known for the keys that a ``Readout`` gives of a category or a text."""
-    names = columns.frequent.names(j)
-    if columns.slots is None:
-        return names
-    block = columns.slots.blocks[j]
-    if columns.kinds[j] != "text":
-        return dict(zip(block.keys.tolist(), block.names, strict=True))
-    counts = columns.frequent.tallies[j].counts if names else {}
-    rising = sorted(names, key=lambda key: (counts[key], key))
-    return {key % block.size: names[key] for key in rising}  # a slot's commonest word
 
 
 class Sample(Readout):

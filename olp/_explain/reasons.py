@@ -10,7 +10,7 @@ from olp._explain.readout import Readout
 from olp._explain.terms import Explainer
 from olp._models import shares
 from olp._models.shares import NO_COLUMN, Term, WordShares
-from olp._tables.hashing import key_of
+from olp._tables.keys import key_of
 from olp._tables.slots import WEEKDAYS
 from olp._tables.times import date_text
 

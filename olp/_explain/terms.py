@@ -41,8 +41,9 @@ class Explainer:
     def column_name(self, j: int) -> str:
         if j == NO_COLUMN:
             return "(all rows)"
-        names = self.columns.names if self.columns else self.names
-        return f"feature {j}" if names is None else str(names[j])
+        if self.columns:
+            return self.columns.title(j)
+        return f"feature {j}" if self.names is None else str(self.names[j])
 
     def kind(self, j: int) -> str:
         return self.columns.kinds[j] if self.columns else "number"

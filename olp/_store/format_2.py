@@ -15,7 +15,7 @@ _NO_SCORES = {"places": np.empty(0, np.uint16), "masses": np.empty(0), "unit": 1
 def _file(state: State) -> State:
     settings = _all_parameters(state["settings"])
     fitted = _fitted(state["fitted"], settings, state["encoder"])
-    fitted, notes = _with_tables(fitted, settings, state.get("notes"))
+    fitted, notes = _with_tables(fitted, state.get("notes"))
     return {"estimator": state["estimator"], "settings": settings, "fitted": fitted, "notes": notes}
 
 
@@ -26,12 +26,12 @@ def _estimator(state: State) -> State:
         return {"attributes": attributes}
     settings = _all_parameters(state["settings"])
     fitted = _fitted(state["fitted"], settings, encoder and encoder.__getstate__())
-    fitted, attributes["_notes"] = _with_tables(fitted, settings, attributes.get("_notes"))
+    fitted, attributes["_notes"] = _with_tables(fitted, attributes.get("_notes"))
     return {"attributes": attributes, "settings": settings, "fitted": fitted}
 
 
-def _with_tables(fitted: State, settings: State, notes: State | None) -> tuple[State, State | None]:
-    return format_2_command.migrate(format_2_tables.migrate(fitted, settings), notes)
+def _with_tables(fitted: State, notes: State | None) -> tuple[State, State | None]:
+    return format_2_command.migrate(format_2_tables.migrate(fitted, notes), notes)
 
 
 def _all_parameters(settings: State) -> State:

@@ -13,21 +13,28 @@ from pyarrow import types
 
 from olp._base.types import Array
 from olp._tables import times
-from olp._tables.hashing import key_of
-from olp._tables.kernels import N_SPECIAL, ascii_keys
+from olp._tables.keys import AS_WRITTEN, LOWER_CASE, N_SPECIAL, ascii_keys, key_of
 from olp._tables.values import ANSWERS, Notation, is_absent
 
 Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
 PLAIN = r"^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _PLAIN_NOTATION = Notation()
+_UTC = ("UTC", "Etc/UTC", "+00:00")
 _YEAR_ONE = -62_135_596_800e6
 
 
 def whole(column: Column) -> Column:
     """One array, of a type that Arrow's functions take."""
     if isinstance(column, pa.ChunkedArray):
+        if types.is_dictionary(column.type) and column.num_chunks > 1:  # int8 may not hold them all
+            column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     kind = column.type
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        periods = kind.to_pandas_dtype().__from_arrow__(column)
+        return pa.array(
+            np.asarray(periods.astype(str), object), pa.large_string(), mask=periods.isna()
+        )
     if types.is_string_view(kind):
         return column.cast(pa.large_string())
     if types.is_binary_view(kind):
@@ -58,7 +65,11 @@ def values_of(column: Column) -> list[Any]:
         if types.is_union(kind.value_type):
             return list(column.to_pylist())
         return values_of(column.dictionary_decode())
-    if types.is_timestamp(kind) or types.is_duration(kind) or kind in (pa.float32(), pa.float16()):
+    if types.is_timestamp(kind) and kind.tz:
+        column = column.cast(pa.timestamp("us", kind.tz), safe=False)
+    elif (
+        types.is_timestamp(kind) or types.is_duration(kind) or kind in (pa.float32(), pa.float16())
+    ):
         return list(column.to_numpy(zero_copy_only=False))
     if types.is_time64(kind):
         column = column.cast(pa.time64("us"), safe=False)
@@ -147,6 +158,8 @@ def read_microseconds(column: Column, notation: Notation) -> Array:
     if types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     if types.is_timestamp(column.type):
+        if notation.zoned is (column.type.tz is None) and column.type.tz not in _UTC:
+            return _each(column, notation.microseconds)  # which refuses them
         ticks, unit = column.cast(pa.int64()), column.type.unit
         if unit != "ns":
             return _floats(ticks) * (times.NANOSECONDS[unit] / 1e3)
@@ -154,9 +167,14 @@ def read_microseconds(column: Column, notation: Notation) -> Array:
             return np.asarray(ticks.to_numpy() // 1000, np.float64)
         known = ticks.is_valid().to_numpy(zero_copy_only=False)
         return np.where(known, ticks.fill_null(0).to_numpy() // 1000, np.nan)
-    if is_text(column) and not notation.date_format and not notation.missing - Notation.missing:
+    if notation.epoch in ("unix", "sheet"):
+        read = read_numbers(column, notation)
+        if not np.isinf(read).any():
+            return np.asarray(times.from_number(read, notation.epoch))
+    elif is_text(column) and not (notation.date_format or notation.has_own_missing):
         cells = pc.if_else(pc.equal(column, ""), None, column)
-        for unit, zone in itertools.product(("us", "ns"), (None, "UTC")):
+        zones = {None: (None, "UTC"), False: (None,), True: ("UTC",)}[notation.zoned]
+        for unit, zone in itertools.product(("us", "ns"), () if notation.epoch else zones):
             with contextlib.suppress(pa.ArrowInvalid):
                 cells.drop_null()[:1].cast(pa.timestamp(unit, zone))  # failing whole is slow
                 if unit == "ns" and not _fit_in_nanoseconds(cells):
@@ -175,6 +193,8 @@ def _fit_in_nanoseconds(texts: Column) -> bool:
 def read_keys(column: Column, notation: Notation) -> Array:
     """As ``Notation.key``."""
     column = whole(column)
+    if notation.hash != "olp":
+        return _each(column, notation.key)
     if types.is_dictionary(column.type) and len(column.dictionary) > len(column):
         if not (is_text(column.dictionary) or types.is_integer(column.type.value_type)):
             return _each(column, notation.key)
@@ -192,7 +212,12 @@ def read_keys(column: Column, notation: Notation) -> Array:
     offsets = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
     data, keys = np.frombuffer(data or b"", np.uint8), np.empty(len(column))
     offsets.flags.writeable = data.flags.writeable = False  # one compiled form serves all
-    n_left = ascii_keys(data, offsets, _special(notation.missing, bool(notation.answers)), keys)
+    special = _special(notation.missing, bool(notation.answers))
+    n_left = ascii_keys(data, offsets, LOWER_CASE, special, keys)
+    if notation.cased:  # the first pass has found "NULL" and its like
+        is_plain = keys > 0
+        n_left += ascii_keys(data, offsets, AS_WRITTEN, special, keys)
+        keys *= is_plain
     if column.null_count:
         keys[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
     if n_left and len(rest := np.flatnonzero(keys == 0)):

@@ -1,22 +1,23 @@
 """A call's rows on their way through a model's columns, a piece at a time."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from olp._base.types import Array, Matrix
 from olp._tables import arrays
 from olp._tables.arrays import Column
-from olp._tables.columns import Cells, Columns, Field, gathered, spell_columns
+from olp._tables.columns import Cells, Columns, Field, NamesAt, gathered, in_use, spell_columns
 from olp._tables.kinds import field_of
+from olp._tables.records import names_in, read_records
 from olp._tables.sources import Pairs, Source, Table, is_table
 from olp._tables.values import NESTED, CellError
 
 _PIECE_CELLS = 2**20
-_NamesAt = Callable[[int, Array], list[str]]
 
 
 class TableRows:
@@ -28,28 +29,29 @@ class TableRows:
         n_cells = len(columns.used) + 16 * len(columns.texts) if columns.sparse else columns.width
         self._step = max(512, 1 << (_PIECE_CELLS // n_cells).bit_length())
 
+    def cells(self) -> Iterator[tuple[Cells, NamesAt]]:
+        """Each piece's cells, and a way to spell them."""
+        return (self._read(start, None)[:2] for start in range(0, self.shape[0], self._step))
+
     def to_score(self, n_learned: int) -> Iterator[Matrix]:
-        for start in range(0, self.shape[0], self._step):
-            cells = self._read(start, None)[0]
+        for cells, _ in self.cells():
             self._columns.note_unseen(cells.values, n_learned)
             yield self._columns.rows(cells)
 
-    def to_explain(self) -> Iterator[tuple[Matrix, Cells, _NamesAt]]:
-        """Each piece with its cells, and a way to spell them."""
-        for start in range(0, self.shape[0], self._step):
-            cells, names_at, _ = self._read(start, None)
-            yield self._columns.rows(cells), cells, names_at
+    def to_explain(self) -> Iterator[tuple[Matrix, Cells, NamesAt]]:
+        return ((self._columns.rows(cells), cells, names_at) for cells, names_at in self.cells())
 
     def to_learn(self, weights: Array | None) -> Iterator[tuple[int, Matrix]]:
         """Read every cell, so that a bad one is refused before any row is learned.
 
         Then give each piece with its first row. The columns learn from it as it is drawn.
         """
-        pieces, fields = [], list(self._columns.used)
+        pieces, fields = [], list(self._columns.fields)
         for start in range(0, self.shape[0], self._step):
             n_rows = min(self._step, self.shape[0] - start)
             counted = np.ones(n_rows, bool) if weights is None else weights[start:][:n_rows] > 0
             pieces.append((start, counted, *self._read(start, counted, fields)))
+        self._columns.check_clock(cells.values[:, counted] for _, counted, cells, *_ in pieces)
         return self._learning(pieces[::-1])
 
     def _learning(self, pieces: list[Any]) -> Iterator[tuple[int, Matrix]]:
@@ -71,13 +73,13 @@ class TableRows:
 
     def _read(
         self, start: int, counted: Array | None, fields: list[Field] | None = None
-    ) -> tuple[Cells, _NamesAt, list[tuple[int, Field]]]:
+    ) -> tuple[Cells, NamesAt, list[tuple[int, Field]]]:
         try:
             read = self._read_piece(
                 start,
                 min(start + self._step, self.shape[0]),
                 counted,
-                fields or list(self._columns.used),
+                fields or self._columns.fields,
             )
             if not self._allow_nan:
                 self._refuse_gaps(read[0].values, start)
@@ -90,30 +92,32 @@ class TableRows:
 
     def _read_piece(
         self, start: int, stop: int, counted: Array | None, fields: list[Field]
-    ) -> tuple[Cells, _NamesAt, list[tuple[int, Field]]]:
+    ) -> tuple[Cells, NamesAt, list[tuple[int, Field]]]:
         """``fields`` takes the kind of each empty column that gets its first value."""
-        columns, records = self._columns, self._source.records
+        columns, records, learn = self._columns, self._source.records, counted is not None
         if records:
-            cells = columns.read_records(records[start:stop], start, learn=counted is not None)
+            cells = read_records(columns, records[start:stop], start, learn)
             if not columns.empties or np.isnan(cells.values[columns.empties]).all():
-                return cells, functools.partial(_record_names, columns, records, start), []
-        elif all(field.kind == "number" and not field.notation.codes for field in fields):
+                return cells, functools.partial(names_in, columns, records[start:stop]), []
+        elif all(field.kind == "number" and not field.notation.codes for field in columns.used):
             values = self._source.floats(start, stop, columns.names)
             if values is not None and not np.isinf(values).any():
-                return Cells(values, {}), functools.partial(_arrow_names, fields, []), []
-        table = self._source.select(start, stop, columns.names)
-        late = []
+                return Cells(values, {}), functools.partial(_arrow_names, [], []), []
+        table, late = self._source.select(start, stop, columns.names), []
         try:
-            for j in columns.empties if counted is not None else ():
-                rows = np.flatnonzero(arrays.is_filled(table[j], fields[j].notation) & counted)
-                if len(rows) and fields[j].kind == "empty":
-                    fields[j] = _late_field(columns, fields[j], table[j], rows)
-                    late.append((int(rows[0]), fields[j]))
-            cells = read_cells(fields, table)
+            for k, field in enumerate(fields if learn else ()):
+                if field.kind == "empty":
+                    column = table[columns.names.index(field.name)]
+                    rows = np.flatnonzero(arrays.is_filled(column, field.notation) & counted)
+                    if len(rows):
+                        fields[k] = _late_field(columns, field, column, rows)
+                        late.append((int(rows[0]), fields[k]))
+            used = in_use(fields)
+            cells = read_cells(used, table)
         except CellError as error:
             error.row += start
             raise
-        return cells, functools.partial(_arrow_names, fields, table), late
+        return cells, functools.partial(_arrow_names, used, table), late
 
     def _refuse_gaps(self, values: Array, start: int) -> None:
         columns = self._columns
@@ -126,8 +130,12 @@ class TableRows:
 def read_cells(fields: Sequence[Field], table: Sequence[Column]) -> Cells:
     values, words = np.empty((len(fields), len(table[0]))), {}
     for j, (field, column) in enumerate(zip(fields, table, strict=True)):
+        if field.notation.in_ticks and pa.types.is_duration(column.type):
+            column = column.cast(pa.int64())
         if field.kind == "empty":
             values[j] = np.nan
+        elif not field.notation.max_words:
+            values[j], words[j] = np.nan, (np.zeros(len(column), np.int64), np.empty(0))
         elif field.kind == "text":
             codes, texts = arrays.distinct(column)
             read = [field.notation.words(text) for text in texts]
@@ -152,36 +160,30 @@ def name_values(columns: Columns, head: Table) -> None:
     source = Source(head, [field.name for field in columns.fields])
     table = source.select(0, min(source.n_rows, 2**16), columns.names)
     fields = [f if f.kind == "category" else replace(f, kind="empty") for f in columns.used]
-    names_at = functools.partial(_arrow_names, fields, table)
-    columns.slots.learn(read_cells(fields, table).values, [f.kind for f in fields], names_at)
+    columns.slots.learn(read_cells(fields, table).values, [field.kind for field in fields])
 
 
 def _late_field(columns: Columns, empty: Field, column: Column, rows: Array) -> Field:
     field = field_of(empty.name, column.take(rows), empty.notation)
     if columns.is_closed:
-        option = field.kind.replace("category", "categorical")
+        option = field.kind.replace("category", "categorical").replace("phrase", "text")
         mends = [
             (option, empty.name, "to read it so"),
             ("ignore", empty.name, "to leave it out"),
         ]
         problem = "the column was empty in the first rows, and workers cannot agree on a kind later"
         raise CellError(empty.name, int(rows[0]), problem, mends)
-    return replace(field, kind="category") if field.kind == "text" else field  # it has no room
+    if field.kind in ("text", "phrase") and not empty.twice:  # slots can hold it one way only
+        field.kind = "text" if field.kind == "text" and columns.slots else "category"
+    return replace(field, twice=empty.twice)
 
 
-def _among(names_at: _NamesAt, kept: Array, j: int, rows: Array) -> list[str]:
+def _among(names_at: NamesAt, kept: Array, j: int, rows: Array) -> list[str]:
     return names_at(j, kept[rows])
 
 
 def _arrow_names(fields: list[Field], table: list[Column], j: int, rows: Array) -> list[str]:
     return list(map(fields[j].notation.category, arrays.values_of(table[j].take(rows))))
-
-
-def _record_names(
-    columns: Columns, records: Sequence[object], start: int, j: int, rows: Array
-) -> list[str]:
-    cells = (columns._reader.select(records[start + row], row, False)[j] for row in rows.tolist())
-    return list(map(columns.used[j].notation.category, cells))
 
 
 def source_for(X: Any, columns: Columns) -> Source:
@@ -190,8 +192,9 @@ def source_for(X: Any, columns: Columns) -> Source:
         return X
     if is_table(X):
         return Source(X)
-    is_short = getattr(X, "shape", ())[1:] == (len(columns.used),)
-    return Source(X, columns.names if is_short else [field.name for field in columns.fields])
+    used = list(dict.fromkeys(columns.names))
+    is_short = getattr(X, "shape", ())[1:] == (len(used),)
+    return Source(X, used if is_short else [field.name for field in columns.fields])
 
 
 def with_rows(source: Source, least: int) -> Source:

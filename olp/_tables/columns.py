@@ -1,32 +1,28 @@
 """A model's columns: their kinds, and the rows that their cells become. It needs no Arrow."""
 
 import dataclasses
-import difflib
 import functools
-import math
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from olp._base.state import State
 from olp._base.types import Array, Matrix
-from olp._base.wording import note, some
-from olp._tables.frequent import Frequent
-from olp._tables.kernels import N_SEEN, mark_seen
-from olp._tables.records import flattened
+from olp._base.wording import note
+from olp._tables.keys import N_SEEN, OFTEN, mark_seen, shortened
 from olp._tables.slots import Slots, Words, ragged
-from olp._tables.times import check_format, microseconds
-from olp._tables.values import MISSING, NESTED, Notation, find_columns, fold
+from olp._tables.times import check_format
+from olp._tables.values import MISSING, Notation, fold
 
-KINDS = ("number", "category", "text", "date", "ignore", "empty")
-_MEMO_ENTRIES, _MEMO_LENGTH = 2**17, 64  # for all the columns together
-_OWN_NOTATION = [part.name for part in dataclasses.fields(Notation) if part.name != "missing"]
+NamesAt: TypeAlias = Callable[[int, Array], list[str]]  # a column's cells in some rows, spelled
+
+KINDS = ("number", "category", "text", "phrase", "date", "ignore", "empty")
+FEW_VALUES = 64  # a column's values are known by name while it has no more
+STEPS_FOR_A_CLOCK = 32  # changes of the dates, after which it is plain which of them runs
 _ROWS_FOR_A_NOTE = 20
-_MOST_COMPARED = 8  # keys and columns, for a misspelling
+_OWN_NOTATION = [part.name for part in dataclasses.fields(Notation) if part.name != "missing"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,7 @@ class Options:
     missing: Iterable[str] | None = ()
     slots: int | None = None
     other_columns: str | None = None  # the kind of those not in ``kinds``; None asks the data
+    is_literal: bool = False  # no number is taken for a date, and no category for a phrase
 
     def notation(self) -> Notation:
         if self.decimal not in (None, ".", ","):
@@ -51,14 +48,31 @@ class Options:
 
 @dataclass
 class Field:
-    """One column. What follows ``notation`` tells of its first rows, and is not saved."""
+    """One column of the table. What follows ``twice`` tells of its first rows, and is not saved."""
 
     name: str
     kind: str
     notation: Notation
+    twice: bool = False  # the model has a second column for it, which reads its words
     is_blank: bool = False
     n_values: int = 0
     hint: str = ""
+    may_be_ids: bool = False  # though it is a number
+    largest: float = -1.0  # of whole numbers that are not negative, if the kind was not asked for
+
+
+def in_use(fields: Sequence[Field]) -> list[Field]:
+    """The model's columns: those that are not ignored, and then the words of those read twice."""
+    first, second = [], []
+    for field in fields:
+        if field.twice:
+            has_words = field.kind in ("category", "text", "phrase")
+            notation = field.notation if has_words else replace(field.notation, max_words=0)
+            first.append(replace(field, kind="category") if has_words else field)
+            second.append(Field(field.name, "text", notation))
+        elif field.kind != "ignore":
+            first.append(field)
+    return first + second
 
 
 class Encoded(NamedTuple):
@@ -81,24 +95,42 @@ class Cells(NamedTuple):
         return Cells(self.values[:, start:stop], words)
 
 
+def gathered(texts: Sequence[list[float] | None]) -> tuple[Array, Array]:
+    """The number of words in each text, and all their keys."""
+    counts = np.array([len(words or ()) for words in texts], np.int64)
+    return counts, np.array([key for words in texts for key in words or ()], np.float64)
+
+
 class Columns:
-    """``names``, ``kinds`` and ``clock`` are of the columns in use. An empty one's kind changes.
+    """``fields`` are the table's columns. ``used``, ``names`` and ``kinds`` are the model's.
 
     Without ``slots``, the layout is "keys": one cell a column, and then the words of each text.
+    An empty column's kind changes. ``rivals`` are dates that may yet prove to be the real clock.
     """
 
-    def __init__(self, fields: Sequence[Field], clock: str | None, slots: Slots | None) -> None:
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        clock: str | None,
+        slots: Slots | None,
+        rivals: Sequence[str] = (),
+    ) -> None:
         self.fields, self.slots = list(fields), slots
         self.is_closed = False
         self.is_chosen = False  # by the command, from a table that may hold the label too
         self.seen: dict[str, Array] = {}  # for each category, the low bits of the keys learned
-        self.frequent = Frequent()
         self.hints = {field.name: field.hint for field in fields if field.hint}
+        self._n_times: dict[str, Array] = {}  # how often each of those came
+        # For each category with few values. An e-mail address gets no name, but None.
+        self._value_names: dict[int, dict[float, str | None]] = {}
         self._index()
+        self.n_rows, self.n_missing = 0, np.zeros(len(self.used))
         self.clock = None if clock is None else self.names.index(clock)
+        self.rivals = list(map(self.names.index, rivals))
+        self._first_times = np.empty((1 + len(rivals), 0))  # the clock's, and theirs
 
     def _index(self) -> None:
-        self.used = [field for field in self.fields if field.kind != "ignore"]
+        self.used = in_use(self.fields)
         self.names = [field.name for field in self.used]
         self.kinds = [field.kind for field in self.used]
         self.texts, self.empties, categories = (
@@ -108,11 +140,19 @@ class Columns:
         self.max_words = max((field.notation.max_words for field in self.fields), default=0)
         self._categories = np.array(categories, np.int64)
         self._seen = np.zeros((len(categories), N_SEEN), bool)
-        for bits, j in zip(self._seen, categories, strict=True):
-            bits[:] = self.seen.get(self.names[j], False)
-            self.seen[self.names[j]] = bits
-        for cached in ("_reader", "sparse"):
-            vars(self).pop(cached, None)
+        self._counts = np.zeros(self._seen.shape, np.uint8)
+        for bits, counts, j in zip(self._seen, self._counts, categories, strict=True):
+            bits[:] = self.seen.get(name := self.names[j], False)
+            counts[:] = self._n_times.get(name, 0)
+            self.seen[name], self._n_times[name] = bits, counts
+        few = [j for j in categories if self._n_values(j) <= FEW_VALUES]
+        self._value_names = {j: self._value_names.get(j, {}) for j in few}
+        self._by_name = {field.name: field for field in self.fields}
+        self.reader: Any = None  # of dicts, which records.py makes
+        vars(self).pop("sparse", None)
+
+    def _n_values(self, j: int) -> int:
+        return int(np.count_nonzero(self.seen[self.names[j]]))
 
     @property
     def width(self) -> int:
@@ -127,22 +167,35 @@ class Columns:
         is_sparse = hasattr(X, "tocsr") and X.shape[1:] == (self.width,)
         return is_sparse and set(self.kinds) == {"number"}
 
+    def title(self, j: int) -> str:
+        """A name that no other column has."""
+        name = self.names[j]
+        return f"{name} (words)" if self.kinds[j] == "text" and self._by_name[name].twice else name
+
+    def value_names(self, j: int) -> dict[float, str]:
+        """By key. A column with many values has none, since those may be people's."""
+        return {key: name for key, name in self._value_names.get(j, {}).items() if name is not None}
+
     def feature_names(self) -> list[str]:
         """A name for each cell of an encoded row."""
         if self.slots is None:
             places = range(self.max_words)
             words = [f"{self.names[j]} (word {k})" for j in self.texts for k in places]
-            return self.names + words
+            return [*map(self.title, range(len(self.used))), *words]
         return [self.names[j] for j in self.slots.numbers] + [
             f"{self.names[j]}={slot}"
             for j, block in self.slots.blocks.items()
-            for slot in block.slot_names(self.kinds[j])
+            for slot in block.slot_names(self.kinds[j], self.value_names(j))
         ]
 
     def wants_text(self, name: str) -> bool:
         """False if a reader may hand the column over as floats."""
-        field = self._reader.fields.get(name)
-        return field is None or field.kind != "number" or field.notation.decimal is not None
+        field = self._by_name.get(name)
+        return (
+            not field
+            or field.kind != "number"
+            or bool(field.notation.decimal or field.notation.unit)
+        )
 
     def renotate(
         self,
@@ -158,7 +211,7 @@ class Columns:
             field.notation = replace(
                 own,
                 decimal=decimal or own.decimal,
-                date_format=date_format or own.date_format,
+                date_format=own.date_format if own.epoch else date_format or own.date_format,
                 missing=own.missing | words,
             )
         self._index()
@@ -169,45 +222,67 @@ class Columns:
         self._index()
 
     def close(self) -> None:
-        """Name no more values, so that copies agree."""
+        """Give no more values a slot, so that copies agree."""
         self.is_closed = True
 
-    def mark_seen(self, values: Array) -> None:
-        if len(self._categories):
-            mark_seen(np.ascontiguousarray(values), self._categories, self._seen)
+    # Learning
 
-    def learn(self, values: Array, names_at: Callable[[int, Array], list[str]]) -> None:
-        self.mark_seen(values)
-        if self.frequent.looks_at(values.shape[1]):
-            categories = [] if self.slots else self._categories.tolist()  # slots have names
-            texts = {j: self.used[j].notation for j in self.texts}
-            self.frequent.learn(values, categories, texts, names_at)
+    def learn(self, values: Array, names_at: NamesAt) -> None:
+        """``values`` is [column, row]."""
+        self.count(values)
+        for j, names in list(self._value_names.items()):
+            if (n_values := self._n_values(j)) > FEW_VALUES:
+                del self._value_names[j]
+            elif n_values != len(names) or values.shape[1] == 1:
+                rows = np.flatnonzero(
+                    np.isin(values[j], list(names), invert=True) & (values[j] > 0)
+                )
+                keys, firsts = np.unique(values[j, rows], return_index=True)
+                for key, name in zip(keys.tolist(), names_at(j, rows[firsts]), strict=True):
+                    names[key] = None if "@" in name else shortened(name)
         if self.slots is not None:
-            is_open = not self.is_closed
-            kinds = [kind if is_open or kind == "date" else "" for kind in self.kinds]
-            self.slots.learn(values, kinds, names_at)
+            self.slots.learn(values, self.kinds, self.is_closed)
+        if self.rivals:
+            self._first_times = self._times_with(values)
+            if self._first_times.shape[1] > STEPS_FOR_A_CLOCK:
+                self.rivals, self._first_times = [], np.empty((1, 0))
 
-    def include(self, other: "Columns") -> None:
-        """Take in what a copy has learned."""
-        self._seen |= other._seen
-        self.frequent.include(other.frequent)
-        self.is_closed |= other.is_closed
-        if self.slots is not None and other.slots is not None:
-            for j, block in self.slots.blocks.items():
-                theirs = other.slots.blocks[j]
-                block.low, block.high = min(block.low, theirs.low), max(block.high, theirs.high)
+    def count(self, values: Array) -> None:
+        """All that there is to learn from most rows."""
+        self.n_rows += values.shape[1]
+        gaps = np.isnan(values)
+        if np.count_nonzero(gaps):
+            self.n_missing += gaps.sum(axis=1)
+        if len(self._categories):
+            mark_seen(np.ascontiguousarray(values), self._categories, self._seen, self._counts)
 
-    def identity(self) -> dict[str, Any]:
-        """What models must share if they are to merge."""
-        blocks = self.slots.blocks.values() if self.slots else ()
-        return {
-            "their columns' kinds": [(f.name, f.kind) for f in self.used],
-            "which column is the clock": self.clock
-            if self.clock is None
-            else self.names[self.clock],
-            "which columns tell 0420 from 420": [f.name for f in self.used if f.notation.exact],
-            "the slots that they gave to categories": [(b.size, b.keys) for b in blocks],
-        }
+    def would_name(self, row: Sequence[Any]) -> bool:
+        """Whether one row has a value that is to get a name or a slot."""
+        for j, names in self._value_names.items():
+            if row[j] not in names and row[j] > 0:
+                return True
+        return self.slots is not None and self.slots.would_name(row, self.kinds)
+
+    def _times_with(self, values: Array) -> Array:
+        """The first rows in which the clock or a rival has changed."""
+        new = values[[self.clock, *self.rivals]]
+        times = np.hstack([self._first_times, new[:, ~np.isnan(new).any(axis=0)]])
+        return times[:, np.diff(times, prepend=np.nan).any(axis=0)][:, : STEPS_FOR_A_CLOCK + 1]
+
+    def check_clock(self, pieces: Iterable[Array]) -> None:
+        """Refuse rows which show that the first ones gave the wrong clock."""
+        if not self.rivals or not (pieces := list(pieces)):
+            return
+        steps = np.diff(self._times_with(np.hstack(pieces)))
+        rises = np.count_nonzero(steps > 0, axis=1) / STEPS_FOR_A_CLOCK
+        if steps.shape[1] == STEPS_FOR_A_CLOCK and rises[0] <= 0.7 and rises.max() >= 0.9:
+            assert self.clock is not None
+            taken, runs = self.names[self.clock], self.names[self.rivals[rises.argmax() - 1]]
+            raise ValueError(
+                f"The first rows were too few to show the time of the event, and {taken!r} was "
+                f"taken for it. But it is {runs!r} that runs. Start again with "
+                f"columns={ {runs: 'clock'} }, or the command's --clock."
+            )
 
     def note_unseen(self, values: Array, n_learned: int) -> None:
         """Warn of a category whose values are new, unless they always were."""
@@ -218,7 +293,8 @@ class Columns:
             keys = keys[keys > 0].astype(np.int64)
             n_new = np.count_nonzero(~seen[keys % N_SEEN])
             is_most = n_new > max(len(keys), _ROWS_FOR_A_NOTE) / 2
-            if is_most and 10 * np.count_nonzero(seen) < n_learned:
+            is_plain = not self._by_name[self.names[j]].twice  # or else its words are known
+            if is_most and is_plain and 10 * np.count_nonzero(seen) < n_learned:
                 note(
                     f"Most values of the column {self.names[j]!r} were never seen in training, so "
                     "they count as unknown. Check that they are written as they were then."
@@ -240,61 +316,105 @@ class Columns:
             )
         return matrix
 
-    @functools.cached_property
-    def _reader(self) -> "RecordReader":
-        return RecordReader(self.fields)
+    # Merging and saving
 
-    def read_records(self, records: Sequence[Any], start: int = 0, learn: bool = False) -> Cells:
-        """While learning, a value in an empty column reads as 1. Otherwise it is passed over."""
-        reader = self._reader
-        raw = [reader.select(record, row, learn) for row, record in enumerate(records, start)]
-        rows = [reader.read(cells, row) for row, cells in enumerate(raw, start)]
-        words = {j: gathered([row[j] for row in rows]) for j in self.texts}
-        for j in self.texts:
-            for row in rows:
-                row[j] = math.nan if row[j] is None else len(row[j])
-        values = np.array(rows, np.float64).T
-        if self.empties and not learn:
-            values[self.empties] = np.nan
-        return Cells(values, words)
+    def include(self, other: "Columns") -> None:
+        """Take in what a copy has learned. The greater counts stand, as copies share their past."""
+        self._seen |= other._seen
+        np.maximum(self._counts, other._counts, out=self._counts)
+        self.n_rows = max(self.n_rows, other.n_rows)
+        np.maximum(self.n_missing, other.n_missing, out=self.n_missing)
+        self._value_names = {
+            j: other._value_names.get(j, {}) | names
+            for j, names in self._value_names.items()
+            if self._n_values(j) <= FEW_VALUES
+        }
+        self.is_closed |= other.is_closed
+        self.rivals, self._first_times = [], np.empty((1, 0))
+        if self.slots is not None and other.slots is not None:
+            for j, block in self.slots.blocks.items():
+                theirs = other.slots.blocks[j]
+                block.low, block.high = min(block.low, theirs.low), max(block.high, theirs.high)
+
+    def identity(self) -> dict[str, Any]:
+        """What models must share if they are to merge."""
+        blocks = self.slots.blocks.values() if self.slots else ()
+        clock = None if self.clock is None else self.names[self.clock]
+        return {
+            "their columns' kinds": [(f.name, f.kind) for f in self.used],
+            "which column is the clock": clock,
+            "which columns tell 0420 from 420": [f.name for f in self.used if f.notation.exact],
+            "which columns tell aB3 from Ab3": [f.name for f in self.used if f.notation.cased],
+            "the hash of their categories": sorted({f.notation.hash for f in self.used}),
+            "the slots that they gave to categories": [(b.size, b.keys) for b in blocks],
+        }
 
     def get_state(self) -> State:
+        missing = frozenset().union(*(field.notation.missing for field in self.fields))
+
+        few = [self.names[j] for j in self._value_names]
+
         def of(field: Field) -> State:
             notation, seen = field.notation, self.seen.get(field.name)
             return {
                 "name": field.name,
                 "kind": field.kind,
+                "twice": field.twice,
                 **{part: getattr(notation, part) for part in _OWN_NOTATION},
                 "answers": notation.answers and list(notation.answers),
+                "aliases": list(map(list, notation.aliases)),
+                "not_missing": sorted(missing - notation.missing),
                 "seen": None if seen is None else np.packbits(seen),
+                "n_times": self._n_times[field.name][seen] if field.name in few else None,
             }
 
+        named = {j: sorted(self.value_names(j).items()) for j in self._value_names}
         return {
             "fields": list(map(of, self.fields)),
-            "missing": sorted(self.fields[0].notation.missing),
+            "missing": sorted(missing),
             "clock": self.clock,
+            "rivals": list(self.rivals),
+            "first_times": self._first_times.copy(),
             "slots": self.slots and self.slots.get_state(),
             "is_closed": self.is_closed,
             "is_chosen": self.is_chosen,
-            "frequent": self.frequent.get_state(),
+            "n_rows": self.n_rows,
+            "n_missing": self.n_missing.copy(),
+            "value_names": [
+                [j, key, name]
+                for j, names in named.items()
+                for key, name in names
+                if self._n_times[self.names[j]][int(key) % N_SEEN] == OFTEN
+            ],
         }
 
     def set_state(self, state: State) -> None:
-        """In place, since a solver holds this object."""
-        self.fields, self.seen, missing = [], {}, frozenset(state["missing"])
+        """In place, since a model holds this object."""
+        self.fields, self.seen, self._n_times, missing = [], {}, {}, frozenset(state["missing"])
         for saved in state["fields"]:
             parts = {part: saved[part] for part in _OWN_NOTATION}
-            parts["missing"] = missing
+            parts["missing"] = (
+                missing - {*saved["not_missing"]} if saved["not_missing"] else missing
+            )
             parts["answers"] = saved["answers"] and tuple(saved["answers"])
+            parts["aliases"] = tuple(map(tuple, saved["aliases"]))
             if saved["kind"] not in KINDS:
                 raise ValueError(f"a column has the unknown kind {saved['kind']!r}")
-            self.fields.append(Field(saved["name"], saved["kind"], Notation(**parts)))
+            self.fields.append(
+                Field(saved["name"], saved["kind"], Notation(**parts), saved["twice"])
+            )
             if saved["seen"] is not None:
-                self.seen[saved["name"]] = np.unpackbits(saved["seen"])
+                seen = self.seen[saved["name"]] = np.unpackbits(saved["seen"]).astype(bool)
+                counts = self._n_times[saved["name"]] = np.zeros(N_SEEN, np.uint8)
+                counts[seen] = OFTEN if saved["n_times"] is None else saved["n_times"]
         self.slots = state["slots"] and Slots.from_state(state["slots"])
-        self.frequent = Frequent.from_state(state["frequent"])
-        self.clock, self.is_closed = state["clock"], state["is_closed"]
-        self.is_chosen = state["is_chosen"]
+        self._value_names = {}
+        for j, key, name in state["value_names"]:
+            self._value_names.setdefault(j, {})[key] = name
+        self.clock, self.rivals = state["clock"], list(state["rivals"])
+        self._first_times = np.array(state["first_times"])
+        self.is_closed, self.is_chosen = state["is_closed"], state["is_chosen"]
+        self.n_rows, self.n_missing = state["n_rows"], np.array(state["n_missing"])
         self._index()
         if self.clock is not None and self.kinds[self.clock] != "date":
             raise ValueError("the clock is not a date")
@@ -309,114 +429,11 @@ class Columns:
         return Columns.from_state, (self.get_state(),)
 
 
-def gathered(texts: Sequence[list[float] | None]) -> tuple[Array, Array]:
-    """The number of words in each text, and all their keys."""
-    counts = np.array([len(words or ()) for words in texts], np.int64)
-    return counts, np.array([key for words in texts for key in words or ()], np.float64)
-
-
-class RecordReader:
-    """Reads one dict in a few microseconds, by short cuts for floats and for text seen before."""
-
-    def __init__(self, fields: Sequence[Field]) -> None:
-        self.fields = {field.name: field for field in fields}
-        self._used = [field for field in fields if field.kind != "ignore"]
-        self._names = [field.name for field in self._used]
-        self._get = operator.itemgetter(*self._names, *self._names[:1]) if self._used else None
-        self._room = _MEMO_ENTRIES // max(1, sum(field.kind == "category" for field in fields))
-        # Text has a memo of its own, which can be asked before a cell's type is known: 1 == True.
-        self._memos: list[dict[Any, float]] = [{} for _ in self._used]
-        self._plan: list[tuple[int, bool, dict[Any, float], Field]] = [
-            (j, field.kind == "number" and not field.notation.codes, {}, field)
-            for j, field in enumerate(self._used)
-        ]
-        self.last: tuple[Sequence[Any], list[Any]] = (), []  # one dict's cells, and their reading
-        self._match = functools.lru_cache(256)(self._matched)
-
-    def select(self, record: Any, row: int, learn: bool) -> Sequence[Any]:
-        """The record's cells, in the columns' order. One more may follow."""
-        if self._get and type(record) is dict and not (learn and len(record) > len(self.fields)):
-            try:
-                return self._get(record)  # type: ignore[no-any-return]
-            except KeyError:
-                pass
-        flat = flattened(record, row)
-        keys, others, misspelt = self._match(tuple(flat))
-        for key, name in misspelt.items():
-            note(f"The model has no column {key!r}, and {name!r} is missing. Is it misspelt?")
-        if others and (learn or len(others) == len(flat)):
-            self.note_others([key for key in others if flat[key] is not None])
-        return [flat.get(key) for key in keys]
-
-    def _matched(self, keys: tuple[str, ...]) -> tuple[list[str], list[str], dict[str, str]]:
-        places = dict(zip(self.fields, find_columns(self.fields, keys), strict=True))
-        found = {name: keys[place] for name, place in places.items() if place is not None}
-        ignored = tuple(f"{name}." for name, field in self.fields.items() if field.kind == "ignore")
-        others = [key for key in keys if key not in found.values() and not key.startswith(ignored)]
-        absent = [name for name in self._names if name not in found][:_MOST_COMPARED]
-        misspelt = {
-            key: name
-            for key in others[:_MOST_COMPARED]
-            for name in difflib.get_close_matches(key[:_MEMO_LENGTH], absent, 1, 0.8)
-            if not name.startswith(f"{key}.")  # a record that is null
-        }
-        return [found.get(name, name) for name in self._names], others, misspelt
-
-    @staticmethod
-    def note_others(keys: list[str]) -> None:
-        if keys:
-            note(
-                f"The model has no column for {some(list(map(repr, keys)), 5)}, which it passes "
-                "over. Name in columns= any key that the first rows may lack."
-            )
-
-    def read(self, cells: Sequence[Any], row: int) -> list[Any]:
-        try:
-            read: list[Any] = list(map(dict.get, self._memos, cells))
-        except (TypeError, ValueError):  # a cell that cannot be hashed, such as a list
-            read = [None] * len(self._memos)
-        for j, is_number, whole_memo, field in self._plan:
-            if read[j] is not None:
-                continue
-            cell = cells[j]
-            kind = type(cell)
-            if is_number and (kind is float or kind is int) and -1e300 < cell < 1e300:
-                read[j] = cell
-            elif field.kind == "date" and isinstance(cell, datetime) and kind.__name__ != "NaTType":
-                read[j] = microseconds(cell) / 1e6
-            elif kind is int and cell in whole_memo:
-                read[j] = whole_memo[cell]
-            elif cell is None and field.kind != "text":
-                read[j] = math.nan
-            else:
-                memo = whole_memo if kind is int else self._memos[j]
-                read[j] = self._read_cell(cell, memo, field, row)
-        return read
-
-    def _read_cell(self, cell: Any, memo: dict[Any, float], field: Field, row: int) -> Any:
-        kind, notation = field.kind, field.notation
-        if kind == "empty":
-            return math.nan if math.isnan(notation.key(cell)) else 1.0
-        if type(cell) in NESTED:
-            value = math.inf
-        elif kind == "text":
-            return notation.words(cell)
-        elif kind == "date":
-            value = notation.microseconds(cell) / 1e6
-        else:
-            value = notation.number(cell) if kind == "number" else notation.key(cell)
-        if math.isinf(value):
-            raise notation.refusal(kind, field.name, row, cell)
-        if type(cell) is int or (type(cell) is str and len(cell) <= _MEMO_LENGTH):
-            if len(memo) >= (self._room if kind == "category" else 16):
-                memo.clear()
-            memo[cell] = value
-        return value
-
-
 def plain_columns(names: Sequence[str]) -> Columns:
     """For dicts and Arrow tables that are given to a model of plain numbers."""
-    return Columns([Field(name, "number", Notation()) for name in names], None, None)
+    columns = Columns([Field(name, "number", Notation()) for name in names], None, None)
+    columns.n_rows = 1  # the first call had every one of them
+    return columns
 
 
 def spell_columns(option: str, value: str) -> str:

@@ -1,4 +1,4 @@
-"""From a column's first values, its kind and the way it is written."""
+"""The survey of a table: from each column's first values, its kind and the way it is written."""
 
 import math
 import re
@@ -14,9 +14,11 @@ from olp._base.types import Array
 from olp._base.wording import some
 from olp._tables import arrays, times
 from olp._tables.arrays import Column
-from olp._tables.columns import Field, Options
+from olp._tables.columns import STEPS_FOR_A_CLOCK, Field, Options
 from olp._tables.sources import Source, check_distinct
 from olp._tables.values import (
+    ANSWERS,
+    CURRENCY,
     NESTED,
     NO_AND_YES,
     UNSPACED,
@@ -25,41 +27,59 @@ from olp._tables.values import (
     find_columns,
     fold,
     parse_number,
+    split_unit,
     written,
 )
 
 FIRST_VALUES = 10_000
 _SAMPLE = 400
 _FEW_VALUES = 20
-_ENOUGH_ROWS = 1000  # to tell a column of ids from one of categories
-_ROWS_FOR_A_CLOCK = 20
 _PIECE_ROWS = 2**16
-_WITH_UNIT = re.compile(r"[-+(]?[$€£¥₹]? ?(?P<number>-?\d[\d.,]*+) ?[^\d\s]{0,6}")
-_CODE = re.compile(r"[a-z].*\d.*|\d+[a-z]+\d.*|\d+[a-z]")
+_CODE = re.compile(r"(?=.*[a-z]).*\d.*")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_ABBREVIATION = re.compile(r"[A-Z]{2,5}|[a-z]{2}")
+_TOKEN = re.compile(r"[-\w+/=]+", re.ASCII)
+# Letters as people write them: de, DE, Yes, PayPal, iOS.
+_WORDS = re.compile(r"[A-Z\d]*|[a-z]*(?:[A-Z][a-z]{2,})*(?:[A-Z][a-z]|[A-Z]{2,})?\d*|[a-z\d]*")
+
+# What a column's name may say, once it is in lower case with _ between its words.
+_OF_A_DAY = re.compile(r"(^|_)date|(?<!up)(?<!candi)date$|birth|(^|_)dob(_|$)")
+_OF_A_TIME = re.compile(
+    rf"{_OF_A_DAY.pattern}|(^|_)time|(time|stamp|_at|_on)$|epoch|unix"
+    r"|(^|_)(ts|dt|day|hour|when|created|updated|modified)(_|$)"
+)
+_OF_THE_EVENT = re.compile(r"^(event_?)?(time|timestamp|datetime|ts)$")
+_OF_A_QUANTITY = re.compile(r"amount|value|price|total|(^|_)(id|n|no|num|number|count)(_|$)")
+_OF_IDS = re.compile(r"(^|_)(id|code|key|sku|zip)$|(user|item|customer|product)id$")
+_OF_VERSIONS = re.compile(r"version|firmware|(^|_)(ver|release|build)(_|$)")
+_OF_WORDS = re.compile(r"query|search|text|comment|message|title|subject|description|(^|_)notes?$")
 
 
 class Survey:
     """The fields of a table, in order, and which of them is its clock.
 
-    ``rival_clocks`` are other dates that so few rows cannot tell from it.
+    ``rival_clocks`` are other dates that these rows cannot tell from it.
     """
 
     def __init__(self, source: Source, options: Options) -> None:
-        notation = options.notation()
+        notation, told = options.notation(), set(map(fold, options.missing or ()))
         found: dict[str, Field] = {}
         asked: dict[str, str] = {}
-        clocks = set()
+        dates: dict[str, Array] = {}
         for start in range(0, max(source.n_rows, 1), _PIECE_ROWS):
-            table = source.table(start, min(start + _PIECE_ROWS, source.n_rows))
+            stop = min(start + _PIECE_ROWS, source.n_rows)
+            table = source.table(start, stop, as_given=options.kinds)
             check_distinct(table.column_names)
             asked |= _asked(options, table.column_names)
             for name, column in zip(table.column_names, table.columns, strict=True):
                 if name not in found or found[name].is_blank:
                     kind = asked.get(name, options.other_columns)
-                    field = found[name] = field_of(name, column, notation, kind)
-                    if field.kind == "date" and _keeps_time(column, field.notation):
-                        clocks.add(name)
+                    field = found[name] = field_of(name, column, notation, kind, options.is_literal)
+                    own = field.notation
+                    if told:
+                        field.notation = replace(own, missing=own.missing | told)
+                    if field.kind == "date" and own.epoch != "midnight":
+                        dates[name] = arrays.read_microseconds(first_values(column, own), own)
             if not source.records and not any(field.is_blank for field in found.values()):
                 break
         wanted = list(options.kinds)
@@ -71,16 +91,40 @@ class Survey:
                 raise ValueError(f"columns= names {name!r}, but the table has no such column.")
             asked[name] = options.kinds[name]
             found[name] = field_of(name, pa.nulls(0), notation, asked[name])
-            clocks.add(name)
+            if found[name].kind == "date":
+                dates[name] = np.empty(0)
         if source.records and found.keys() == set(wanted):  # keys may come in any order
             found = {name: found[name] for name in wanted}
         self.fields = list(found.values())
         named = [name for name, kind in asked.items() if kind == "clock"]
         if len(named) > 1:
             raise ValueError(f"A table has one clock, not {some(named)}. Make the others dates.")
-        rising = [f.name for f in self.fields if f.kind == "date" and f.name in clocks]
-        self.clock = next(iter(named or rising), None)
-        self.rival_clocks = rising[1:] if not named and source.n_rows < _ROWS_FOR_A_CLOCK else []
+        clocks = named or _clocks({name: dates[name] for name in found if name in dates})
+        self.clock, self.rival_clocks = next(iter(clocks), None), clocks[1:]
+
+
+def _clocks(dates: dict[str, Array]) -> list[str]:
+    """The date that runs, and then any others that it is too early to rule out."""
+    steps = {name: len(np.unique(micros)) for name, micros in dates.items() if _keeps_time(micros)}
+    most = max(steps.values(), default=0)
+    # A day of export, or a date beside the full time, keeps time too, but in far fewer steps.
+    finest = [name for name, n_steps in steps.items() if 2 * n_steps >= most]
+    if most > STEPS_FOR_A_CLOCK:
+        return finest[:1]
+    return sorted(
+        steps,
+        key=lambda name: (
+            name not in finest or steps[name] < min(most, 2),
+            not _says(_OF_THE_EVENT, name),
+            not np.fmod(dates[name][np.isfinite(dates[name])], times.DAY).any(),
+        ),
+    )
+
+
+def _keeps_time(micros: Array) -> bool:
+    """Whether dates do not fall. Rows some way apart are compared, to pass over stragglers."""
+    lag = 2 * max(1, len(micros) // 100)  # even, so that the sides of stated pairs stay apart
+    return bool(np.count_nonzero(micros[lag:] < micros[:-lag]) <= len(micros) // 10)
 
 
 def _asked(options: Options, names: list[str]) -> dict[str, str]:
@@ -103,40 +147,61 @@ def first_values(column: Column, notation: Notation) -> Column:
     return column if len(rows) == len(column) else column.take(rows)
 
 
-def field_of(name: str, column: Column, notation: Notation, asked: str | None = None) -> Field:
+def field_of(
+    name: str, column: Column, notation: Notation, asked: str | None = None, literal: bool = False
+) -> Field:
+    """See ``Options.is_literal``."""
     if asked == "ignore":
         return Field(name, asked, notation)
     asked = {"empty": None, "clock": "date"}.get(asked or "empty", asked)
+    column = arrays.whole(column)
     cells = first_values(column, notation)
     if types.is_dictionary(cells.type):
         asked = asked or "category"
     if not len(cells):
         notation = replace(notation, dated=asked == "number")
-        return Field(name, asked or "empty", notation, is_blank=True)
+        return Field(name, asked or "empty", notation, twice=asked == "phrase", is_blank=True)
+    texts = None
     if arrays.is_time(cells):
-        kind, texts = "date", None
-    elif types.is_floating(cells.type) or types.is_duration(cells.type):
-        kind, texts = "number", None
+        found = "date"
+    elif types.is_duration(cells.type) or (
+        types.is_floating(cells.type) and not _are_days(cells, notation)
+    ):
+        found = "number"
     else:
         texts = as_text(cells)
         # An infinity is a number to refuse, and no sign of a category.
-        kind = kind_of_text(pc.replace_substring_regex(texts, "^-?inf$", "1e999"), notation)
-    notation = replace(notation, dated=(kind, asked) == ("date", "number"))
-    if texts is not None and (asked or kind) == "date":
-        notation = replace(notation, day_first=_day_first(column))
-    elif texts is not None and (asked or kind) == "number" and not notation.decimal:
-        notation = replace(notation, decimal=_decimal_mark(texts))
-    if texts is not None and (asked or kind) in ("number", "category"):
-        twins = _twins(texts)
-        if kind == "number" and (_has_long_ids(texts) or _are_codes(twins, texts)):
-            kind = "category"
-        notation = replace(notation, exact=bool(twins) and (asked or kind) == "category")
-    return _described(Field(name, asked or kind, notation), cells, asked is not None)
+        found = kind_of_text(name, pc.replace_substring_regex(texts, "^-?inf$", "1e999"), notation)
+    if found == "number" and texts is not None:
+        notation = _of_numbers(texts, notation)
+    if found == "number" and (asked == "date" or not (asked or literal)):
+        dated = _as_dates(name, arrays.read_numbers(cells, notation), notation, bool(asked))
+        found, notation = ("date", dated) if dated else (found, notation)
+    if found == "number" and not asked and texts is not None and _are_codes(name, texts):
+        found = "category"
+    kind = asked or ("category" if literal and found == "phrase" else found)
+    if kind == "date":
+        notation = _of_dates(column, cells, notation)
+    elif kind in ("category", "phrase"):
+        notation = _of_categories(name, column, cells, notation)
+    elif kind == "number" and found != kind:
+        notation = _of_numbers(texts, notation) if texts is not None else notation
+        notation = replace(notation, dated=found == "date")
+    return _described(Field(name, kind, notation, twice=kind == "phrase"), cells, bool(asked))
+
+
+def _says(pattern: re.Pattern[str], name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name)
+    return bool(pattern.search(words.lower().strip("_")))
+
+
+def _sample(cells: Column) -> Column:
+    return cells[:: len(cells) // _SAMPLE | 1]
 
 
 def _described(field: Field, cells: Column, was_asked: bool) -> Field:
     """With its words for no and yes, and what a user might want to know."""
-    if field.kind not in ("number", "category"):
+    if field.kind not in ("number", "category", "phrase"):
         return field
     read = arrays.read_numbers if field.kind == "number" else arrays.read_keys
     values = read(cells, field.notation)
@@ -144,12 +209,13 @@ def _described(field: Field, cells: Column, was_asked: bool) -> Field:
     field.n_values = len(unique)
     if field.kind == "number":
         answers = NO_AND_YES[-1] if np.isin(unique, (0, 1)).all() else None
-        field.hint = "" if was_asked else _number_hint(values, unique)
+        if not was_asked:
+            field.hint, field.largest = _number_hint(values, unique), largest_whole(values)
+            field.may_be_ids = may_be_ids(field.name, values)
     else:
         names = {canonical(value) for value in arrays.values_of(cells.take(firsts[:3]))}
         answers = next((pair for pair in NO_AND_YES if names == set(pair)), None)
-        is_unique = len(unique) == len(cells) >= _ENOUGH_ROWS and not was_asked
-        field.hint = "codes" if field.notation.exact else "unique" if is_unique else ""
+        field.hint = "codes" if field.notation.exact else ""
     field.notation = replace(field.notation, answers=answers)
     return field
 
@@ -185,23 +251,29 @@ def _plain(texts: Column) -> Column:
     return pc.match_substring_regex(texts, arrays.PLAIN)
 
 
-def kind_of_text(texts: Column, notation: Notation) -> str:
+def kind_of_text(name: str, texts: Column, notation: Notation) -> str:
     """A column that is mostly numbers or dates counts as such, so that reading it stops at the
     stray cell. Taking it for categories would lose its order without a word.
     """
-    if not notation.date_format and pc.all(_plain(texts)).as_py():
-        return "number"
-    sample = texts[:: len(texts) // _SAMPLE | 1].to_pylist()
+    if pc.all(_plain(texts)).as_py():
+        return "date" if _fit_the_format(texts, notation.date_format) else "number"
+    sample = _sample(texts).to_pylist()
     cells, half = Counter(map(fold, sample)), len(sample) / 2
     if cells.keys() <= {"false", "true", "0", "1"}:
         return "number"
-    if notation.date_format and sum(notation.microseconds(t) < math.inf for t in sample) > half:
+    if form := notation.date_format:
+        written_so = (t for t in sample if not t.isdecimal() or times.fits_in_full(t, form))
+        if sum(notation.microseconds(text) < math.inf for text in written_so) > half:
+            return "date"
+    if all(map(times.read_time_of_day, cells)) or all(map(times.read_date, cells)):
         return "date"
-    many = len(cells) > _FEW_VALUES
-    odd = [text for text in cells if not _looks_numeric(text, many)]
-    codes = [text for text in cells if _CODE.fullmatch(text) and math.isinf(notation.number(text))]
-    n_plain = sum(count for text, count in cells.items() if text.isdecimal())
-    if len(codes) > 2 and min(n_plain, sum(cells[text] for text in codes)) >= len(sample) / 10:
+    many, units = len(cells) > _FEW_VALUES, _units(cells)
+    odd = [text for text in cells if not _looks_numeric(text, units)]
+    codes = [text for text in odd if _CODE.fullmatch(text)]
+    digits = [text for text in cells if text.isdecimal()]
+    n_codes, n_digits = (sum(cells[text] for text in texts) for texts in (codes, digits))
+    is_even = len(lengths := set(map(len, digits))) == 1 and min(lengths) > 4
+    if (is_even and codes) or (len(codes) > 2 and min(n_codes, n_digits) >= len(sample) / 10):
         return "category"  # such as ticket numbers, some of which have letters
     # Many numbers beside a word or two: those are placeholders, however often they come.
     if sum(cells[text] for text in odd) < half or (many and len(odd) <= 2):
@@ -209,43 +281,196 @@ def kind_of_text(texts: Column, notation: Notation) -> str:
     if sum(count for text, count in cells.items() if times.looks_like_date(text)) > half:
         return "date"
     n_words = np.mean([len(text.split()) + len(_UNSPACED.findall(text)) / 2 for text in cells])
-    if len(cells) > half:  # few sentences come twice, and a name has few words
-        return "text" if n_words >= (3 if len(cells) > _FEW_VALUES else 5) else "category"
-    return "text" if n_words >= 5 and len(cells) > _SAMPLE / 4 else "category"
+    if n_words >= 5 and len(cells) > min(half, _SAMPLE / 4):  # few sentences come twice
+        return "text"
+    if n_words >= 3 and many and len(cells) > half:
+        return "text"
+    if len(cells) <= half / 2 or len(texts.unique()) < len(texts) / 10:
+        return "category"
+    if many:
+        return "phrase" if n_words > 1.25 else "category"
+    # So few values cannot show whether they repeat, but a name is written in capitals.
+    are_names = n_words == 1 or all(text.istitle() or text.isupper() for text in sample)
+    may_be_words = len(cells) > half and (_says(_OF_WORDS, name) or not are_names)
+    return "phrase" if may_be_words else "category"
 
 
-def _looks_numeric(text: str, many_values: bool) -> bool:
-    if any(math.isfinite(parse_number(text, mark)) for mark in ".,"):
-        return True
+# Numbers
+
+
+def _looks_numeric(text: str, units: list[str]) -> bool:
     if (":" in text or "t" in text) and math.isfinite(times.read_duration(text)):
         return True
-    # "12.5 kg" is a measurement, but a few values such as "1st" and "36 months" are categories.
-    match = _WITH_UNIT.fullmatch(text.replace("−", "-"))
-    if not match or all(math.isinf(parse_number(match["number"], mark)) for mark in ".,"):
-        return False
-    return many_values or not match["number"].isdigit()
+    digits, unit = split_unit(text)
+    is_number = any(math.isfinite(parse_number(digits, mark)) for mark in ".,")
+    return is_number and unit in ("", *units)
 
 
-def _decimal_mark(texts: Column) -> str | None:
-    """The mark, if numbers need one and only one reading fits them all."""
-    others = texts.filter(pc.invert(_plain(texts))).unique()[:_SAMPLE].to_pylist()
-    if all(math.isfinite(parse_number(fold(text), None)) for text in others):
-        return None
-    cells = map(fold, others + texts.unique()[: 5 * _SAMPLE].to_pylist())
-    readings = np.array([[parse_number(text, mark) for mark in ".,"] for text in cells])
+def _units(cells: Counter[str]) -> list[str]:
+    """The commonest first. "12.5 kg" is a measurement, but "36 months" and "12A" are categories."""
+    units: Counter[str] = Counter()
+    are_measured = len(cells) > _FEW_VALUES
+    are_apart = True  # from their numbers
+    for text, count in cells.items():
+        digits, unit = split_unit(text)
+        if unit:
+            units[unit] += count
+            are_measured |= not digits.lstrip("-+").isdigit()
+            are_apart &= f" {unit}" in text or not digits.isdigit()
+    is_usual = 2 * units.total() > cells.total()
+    any_will_do = are_measured and (is_usual or are_apart) and len(units) <= (3 if are_apart else 1)
+    common = (unit for unit, _ in units.most_common())
+    return [unit for unit in common if any_will_do or unit == "%" or CURRENCY.fullmatch(unit)]
+
+
+def _of_numbers(texts: Column, notation: Notation) -> Notation:
+    """With their unit, and their decimal mark if they need one and only one reading fits all."""
+    others = list(map(fold, texts.filter(pc.invert(_plain(texts))).unique()[:_SAMPLE].to_pylist()))
+    if not others:
+        return notation
+    if 2 * pc.sum(_plain(texts)).as_py() < len(texts):  # one "12 kg" among numbers is a slip
+        notation = replace(notation, unit=next(iter(_units(Counter(others))), ""))
+    others = [split_unit(text)[0] for text in others]
+    if notation.decimal or not any(re.search(r"\d[, '’]\d", text) for text in others):
+        return notation
+    plain = [split_unit(fold(text))[0] for text in texts.unique()[: 5 * _SAMPLE].to_pylist()]
+    readings = np.array([[parse_number(text, mark) for mark in ".,"] for text in others + plain])
     point, comma = readings[np.isfinite(readings).any(axis=1)].T
     fits = [mark for mark, read in ((".", point), (",", comma)) if np.isfinite(read).all()]
     if len(fits) == 2 and not np.isfinite(readings[: len(others)]).any():
+        return notation
+    is_plain = len(fits) == 1 or (fits and (point == comma).all())
+    return replace(notation, decimal=fits[0]) if is_plain else notation
+
+
+def may_be_ids(name: str, values: Array) -> bool:
+    """Whether these are whole numbers, and nothing shows that they count or measure."""
+    if largest_whole(values) < 0 or (len(values) > 2 and (np.diff(values) > 0).all()):
+        return False
+    if _says(_OF_IDS, name) or values.max() < _FEW_VALUES:
+        return _says(_OF_IDS, name)
+    unique = np.unique(values)
+    if are_scattered(values, unique) and len(unique) < 0.7 * len(values):
+        return True
+    if len(unique) <= min(_FEW_VALUES, len(values) / 4):
+        return False
+    # A measurement's histogram rises and falls smoothly. That of ids is flat, or jagged.
+    width = np.ptp(unique) // min(40, math.isqrt(len(values)) + 2) + 1
+    heights = np.log1p(np.bincount(((values - unique[0]) // width).astype(np.int64))[:-1])
+    return bool(len(heights) < 4 or np.mean(np.diff(heights) ** 2) >= np.var(heights))
+
+
+def largest_whole(values: Array) -> float:
+    """−1 unless all are whole, and none is negative."""
+    is_counted = len(values) and np.isfinite(values).all() and values.min() >= 0
+    return float(values.max()) if is_counted and (values == np.floor(values)).all() else -1.0
+
+
+# Dates
+
+
+def _are_days(floats: Column, notation: Notation) -> bool:
+    """pandas makes floats of 20240131 where one is missing."""
+    return bool(notation.date_format) and _fit_the_format(as_text(floats), notation.date_format)
+
+
+def _fit_the_format(numbers: Column, form: str | None) -> bool:
+    return bool(form) and all(times.fits_in_full(t, form) for t in numbers.unique().to_pylist())  # type: ignore[arg-type]
+
+
+def says_a_time(name: str) -> bool:
+    return _says(_OF_A_TIME, name) and not _says(_OF_A_QUANTITY, name)
+
+
+def says_dates(name: str, values: Array) -> bool:
+    return _as_dates(name, values, Notation(), is_asked=False) is not None
+
+
+def _as_dates(name: str, values: Array, notation: Notation, is_asked: bool) -> Notation | None:
+    """How to read numbers as dates, if they are asked for or their name and size agree on it."""
+    values = values[np.isfinite(values) & (values > 0)]  # 0 and -1 stand in for an unknown time
+    if not is_asked and not says_a_time(name):
         return None
-    return fits[0] if len(fits) == 1 or (fits and (point == comma).all()) else None
+    form = notation.date_format
+    if is_asked and form and len(values) and times.read_formatted(canonical(values[0]), form):
+        return notation  # so a cell that does not fit is refused
+    if 1.8e7 < largest_whole(values) < 2.2e13:
+        texts = [str(int(value)) for value in np.unique(_sample(values))]
+        form = "%Y%m%d%H%M%S"[: len(texts[0]) - 2]
+        is_whole = len(texts[0]) in (8, 10, 12, 14) and texts[0] > "18" and texts[-1] < "22"
+        if is_whole and all(times.fits_in_full(text, form) for text in texts):
+            return replace(notation, date_format=form, epoch="digits")
+    # A sheet's days are small enough to be a "time" in milliseconds, so they need more to go by.
+    days = (1920, 2060) if is_asked or _says(_OF_A_DAY, name) else (1995, 2045)
+    for epoch, (first_year, last_year) in (("sheet", days), ("unix", (1985, 2100))):
+        years = 1970 + times.from_number(values, epoch) / times.DAY / 365.25
+        if len(values) and np.mean((first_year < years) & (years < last_year)) > 0.98:
+            return replace(notation, date_format=None, epoch=epoch)
+    return replace(notation, date_format=None, epoch="unix") if is_asked else None
 
 
-def _day_first(column: Column) -> bool | None:
-    """From all the rows at hand, since a sorted table may stay long before the 13th."""
-    texts = pc.utf8_trim_whitespace(as_text(arrays.whole(column)))
-    orders = (r"^(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}", r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}")
-    day, month = (bool(pc.any(pc.match_substring_regex(texts, form)).as_py()) for form in orders)
-    return day if day != month else None
+def _of_dates(column: Column, cells: Column, notation: Notation) -> Notation:
+    if notation.epoch:
+        return notation
+    if not arrays.is_time(cells):
+        texts = pc.utf8_trim_whitespace(as_text(column))
+        # From all the rows at hand, since a sorted table may stay long before the 13th.
+        orders = (r"^(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}", r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}")
+        day, month = (bool(pc.any(pc.match_substring_regex(texts, o)).as_py()) for o in orders)
+        notation = replace(notation, day_first=day if day != month else None)
+    sample = arrays.values_of(_sample(cells))
+    if not notation.date_format and times.read_time_of_day(fold(sample[0])):
+        notation = replace(notation, epoch="midnight")
+    moments = map(notation.moment, sample)
+    offsets = {
+        moment.utcoffset() if getattr(moment, "tzinfo", None) else None for moment in moments
+    }
+    zoned = True if any(offsets) else False if offsets == {None} else None
+    return replace(notation, zoned=zoned)
+
+
+# Categories
+
+
+def _of_categories(name: str, column: Column, cells: Column, notation: Notation) -> Notation:
+    if types.is_floating(cells.type) or types.is_decimal(cells.type):
+        return replace(notation, by_value=True)
+    if arrays.is_time(cells) or types.is_duration(cells.type):
+        return notation
+    texts = as_text(cells)
+    values = [text.strip() for text in _sample(texts.unique()).to_pylist()]
+    are_prices = all(re.fullmatch(r"-?\d+\.\d\d", text) for text in values)
+    return replace(
+        notation,
+        exact=bool(_twins(texts)),
+        cased=_are_opaque(values),
+        by_value=are_prices and not _says(_OF_VERSIONS, name),
+        missing=notation.missing - _meant_words(column, values),
+    )
+
+
+def _are_opaque(values: list[str]) -> bool:
+    """Whether these are ids that mix capitals and small letters as no one would by hand."""
+    tokens = [text for text in values if _TOKEN.fullmatch(text)]
+    mixed = [t for t in tokens if not all(map(_WORDS.fullmatch, re.split(r"[-_+/=]", t)))]
+    mixed = [text for text in mixed if text[1:] != text[1:].lower()]  # unlike A1b
+    if len(values) <= _FEW_VALUES:  # too few to show a habit, unless they are long
+        mixed = [text for text in mixed if len(text) >= 8]
+    return len(mixed) > len(values) / 8
+
+
+def _meant_words(column: Column, values: list[str]) -> set[str]:
+    """NA is Namibia and None is an answer, in a column that leaves its missing cells empty."""
+    head = arrays.whole(column[:FIRST_VALUES])
+    gaps = head.filter(~arrays.is_filled(head, Notation()))
+    spellings = set(map(fold, arrays.distinct(gaps)[1])) if len(gaps) else set()
+    meant = {"none"} if {"", "none"} <= spellings else set()
+    codes = [text for text in values if _ABBREVIATION.fullmatch(text) and fold(text) not in ANSWERS]
+    if 2 * len(codes) > len(values):
+        is_likely = 2 * sum(len(code) == 2 for code in codes) > len(codes)
+        if "" in spellings if "na" in spellings else is_likely:
+            meant.add("na")
+    return meant
 
 
 def _twins(texts: Column) -> list[set[str]]:
@@ -260,26 +485,25 @@ def _twins(texts: Column) -> list[set[str]]:
     return [twins for twins in spellings.values() if len(twins) > 1]
 
 
-def _are_codes(twins: list[set[str]], texts: Column) -> bool:
-    """Measurements are written as 7 and 7.0, or among many as 7.1 and 7.10, and mean one thing."""
+def _are_codes(name: str, texts: Column) -> bool:
+    """Whether what reads as numbers would lose something by it."""
+    texts = pc.utf8_trim_whitespace(texts)
+
+    def have(pattern: str) -> Column:
+        return pc.match_substring_regex(texts, pattern)
+
+    if pc.max(pc.binary_length(texts)).as_py() >= 5:
+        if pc.all(have(r"^[-+]?[0-9]{1,99}$")).as_py():
+            long = texts.filter(have(r"[0-9]{16}")).to_pylist()
+            if any(abs(int(text)) > 2**53 for text in long):  # which a float would round
+                return True
+        if pc.any(have(r"^0[0-9]([0-9]{3,}|[0-9]*[eE][0-9]+)$")).as_py():  # 00420 or 00e123
+            return True
+    if _says(_OF_VERSIONS, name) and pc.any(have(r"\.")).as_py():
+        return True
+    # Measurements are written as 7 and 7.0, or among many as 7.1 and 7.10, and mean one thing.
+    twins = _twins(texts)
     is_few = bool(twins) and len(texts.unique()) <= _FEW_VALUES
     return any(
         sum(map(str.isdigit, same)) > 1 or (is_few and float(min(same)) % 1 > 0) for same in twins
     )
-
-
-def _has_long_ids(texts: Column) -> bool:
-    """Whether these are integers, and a float would round some."""
-    if pc.max(pc.binary_length(texts)).as_py() < 16:
-        return False
-    texts = pc.utf8_trim_whitespace(texts)
-    if not pc.all(pc.match_substring_regex(texts, r"^[-+]?[0-9]{1,99}$")).as_py():
-        return False
-    return any(abs(int(text)) > 2**53 for text in texts.to_pylist())
-
-
-def _keeps_time(column: Column, notation: Notation) -> bool:
-    """Whether dates do not fall. Rows some way apart are compared, to pass over stragglers."""
-    micros = arrays.read_microseconds(first_values(column, notation), notation)
-    lag = 2 * max(1, len(micros) // 100)  # even, so that the sides of stated pairs stay apart
-    return bool(np.count_nonzero(micros[lag:] < micros[:-lag]) <= len(micros) // 10)

@@ -1,10 +1,11 @@
 """pandas, polars, Arrow, dicts and arrays as Arrow tables, a piece at a time."""
 
+import ast
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import date, datetime, timedelta
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -14,11 +15,12 @@ from pyarrow import types
 
 from olp._base.wording import some
 from olp._tables import times
-from olp._tables.arrays import Column, values_of, whole
+from olp._tables.arrays import Column, distinct, is_text, values_of, whole
 from olp._tables.records import as_records, flattened, refuse_columns_of_lists
 from olp._tables.values import NESTED, find_columns, fold, is_absent, written
 
 Table: TypeAlias = Any  # a pyarrow Table
+Keep: TypeAlias = Callable[[str], bool]
 _NATIVE = (str, float, int, bool, bytes, date, datetime, timedelta, np.float32)
 _CANNOT_CONVERT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
@@ -80,14 +82,21 @@ class Source:
         self.is_named = all(isinstance(label, str) for label in labels)
         self.names = [str(label) for label in labels]  # before records are flattened
 
-    def table(self, start: int, stop: int, keep: Callable[[str], bool] = lambda _: True) -> Table:
-        """Some rows. Columns that fail ``keep`` are not looked at."""
+    def table(
+        self, start: int, stop: int, keep: Keep = lambda _: True, as_given: Collection[str] = ()
+    ) -> Table:
+        """Some rows. Columns that fail ``keep`` are not looked at.
+
+        Dask turns a frame's records into text. They are records again, unless ``as_given``.
+        """
         if self.records:
             pairs = _from_records(self.records[start:stop], start)
         else:
-            kept = [k for k, name in enumerate(self.names) if keep(name)]
-            columns = zip(kept, self.at(kept, start, stop), strict=True)
-            pairs = [part for k, column in columns for part in _flat(self.names[k], column)]
+            kept, pairs = [k for k, name in enumerate(self.names) if keep(name)], []
+            for k, column in zip(kept, self.at(kept, start, stop), strict=True):
+                if self.names[k] not in as_given and _is_frame(self._X, "pandas"):
+                    column = _printed_records(self.names[k], column)
+                pairs += _flat(self.names[k], column)
         if not pairs:
             pairs = [("", pa.nulls(min(stop, self.n_rows) - start))]
             return pa.table(dict(pairs)).select([])
@@ -101,7 +110,7 @@ class Source:
             for end in range(1, len(parts) + 1)
         }
         exact = set(wanted)
-        table = self.table(start, stop, lambda name: name in exact or fold(name) in roots)
+        table = self.table(start, stop, lambda name: name in exact or fold(name) in roots, exact)
         found = find_columns(wanted, table.column_names)
         if None in found and not self.records:
             # A column of records stands for whichever fields they may have.
@@ -116,8 +125,11 @@ class Source:
         return [pa.nulls(len(table)) if k is None else whole(table.column(k)) for k in found]
 
     def floats(self, start: int, stop: int, wanted: list[str]) -> Any:
-        """An Arrow table's columns as one array [column, row], if all are there as float64."""
+        """The columns as one array [column, row], if all are there as float64."""
         X, places = getattr(self, "_X", None), find_columns(wanted, self.names)
+        if _is_frame(X, "pandas") and None not in places:
+            frame = X.iloc[start:stop, places]  # type: ignore[union-attr]
+            return frame.to_numpy().T if (frame.dtypes == np.float64).all() else None
         if not isinstance(X, pa.Table) or None in places:
             return None
         table = X.select(places).slice(start, stop - start)
@@ -154,10 +166,12 @@ class Pairs(Source):
             pairs = zip(first.records, second.records, strict=True)
             self.records = [record for pair in pairs for record in pair]
 
-    def table(self, start: int, stop: int, keep: Callable[[str], bool] = lambda _: True) -> Table:
+    def table(
+        self, start: int, stop: int, keep: Keep = lambda _: True, as_given: Collection[str] = ()
+    ) -> Table:
         if self.records:
             return super().table(start, stop)
-        names = self._second.table(start // 2, stop // 2, keep).column_names
+        names = self._second.table(start // 2, stop // 2, keep, as_given).column_names
         check_distinct(names)
         return pa.Table.from_arrays(self.select(start, stop, names), names=names)
 
@@ -191,6 +205,38 @@ def _flat(name: str, column: Column) -> Iterator[tuple[str, Column]]:
         return
     for field, child in zip(column.type, column.flatten(), strict=True):
         yield from _flat(f"{name}.{field.name}", whole(child))
+
+
+def _printed_records(name: str, column: Column) -> Column:
+    """Text such as ``{'os': 'a'}`` as records."""
+    texts = column.drop_null() if is_text(column) else []
+    if not len(texts) or not texts[0].as_py().startswith(("{'", "{}")):
+        return column
+    codes, values = distinct(column)
+    try:
+        records = [text and _literal(ast.parse(text, mode="eval").body) for text in values]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        records = [[]]
+    if not all(type(record) is dict or record == "" for record in records):
+        raise ValueError(
+            f"The column {name!r} holds records that were turned into text, and cannot all be read "
+            'back. In Dask, set "dataframe.convert-string" to False. Or give it a kind in columns=.'
+        )
+    return from_objects([record or {} for record in records]).take(codes)
+
+
+def _literal(node: Any) -> Any:
+    """Nothing is run. NumPy's and pandas' values print as a call of what they hold."""
+    match node:
+        case ast.Dict():
+            return dict(zip(map(_literal, node.keys), map(_literal, node.values), strict=True))
+        case ast.Name(id="nan" | "NaT"):
+            return None
+        case ast.Call(args=[held]):
+            return _literal(held)
+        case ast.Call(func=ast.Attribute(attr="datetime" | "date"), keywords=[]):
+            return datetime(*map(_literal, node.args))
+    return ast.literal_eval(node)
 
 
 def _from_records(records: Sequence[Any], start: int) -> list[tuple[str, Column]]:
@@ -250,11 +296,18 @@ def _of_one_type(cells: list[Any]) -> Column:
     first = next((cell for cell in cells if cell is not None), None)
     if isinstance(first, list | Mapping):
         return pa.array([None if cell is None else [] for cell in cells], pa.list_(pa.null()))
+    if type(first) is datetime and any(cell and cell.tzinfo for cell in cells):
+        cells, first = [cell and _with_offset(cell) for cell in cells], ""  # Arrow would drop it
     try:
         return whole(pa.array(cells, pa.timestamp("us") if type(first) is datetime else None))
     except _CANNOT_CONVERT:  # integers past 64 bits, or half a surrogate pair
         texts = [None if c is None else written(c).encode(errors="replace").decode() for c in cells]
         return pa.array(texts, pa.large_string())
+
+
+def _with_offset(moment: datetime) -> str:
+    offset = moment.utcoffset() or timedelta()
+    return (moment.astimezone(UTC) if offset.seconds % 60 else moment).isoformat()
 
 
 def _from_numpy(column: Any) -> Column:

@@ -1,9 +1,9 @@
-"""Dates and durations, from Python's objects, NumPy's and text. Unreadable ones are inf."""
+"""Dates and durations, from Python's objects, NumPy's, text and numbers."""
 
-import calendar
+import contextlib
 import math
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -17,23 +17,32 @@ NANOSECONDS |= {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: k for k, name in enumerate(_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
-_TIME = (
-    r"(?:(?:t|,? )(?P<H>\d\d?)(?::?(?P<M>\d\d|(?<=:)\d)"
-    r"(?::?(?P<S>\d\d|(?<=:)\d)(?:[.,](?P<f>\d*))?)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zH>\d\d?)(?::?(?P<zM>[0-5]\d))?)?)?"
+_HOURS = (
+    r"(?P<H>\d\d?)(?::?(?P<M>\d\d|(?<=:)\d)(?::?(?P<S>\d\d|(?<=:)\d)(?:[.,](?P<f>\d*))?)?)?"
+    r" ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
+    r"(?:(?P<sign>[-+])(?P<zH>\d\d?)(?::?(?P<zM>[0-5]\d))?)?"
 )
+_TIME = rf"(?:(?:t|,? ){_HOURS})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR_FIRST = re.compile(r"(?P<Y>\d{4})([-/.])(?P<m>\d\d?)\2(?P<d>\d\d?)" + _TIME)
 _STRICT_ISO = re.compile(
     r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII
 )
 _YEAR_LAST = re.compile(r"(?P<d>\d\d?)([-/.])(?P<m>\d\d?)\2(?P<Y>\d{4})" + _TIME)
+_DAY, _MONTH, _YEAR = r"(?P<d>\d\d?)", r"(?P<m>[a-z]{3,9})", r"(?P<Y>\d{4})"
 _FORMS = (
     _YEAR_FIRST,
     _YEAR_LAST,
-    re.compile(_WEEKDAY + r"(?P<d>\d\d?)[-. ]+(?P<m>[a-z]{3,9})[-., ]+(?P<Y>\d{4})" + _TIME),
-    re.compile(_WEEKDAY + r"(?P<m>[a-z]{3,9})\.? (?P<d>\d\d?),? (?P<Y>\d{4})" + _TIME),
+    re.compile(rf"{_WEEKDAY}{_DAY}[-/. ]+{_MONTH}[-/., ]+{_YEAR}{_TIME}"),
+    re.compile(rf"{_WEEKDAY}{_MONTH}\.? {_DAY},? {_YEAR}{_TIME}"),
+    re.compile(rf"\[?{_DAY}/{_MONTH}/{_YEAR}:{_HOURS}\]?"),  # a web server's
+    re.compile(rf"\[?{_WEEKDAY}{_MONTH} {_DAY} {_HOURS} {_YEAR}\]?"),  # as `date` prints it
+    re.compile(rf"{_YEAR}(?P<m>\d\d)(?P<d>\d\d)[t ](?=\d\d:?\d\d){_HOURS}"),  # compact ISO 8601
+    # A month, a quarter or a week, as pandas prints a period. It stands for its first day.
+    re.compile(r"(?P<Y>(?:19|20)\d\d)(?:-(?P<m>\d\d)|-?q(?P<q>[1-4]))"),
+    re.compile(rf"{_YEAR}-(?P<m>\d\d)-{_DAY}/\d{{4}}-\d\d-\d\d"),
 )
+_TIME_OF_DAY = re.compile(r"(?=\d\d?(:\d\d| ?[ap]m))" + _HOURS)
 _LIKE_A_DATE = re.compile(
     rf"\d{{4}}[-/]\d\d?[-/]\d\d?([t ].*)?|{_WEEKDAY}(\d\d?([-/.])\d\d?\3(\d\d|\d{{4}})"
     r"|\d{4}\.\d\d?\.\d\d?|\d\d?[-. ]+(MONTH)[-., ]+\d{2,4}|(MONTH)\.? \d\d?,? \d{4})"
@@ -54,7 +63,7 @@ _TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M
 
 
 def microseconds(value: Any) -> float:
-    """Since 1970: as written, or in UTC if the time has a zone."""
+    """Since 1970: as written, or in UTC if the time has a zone. What is no time gives inf."""
     if type(value) is datetime and value.tzinfo is None:
         return float((value - _EPOCH) // _MICROSECOND)
     if hasattr(value, "to_datetime64"):  # pandas' own arithmetic is slow, and may overflow
@@ -73,47 +82,84 @@ def microseconds(value: Any) -> float:
     return math.inf
 
 
-def read_iso(text: str) -> float | None:
+def from_number(number: Any, epoch: str) -> Any:
+    """Microseconds, of a number or an array. A Unix time's size tells its unit."""
+    if epoch == "sheet":  # days from the end of 1899, to the second
+        return ((number - 25_569) * 86_400 + 0.5) // 1 * 1e6
+    size = abs(number)
+    return (
+        number * (1e6 / 1e3 ** (1 * (size >= 1e11) + (size >= 1e14) + (size >= 1e17))) + 0.5
+    ) // 1
+
+
+def read_iso(text: str) -> datetime | None:
     """A short cut for the commonest form. None leaves the text to ``read_date``."""
     try:
-        return microseconds(datetime.fromisoformat(text)) if _STRICT_ISO.fullmatch(text) else None
+        return datetime.fromisoformat(text) if _STRICT_ISO.fullmatch(text) else None
     except ValueError:
         return None
 
 
-def read_date(text: str, day_first: bool | None = None) -> float:
-    """Microseconds since 1970, of text in lower case. 01/02/2024 needs ``day_first``."""
+def read_date(text: str, day_first: bool | None = None) -> datetime | None:
+    """Of text in lower case. 01/02/2024 needs ``day_first``."""
     match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
     if match is None or (match.re is _YEAR_LAST and day_first is None):
-        return math.inf
-    day, month = match.group(*("md" if match.re is _YEAR_LAST and not day_first else "dm"))
+        return None
+    parts = match.groupdict()
+    day, month = parts.get("d", "1"), parts["m"] or str(3 * int(parts["q"]) - 2)
+    if match.re is _YEAR_LAST and not day_first:
+        day, month = month, day
+    with contextlib.suppress(ValueError):
+        return _at(int(parts["Y"]), _MONTHS.get(month) or int(month), int(day), parts)
+    return None
+
+
+def read_time_of_day(text: str) -> datetime | None:
+    """On the first day of 1970, or on the next, as a timetable writes 24:10."""
+    if match := _TIME_OF_DAY.fullmatch(text):
+        days, hour = divmod(int(match["H"]), 24)
+        with contextlib.suppress(ValueError):
+            return _at(1970, 1, 1 + days, match.groupdict() | {"H": hour})
+    return None
+
+
+def _at(year: int, month: int, day: int, parts: dict[str, Any]) -> datetime:
     hour, minute, second, zone_hours, zone_minutes = (
-        int(part or 0) for part in match.group("H", "M", "S", "zH", "zM")
+        int(parts.get(name) or 0) for name in ("H", "M", "S", "zH", "zM")
     )
-    if zone_hours > 23 or (match["half"] and not 1 <= hour <= 12):
-        return math.inf
-    if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "pm")
-    try:
-        month = _MONTHS.get(month) or int(month)
-        time = datetime(int(match["Y"]), month, int(day), hour, minute, second)
-    except ValueError:
-        return math.inf
-    offset = (60 * zone_hours + zone_minutes) * (-60 if match["sign"] == "-" else 60)
-    fraction = int((match["f"] or "")[:6].ljust(6, "0"))
-    return float((calendar.timegm(time.timetuple()) - offset) * 10**6 + fraction)
+    if half := parts.get("half"):
+        if not 1 <= hour <= 12:
+            raise ValueError(hour)
+        hour = hour % 12 + 12 * (half == "pm")
+    zone = None
+    if parts.get("utc") or parts.get("sign"):
+        offset = timedelta(hours=zone_hours, minutes=zone_minutes)
+        zone = timezone(-offset if parts["sign"] == "-" else offset)
+    fraction = int((parts.get("f") or "")[:6].ljust(6, "0"))
+    return datetime(year, month, day, hour, minute, second, fraction, zone)
 
 
-def read_formatted(text: str, form: str) -> float:
+def read_formatted(text: str, form: str) -> datetime | None:
     if "%f" in form:  # strptime stops at microseconds
         text = re.sub(r"([.,]\d{6})\d+", r"\1", text)
     try:
+        if text.isdecimal() and len(text) + 1 == _width(form):  # as a number, it lost a zero
+            text = "0" + text
         if not form.endswith(" %Z"):
-            return microseconds(datetime.strptime(text, form))
+            return datetime.strptime(text, form)
         text, _, zone = text.rpartition(" ")  # strptime knows only the machine's zone, and drops it
-        return microseconds(datetime.strptime(text, form[:-3]).replace(tzinfo=ZoneInfo(zone)))
+        return datetime.strptime(text, form[:-3]).replace(tzinfo=ZoneInfo(zone))
     except (ValueError, KeyError, OSError, re.error):
-        return math.inf
+        return None
+
+
+def fits_in_full(text: str, form: str) -> bool:
+    """strptime would read 78841 as %y%m%d%H too, by taking one digit for some parts."""
+    return _width(form) - len(text) in (0, form[:2] != "%Y") and bool(read_formatted(text, form))
+
+
+def _width(form: str) -> int:
+    return len(datetime(2000, 10, 10, 10, 10, 10).strftime(form))
 
 
 def check_format(form: str) -> None:
@@ -125,11 +171,12 @@ def check_format(form: str) -> None:
 def formats_for(text: str) -> list[str]:
     """The usual strptime formats that read this text."""
     forms = (day + time for day in _DAY_FORMATS for time in _TIME_FORMATS)
-    return [form for form in forms if math.isfinite(read_formatted(text, form))][:2]
+    return [form for form in forms if read_formatted(text, form)][:2]
 
 
 def looks_like_date(text: str) -> bool:
-    return bool(_LIKE_A_DATE.fullmatch(text))
+    """Even if it needs a format. A month such as 2011-12 could be anything."""
+    return bool(_LIKE_A_DATE.fullmatch(text) or (len(text) > 8 and read_date(text)))
 
 
 def starts_with_year(text: str) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from olp._tables import times
-from olp._tables.hashing import key_of
+from olp._tables.keys import MAX_CHARACTERS, crc32_of, key_of
 
 Mend: TypeAlias = tuple[str, str, str]  # an option, its value, and what that does
 
@@ -25,11 +25,12 @@ Mend: TypeAlias = tuple[str, str, str]  # an option, its value, and what that do
 MISSING = frozenset(
     {"", "?", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
     | {"nat", "\\n", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
 )
 NO_AND_YES = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 ANSWERS = {word: answer for pair in NO_AND_YES for answer, word in enumerate(pair)}
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-MAX_WORDS = 256
+MAX_WORDS = 4096
 NESTED = (list, dict, set, np.ndarray)
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts with no blanks between words
 
@@ -37,7 +38,12 @@ _GROUPED_NUMBER = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{2,3})*[, '’]\d{3}(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
 }
-_WHOLE_WITH_POINT = re.compile(r"[-+]?\d+\.0*")
+_WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
+CURRENCY = re.compile(r"[a-z]{0,2}[$¢-¥₠-₿]|usd|eur|gbp|chf|jpy|cad|aud|inr|cny")
+_WITH_UNIT = re.compile(
+    rf"(?P<sign>[-+]?)(?P<before>{CURRENCY.pattern})? ?(?P<number>[-+]?\.?\d(?:[\d.,'’]| \d)*+)"
+    r" ?(?P<after>[^-\d\s()]{0,6})"
+)
 # Not \w, which would cut a word at each combining vowel.
 _WORD = re.compile(rf"[^\s!-/:-@\[-`{{-¿\u2000-\u303f\U0001f000-\U0001faff{UNSPACED}]+|\S")
 
@@ -49,7 +55,7 @@ class CellError(ValueError):
         super().__init__(column, row, problem, mends)
         self.column, self.row, self.problem, self.mends = column, row, problem, mends
         self.table = ""  # for a call that takes two
-        self.spell: Callable[[str, str], str] = _spell_parameter
+        self.spell: Callable[[str, str], str] = spell_parameter
 
     def __str__(self) -> str:
         return self.describe(f"Row {self.row}{self.table and ' of '}{self.table}", self.spell)
@@ -61,7 +67,7 @@ class CellError(ValueError):
         return f"{place}, column {self.column!r}: {self.problem}. Mend the cell{ways}."
 
 
-def _spell_parameter(name: str, value: str) -> str:
+def spell_parameter(name: str, value: str) -> str:
     return f"{name}={[value] if name in ('categorical', 'ignore', 'missing') else value!r}"
 
 
@@ -97,7 +103,8 @@ def fold(value: object) -> str:
 
 
 def _tidy(value: object) -> str:
-    text = " ".join(unicodedata.normalize("NFKC", written(value)).replace("\0", "").split())
+    text = unicodedata.normalize("NFKC", written(value)[:MAX_CHARACTERS])
+    text = " ".join(text.replace("\0", "").split())
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
@@ -122,7 +129,7 @@ def spelled(value: object) -> str:
 
 def shown(value: object) -> str:
     """A cell as a message quotes it."""
-    text = written(value).strip()
+    text = written(value)[:MAX_CHARACTERS].strip()
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
@@ -143,11 +150,22 @@ def _unique_positions(names: Iterable[str]) -> dict[str, int | None]:
 def parse_number(text: str, decimal: str | None) -> float:
     """Of folded text, or inf. A decimal mark also allows thousands separators."""
     text = text.replace("−", "-")
+    if decimal is None and "," in text and "." in text:  # 1,234.5 has only one reading
+        decimal = "."
     if decimal and _GROUPED_NUMBER[decimal].fullmatch(text):
         text = re.sub(rf"[^-\d{decimal}]", "", text)
     if decimal == ",":
         text = text.replace(".", "!").replace(",", ".")
     return float(text) if PLAIN_NUMBER.fullmatch(text) else math.inf
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """Folded text such as "$5", "(5 €)" or "5 kg" as a number and its unit. Others have none."""
+    is_debit = text[:1] == "(" and text[-1:] == ")"  # as accounts write a minus
+    match = _WITH_UNIT.fullmatch(("-" + text[1:-1] if is_debit else text).replace("−", "-"))
+    if match is None or (match["before"] and match["after"]):
+        return text, ""
+    return match["sign"] + match["number"], match["before"] or match["after"]
 
 
 @dataclass(frozen=True)
@@ -157,11 +175,28 @@ class Notation:
     decimal: str | None = None
     date_format: str | None = None
     missing: frozenset[str] = MISSING
-    day_first: bool | None = None
-    exact: bool = False  # 0420 and 420 are two categories
     answers: tuple[str, str] | None = None  # its words for no and yes, which others stand for
-    dated: bool = False  # a column of numbers that takes dates, as days
+    # Numbers
+    unit: str = ""  # such as "$" or "kg"
+    dated: bool = False  # a date is taken too, as days
+    in_ticks: bool = False  # a column of durations is read in its own unit, and not in days
+    # Dates
+    day_first: bool | None = None
+    epoch: str | None = None  # for numbers and hours: "unix", "sheet", "midnight" or "digits"
+    zoned: bool | None = None  # whether they have an offset; None for UTC, which goes with either
+    # Categories
+    exact: bool = False  # 0420 and 420 are two
+    cased: bool = False  # aB3x and Ab3x are two
+    by_value: bool = False  # 2.50 and 2.5 are one
+    narrows: bool = True  # a float32 stays one when it has been widened
+    hash: str = "olp"  # or "crc32", which takes a name as ``canonical`` spells it
+    aliases: tuple[tuple[str, str], ...] = ()  # under crc32: such a name, and what it stands for
+    # Text
     max_words: int = MAX_WORDS
+
+    @functools.cached_property
+    def has_own_missing(self) -> bool:
+        return not self.missing <= MISSING
 
     @functools.cached_property
     def codes(self) -> frozenset[float]:
@@ -189,50 +224,84 @@ class Notation:
             return math.nan
         if text in ("false", "true") or (self.answers and text in ANSWERS):
             return float(ANSWERS[text])
-        number = parse_number(text, self.decimal)
+        if math.isfinite(number := parse_number(text, self.decimal)):
+            return number
+        digits, unit = split_unit(text)
+        if unit in (self.unit, "") or (not self.unit and CURRENCY.fullmatch(unit)):
+            number = parse_number(digits, self.decimal) / (100 if unit == "%" else 1)
         return number if math.isfinite(number) else times.read_duration(text)
 
     def microseconds(self, value: Any) -> float:
         """Since 1970: as written, or in UTC if the time has a zone."""
-        is_usual = type(value) is str and not self.date_format and len(self.missing) == len(MISSING)
-        if is_usual and (micros := times.read_iso(value)) is not None:
-            return micros
+        moment = self.moment(value)
+        if isinstance(moment, float):
+            return moment
+        is_naive = getattr(moment, "tzinfo", None) is None
+        if self.zoned is is_naive and (is_naive or moment.utcoffset()):
+            return math.inf
+        return times.microseconds(moment)
+
+    def moment(self, value: Any) -> Any:
+        """A date or a time with its zone, or else a float: NaN, inf or microseconds."""
+        is_usual = type(value) is str and not self.date_format and not self.has_own_missing
+        if is_usual and (moment := times.read_iso(value)):
+            return moment
         if isinstance(value, date | np.datetime64):
-            return math.nan if value != value else times.microseconds(value)
+            return math.nan if value != value else value
+        if self.epoch in ("unix", "sheet") and not math.isinf(number := self.number(value)):
+            return float(times.from_number(number, self.epoch))
         text = _tidy(value) if isinstance(value, str) else spelled(value)
-        if text.casefold() in self.missing:
+        if (folded := text.casefold()) in self.missing:
             return math.nan
-        own = times.read_formatted(text, self.date_format) if self.date_format else math.inf
-        return own if own < math.inf else times.read_date(text.casefold(), self.day_first)
+        if self.epoch == "midnight":
+            return times.read_time_of_day(folded) or math.inf
+        own = times.read_formatted(text, self.date_format) if self.date_format else None
+        return own or times.read_date(folded, self.day_first) or math.inf
 
     def category(self, value: Any) -> str:
         """The value's name, in its own letter case, or "" if it is missing."""
         name = _tidy(value)
         if name.casefold() in self.missing:
             return ""
-        if not (self.exact and isinstance(value, str)):
-            is_long = len(name) > 16 and _WHOLE_WITH_POINT.fullmatch(name)  # too long for a float
-            name = spelled(name.partition(".")[0] if is_long else name)
+        if not (self.exact and isinstance(value, str)) and PLAIN_NUMBER.fullmatch(name):
+            name = self._numeral(name, is_text=isinstance(value, str | bytes))
         text = name.casefold()
         if text in self.missing:
             return ""
         # A lone letter may be any code, as F and T are beside N and Y.
         if self.answers and text in ANSWERS and text not in "nyft":
             return self.answers[ANSWERS[text]]
-        if "." not in text[:5] and times.starts_with_year(text):
-            micros = times.read_date(text)
-            return name if math.isinf(micros) else times.date_text(micros).removesuffix(" 00:00:00")
+        if "." not in text[:5] and times.starts_with_year(text) and (day := times.read_date(text)):
+            return times.date_text(times.microseconds(day)).removesuffix(" 00:00:00")
         return name
+
+    def _numeral(self, text: str, is_text: bool) -> str:
+        """7, 07 and 7.0 have one name. But no program prints a number as 3.10 or 00e123."""
+        if _WHOLE.fullmatch(text):
+            return spelled(text.partition(".")[0] if len(text) > 16 else text)
+        number = float(text)
+        if is_text and not self.by_value and repr(number) != text:
+            return text
+        if self.narrows and abs(number) < 2**23 and float(np.float32(number)) == number:
+            text = str(np.float32(number))
+        return spelled(text)
 
     def key(self, value: Any) -> float:
         """A category as a number from 1 to 2**52."""
         if type(value) in NESTED:
             return math.inf
+        if self.hash == "crc32":
+            name = canonical(value)
+            return math.nan if name in self.missing else crc32_of(self._aliases.get(name, name))
         if type(value) is str and not self.answers and _is_plain_name(value):
-            name = value.lower()  # all that `category` would do
-            return math.nan if name in self.missing else key_of(name)
-        name = self.category(value)
-        return key_of(name.casefold()) if name else math.nan
+            name = "" if value.lower() in self.missing else value  # all that `category` would do
+        else:
+            name = self.category(value)
+        return key_of(name if self.cased else name.casefold()) if name else math.nan
+
+    @functools.cached_property
+    def _aliases(self) -> dict[str, str]:
+        return dict(self.aliases)
 
     def words(self, value: Any) -> list[float] | None:
         """The keys of a text's words, or None if it is missing."""
@@ -243,6 +312,8 @@ class Notation:
 
     def word_list(self, value: Any) -> list[str] | None:
         """A text's first distinct words and signs."""
+        if not self.max_words:
+            return None
         text = fold(value) if isinstance(value, str) else canonical(value)
         if text in self.missing:
             return None
@@ -260,7 +331,14 @@ class Notation:
         if type(value) in NESTED:
             mend = ("ignore", name, "to leave the column out")
             return CellError(name, row, "it holds lists or records", [mend])
-        text = written(value).strip()
+        text = written(value)[:MAX_CHARACTERS].strip()
+        if kind == "date" and math.isfinite(replace(self, zoned=None).microseconds(value)):
+            has, had = ("no", "one") if self.zoned else ("an", "none")
+            problem = (
+                f"{shown(getattr(value, 'isoformat', lambda: text)())} has {has} offset from UTC, "
+                f"but the column's first times had {had}, so its hour is in doubt"
+            )
+            return CellError(name, row, problem)
         if kind == "date":
             expected = f"a date in the form {self.date_format or 'year-month-day'}"
             mends = [
@@ -282,7 +360,8 @@ class Notation:
 
 
 def _is_plain_name(text: str) -> bool:
-    return text.isascii() and (text.isidentifier() or (text.isdigit() and text[0] != "0"))
+    is_short = len(text) < 100 and text.isascii()
+    return is_short and (text.isidentifier() or (text.isdigit() and text[0] != "0"))
 
 
 _word_key = functools.lru_cache(2**16)(key_of)

@@ -64,8 +64,9 @@ def fit(
         raise ValueError("y is None, but every learner needs labels.")
     head, partitions = partitions_of(X, columns)
     model: Estimator = clone(estimator)
-    is_table = starts_a_table(head, model.get_params(deep=False))
-    head = first_rows(partitions) if is_table else head
+    is_table = "columns" in model.get_params(deep=False) and hasattr(head, "columns")
+    is_table = is_table or starts_a_table(head, model.get_params(deep=False))
+    head = first_rows(partitions) if is_table else head  # even numbers may prove to be dates or ids
     model._serve(model._start_with(head, least=int(is_table))[0])
     if (layout := model._fitted.columns) and layout.slots:
         name_values(layout, head)

@@ -69,8 +69,6 @@ def _with_gaps(model: Serves, graph: Graph, width: int) -> str:
         _INPUT,
         [field.notation for field in model._fitted.columns.used] if model._fitted.columns else [],
     )
-    if model._fitted.encoder is not None:
-        notations = [model._fitted.encoder._notation] * width
     for code in sorted({code for notation in notations for code in notation.codes}):
         marks = np.array([code if code in notation.codes else np.nan for notation in notations])
         rows = graph.add("Where", graph.add("Equal", rows, marks), np.nan, rows)

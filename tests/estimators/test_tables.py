@@ -24,7 +24,7 @@ from olp._models import FEATURES, linear
 from olp._store.model_file import read_model_file
 from olp._tables import batches
 from olp._tables.columns import Options
-from olp._tables.hashing import key_of
+from olp._tables.keys import key_of
 from olp._tables.sources import Source
 from olp._tables.values import MAX_WORDS
 from tests.persist.test_schema import faults
@@ -192,9 +192,9 @@ def test_an_empty_column_takes_its_kind_when_it_has_values(features, name):
             part = frame[start:stop]
             model.partial_fit(part if len(cuts) == 2 else part.to_dict("records"), Y[start:stop])
         models.append(pickle.loads(pickle.dumps(model)))
-    assert models[0].kinds_["late"] == KINDS[name].replace("text", "category")
+    assert models[0].kinds_["late"] == KINDS[name]
     assert_array_equal(*(model.decision_function(frame) for model in models))
-    assert name == "note" or models[0].score(frame[100:], Y[100:]) > 0.6
+    assert models[0].score(frame[100:], Y[100:]) > 0.6
 
 
 def test_a_solver_sees_the_kind_change_at_the_first_value(keyed):
@@ -273,8 +273,6 @@ def test_notes():
     model = new().fit(frame, Y)
     with pytest.warns(UserWarning, match="'shop' were never seen"):
         model.predict(frame.assign(shop="N"))
-    with pytest.warns(UserWarning, match="no column for 'price'"):
-        model.partial_fit({"shop": "north", "price": 3}, [1])
     with pytest.warns(UserWarning, match="'code' writes one number in two ways"):
         assert (
             new()
@@ -341,11 +339,24 @@ def test_cross_validation_and_the_published_solvers():
     assert new(solver="olp").fit(X.drop(columns="born"), Y).score(X, Y) > 0.9
 
 
-def test_one_event_cannot_show_which_date_is_the_clock():
+def test_a_wrong_guess_at_the_clock_stops_the_stream():
+    frame = X[["born", "time"]].set_axis(["born", "paid"], axis=1)
+    guessed = new("effects").partial_fit(frame[:1], Y[:1])
+    assert guessed.clock_ == "born"
+    with pytest.raises(ValueError, match=r"'born' was taken .* columns={'paid': 'clock'}"):
+        guessed.partial_fit(frame[1:], Y[1:])
+    events = zip(frame.to_dict("records")[1:], Y[1:], strict=True)
+    with pytest.raises(ValueError, match="'paid' that runs"):
+        list(itertools.starmap(guessed.partial_fit, events))
+    assert guessed.n_samples_seen_ == 32
+    # Of two dates, the one with a time of day is the likelier.
+    right = new("effects").partial_fit(frame[1:2], Y[1:2]).partial_fit(frame[2:], Y[2:])
+    assert right.clock_ == "paid"
+
+
+def test_the_clock_can_be_named():
     frame = X[["born", "time", "shop"]]
     first = frame.to_dict("records")[0]
-    with pytest.warns(UserWarning, match="'born' is taken .* columns={'time': 'clock'}"):
-        assert new("effects").partial_fit(first, Y[0]).clock_ == "born"
     whole = new("effects").fit(frame, Y)
     named = new("effects", columns={"time": "clock"}).partial_fit(first, Y[0])
     named.partial_fit(frame[1:], Y[1:])
@@ -370,13 +381,27 @@ def test_letters_stay_apart_whichever_come_first():
     assert cut.score(frame, y) == 1
 
 
-def test_a_misspelt_key_is_named_but_an_extra_one_is_not():
-    model, event = new("effects").fit(X, Y), X.to_dict("records")[0]
-    amount = event.pop("amount")
-    with warnings.catch_warnings(action="error"):
-        model.decision_function(event | {"request_id": 7})
-    with pytest.warns(UserWarning, match="no column 'amout', and 'amount' is missing"):
-        model.decision_function(event | {"amout": amount})
+def test_a_key_in_place_of_another_is_refused_but_an_extra_one_is_not():
+    frame = X.assign(shop=X.shop.where(X.index % 9 > 0), coupon=X.shop.where(X.index % 9 == 0))
+    model, event = new("effects").fit(frame, Y), frame.to_dict("records")[1]
+
+    def renamed(old, new):
+        return {new if key == old else key: 7 if key == old else event[key] for key in event}
+
+    for scorer in (model, model.scorer()):
+        for old, key in (("amount", "sum"), ("shop", "shop_id")):
+            for rows in (renamed(old, key), [event, renamed(old, key)]):
+                with pytest.raises(ValueError, match=f"lacks '{old}'.* has '{key}'"):
+                    scorer.predict_proba(rows)
+        with warnings.catch_warnings(action="error"):
+            score = scorer.decision_function(event)
+            assert scorer.decision_function(event | {"request_id": 7}) == score
+            assert scorer.decision_function(renamed("coupon", "coupon_id")) == score
+            scorer.decision_function(renamed("shop", "request_id"))  # it had gaps in training
+            scorer.decision_function({"shop": "north"})
+    with pytest.raises(ValueError, match=r"'price', which the first rows lacked.*'price': 'empty'"):
+        model.partial_fit(event | {"price": 3}, 1)
+    assert model.partial_fit(event | {"price": None}, 1).n_samples_seen_ == len(X) + 1
 
 
 def test_a_dict_of_lists_is_told_from_a_row():

@@ -14,7 +14,6 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import olp
 from olp._estimators.summary import overview_of
-from olp._tables.frequent import Frequent
 from tests.explaining.tables import CITIES, FAMILIES, orders, scores_of
 
 KINDS = [olp.AUCClassifier, olp.PairwiseRanker]
@@ -96,15 +95,13 @@ def test_a_model_without_buffers_tells_the_same(kind, features, tmp_path):
 
 
 @pytest.mark.parametrize("features", ["linear", "effects"])
-def test_a_model_without_buffers_names_no_rare_word_or_value(features, tmp_path):
+def test_a_file_names_no_word_and_no_rare_value(features, tmp_path):
     X, y = orders(400)
     X.loc[3, ["note", "city"]] = "zqzqword", "zqzqcity"
     model = olp.AUCClassifier(features=features).fit(X, y)
     for buffers in (True, False):
         model.save(tmp_path / "m.olp", buffers=buffers)
-        assert (b"zqzqword" in (tmp_path / "m.olp").read_bytes()) == buffers
-    # A linear model's slots keep their names.
-    assert (b"zqzqcity" in (tmp_path / "m.olp").read_bytes()) == (features == "linear")
+        assert b"zqzq" not in (tmp_path / "m.olp").read_bytes()
 
 
 @pytest.mark.slow
@@ -203,28 +200,22 @@ def test_a_model_of_very_few_rows(kind, features, n_rows):
 
 
 @pytest.mark.slow
-def test_names_are_bounded_the_same_for_any_cutting_and_merged():
+def test_names_are_the_same_for_any_cutting_and_merged():
     rng = np.random.default_rng(0)
-    rare = rng.integers(10**9, size=6000).astype(str)
+    rare = rng.integers(50, size=6000).astype(str)
     ids = np.char.add("u", np.where((np.arange(6000) > 4000) & (rng.random(6000) < 0.1), "X", rare))
     X, y = pd.DataFrame({"user": ids, "x": rng.normal(size=6000)}), (ids == "uX") * 1
     y[::7] = 1
     whole, cut = (olp.AUCClassifier(random_state=0) for _ in range(2))
     whole.fit(X, y)
-    for part in np.split(np.arange(6000), [700, 701, 702, 2500]):
+    for part in np.split(np.arange(6000), [70, 71, 72, 2500]):
         rows = X.iloc[part] if len(part) > 1 else X.iloc[part[0]].to_dict()
         cut = pickle.loads(pickle.dumps(cut.partial_fit(rows, y[part])))
-    np.testing.assert_equal(*(model._fitted.columns.frequent.get_state() for model in (whole, cut)))
-    assert len(whole._fitted.columns.frequent.names(0)) <= 512
+    np.testing.assert_equal(*(model._fitted.columns.get_state() for model in (whole, cut)))
     halves = [olp.AUCClassifier().fit(X[part], y[part]) for part in np.s_[:3000, 3000:]]
     for model in (whole, olp.merge(halves)):
         bars = next(one for one in overview_of(model._fitted)["effects"] if one["name"] == "user")
-        assert bars["labels"] == ["uX"]
-
-
-def test_names_from_a_damaged_file_are_refused():
-    with pytest.raises(ValueError, match="not in step"):
-        Frequent.from_state({"n_rows": 10**12, "next_row": 0, "tallies": []})
+        assert bars["labels"][0] == "uX"
 
 
 @pytest.mark.parametrize("name", ["command", "command-serving"])

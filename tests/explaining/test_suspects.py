@@ -96,7 +96,7 @@ def test_a_linear_model_points_out_integers_that_behave_like_ids():
     X["card"] = RNG.choice(RNG.integers(10**6, 10**7, 300), len(y))
     X["branch_id"] = RNG.integers(9, size=len(y))
     X["paid"] = RNG.integers(90, size=len(y))
-    (text,) = warned(lambda: olp.AUCClassifier().fit(X, y))
+    (text,) = warned(lambda: olp.AUCClassifier(features="linear").fit(X, y))
     assert "columns={'shop': 'category', 'card': 'category', 'branch_id': 'category'}" in text
     named = {"shop": "category", "card": "number", "branch_id": "ignore"}
     assert not warned(lambda: olp.AUCClassifier(features="linear", columns=named).fit(X, y))

@@ -1,6 +1,5 @@
 import pytest
 
-from olp._estimators import categories
 from olp._models import blocks, ranking
 from olp._models import matrices as metric
 from olp._models.effects import posterior as effects_model
@@ -33,7 +32,6 @@ def constants(request, monkeypatch):
         (blocks.BlockModel, "max_block_rows", 2),
         (windows.WindowModel, "max_block_rows", 2),
         (ranking, "MAX_ROWS_PER_QUERY", 3),
-        (categories, "MAX_NAMED", 1),
         (slots, "MAX_DENSE_SLOTS", 1),
         (slots, "MAX_NAMED", 1),
         (columns, "MISSING", frozenset({"", "c1"})),

@@ -95,5 +95,10 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model():
     found = set()
     for file in FILES:
         found.update(parts(migrated("file", read_model_file(file)), "file"))
+    # What no stored model had reason to hold.
+    rows = [{"time": 1738540803, "sent": "2025-02-03T09:00+09:00", "country": "FR", "a": "x"}] * 5
+    columns = olp.AUCClassifier().partial_fit(rows, [1] * 5)._fitted.columns.get_state()
+    columns["fields"][-1]["aliases"] = [["0.1", "0.10000000149011612"]]
+    found.update(parts(columns, "columns"))
     fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
     assert not sorted({*RECORDS, *fields} - found)

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from olp._tables.arrays import read_microseconds
 from olp._tables.batches import TableRows
 from olp._tables.columns import Columns, Options
-from olp._tables.hashing import key_of
+from olp._tables.keys import key_of
 from olp._tables.kinds import Survey
 from olp._tables.sources import Source
 from olp._tables.values import MAX_WORDS, CellError, Notation
@@ -45,6 +45,11 @@ def seconds(*parts):
         (["2,735.9", "12", "1,000"], [2735.9, 12, 1000]),
         (["44,97", "1.234", "NA"], [44.97, 1234, NAN]),
         (["1 234", "5"], [1234, 5]),
+        (["$112.70", "#DIV/0!", "-$5", "($1,000.25)", "7"], [112.7, NAN, -5, -1000.25, 7]),
+        (["1.234,50 €", "3 €", "#VALUE!"], [1234.5, 3, NAN]),
+        (["USD 12.50", "USD 3"], [12.5, 3]),
+        (["12%", "0.5 %"], [0.12, 0.005]),
+        (["12.5 kg", "3 kg"], [12.5, 3]),
         (["7", "7.0", " 8 "], [7, 7, 8]),
         ([True, "false", 1, None], [1, 0, 1, NAN]),
         (["1 days 12:00:00", "PT6H", "-1 days +18:00:00"], [1.5, 0.25, -0.25]),
@@ -73,7 +78,25 @@ def test_numbers_with_one_reading(cells, expected):
             ["9999-12-31", "2024-01-01 00:00:00.1234567"],
             [(9999, 12, 31), (2024, 1, 1, 0, 0, 0, 123_456)],
         ),
-        (["2024-01-01T10:00+02:00", "2024-01-01T10:00"], [(2024, 1, 1, 8), (2024, 1, 1, 10)]),
+        (["2024-01-01T10:00+02:00", "2024-01-01T10:00Z"], [(2024, 1, 1, 8), (2024, 1, 1, 10)]),
+        (["2024-01-01T08:00Z", "2024-01-01T10:00"], [(2024, 1, 1, 8), (2024, 1, 1, 10)]),
+        (
+            ["[10/Oct/2000:13:55:36 -0700]", "10/Oct/2000:13:55:37 +0000"],
+            [(2000, 10, 10, 20, 55, 36), (2000, 10, 10, 13, 55, 37)],
+        ),
+        (
+            ["Wed Oct 10 20:19:24 +0000 2018", "Tue Jan  3 10:00:00 2017"],
+            [(2018, 10, 10, 20, 19, 24), (2017, 1, 3, 10)],
+        ),
+        (["20240131T120005Z", "20240201T0130"], [(2024, 1, 31, 12, 0, 5), (2024, 2, 1, 1, 30)]),
+        (
+            ["2024-02", "2024Q3", "2024-01-01/2024-01-07"],
+            [(2024, 2, 1), (2024, 7, 1), (2024, 1, 1)],
+        ),
+        (
+            ["14:30", "2:05:09 pm", "24:10"],
+            [(1970, 1, 1, 14, 30), (1970, 1, 1, 14, 5, 9), (1970, 1, 2, 0, 10)],
+        ),
     ],
 )
 def test_dates_with_one_reading(cells, expected):
@@ -142,6 +165,13 @@ SENTENCES = [f"please call me back about order {n}" for n in range(50)]
         (pd.DataFrame({"a": pd.cut([1, 5, 9], 2)}), "category"),
         (pl.DataFrame({"a": ["1", "2"]}, {"a": pl.Enum(["1", "2"])}), "category"),
         (["yes", "no"], "category"),
+        ([f"{5000 + n}-KUE{'ABCDEFG'[n % 7]}Y" for n in range(99)], "category"),
+        ([f"{5000 + n}{'ABCDEFG'[n % 7]}X" for n in range(99)], "category"),
+        ([*map(str, range(536_000, 536_099)), "C536379"], "category"),
+        (["000000", "000123"], "category"),
+        (["2010-11", "2011-12", "2012-13"], "category"),
+        (["36 months", "60 months"], "category"),
+        (["red shoes"], "category"),
         (["10.0.0.1", "10.0.0.2"], "category"),
         ([f"Ann Smith{n}" for n in range(50)], "category"),
         (SENTENCES, "text"),
@@ -204,7 +234,7 @@ def test_words():
         map(key_of, ["call", "now", ",", "11 digits"])
     )
     assert words("नमस्ते दुनिया") == list(map(key_of, ["नमस्ते", "दुनिया"]))
-    assert len(words(" ".join(f"w{n}" for n in range(1000)))) == MAX_WORDS
+    assert len(words(" ".join(f"w{n}" for n in range(5000)))) == MAX_WORDS
     assert words(" n/a ") is None
 
 
@@ -231,7 +261,7 @@ def test_hints():
     }
     fields = Survey(Source(pa.table(table)), Options()).fields
     hints = {field.name: field.hint for field in fields if field.hint}
-    assert hints == {"row": "counter", "manager": "ids", "order": "unique"}
+    assert hints == {"row": "counter", "manager": "ids"}
 
 
 def test_a_dict_is_read_without_arrow_pandas_or_scikit_learn():
@@ -239,7 +269,7 @@ def test_a_dict_is_read_without_arrow_pandas_or_scikit_learn():
 from olp._tables.columns import Columns
 from olp._tables.columns import Field
 from olp._tables.columns import Notation
-from olp._tables.one_row import encode_record
+from olp._tables.records import encode_record
 fields = [Field(kind, kind, Notation()) for kind in ("number", "category", "date", "text")]
 columns = Columns.from_state(Columns(fields, "date", None).get_state())
 row = encode_record(columns, {"number": 2, "category": "a", "date": "1970-01-02", "text": "a b"})

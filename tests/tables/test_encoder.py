@@ -1,6 +1,6 @@
 import datetime
-import json
 import pickle
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -81,7 +81,7 @@ def test_state_stays_bounded_under_ever_new_long_values():
     encoder, sizes = TableEncoder(), []
     for start in range(0, 6000, 2000):
         encoder.partial_fit(pd.DataFrame({"a": ["x" * 500 + str(start + n) for n in range(2000)]}))
-        sizes.append(len(json.dumps(encoder._get_state())))
+        sizes.append(len(pickle.dumps(encoder)))
     assert sizes[0] == sizes[-1] < 100_000
     assert len(set(encoder.categories_["a"])) == 768
 
@@ -103,7 +103,8 @@ def test_an_unseen_value_takes_no_known_value_s_slot():
     ],
 )
 def test_spellings_of_one_category(spellings):
-    encoder = TableEncoder(categorical=["a"]).fit(pd.DataFrame({"a": spellings}, dtype=object))
+    table = pd.DataFrame({"a": spellings}, dtype=object)
+    encoder = TableEncoder(categorical=["a"]).fit(table[:1]).partial_fit(table)
     assert len(encoder.categories_["a"]) == 1
 
 
@@ -135,10 +136,10 @@ def test_cells(cells, options, expected):
     ("cells", "options", "message"),
     [
         (["1", "2", "oops"], {}, r"Row 2, column 'a': 'oops'.*missing=\['oops'\]"),
-        (["1,5", "2,25"], {}, "'1,5'.*decimal=','"),
+        (["1,500", "2,250"], {}, "'1,500'.*decimal=','"),
         (["1,5", "2.25"], {"decimal": ","}, "'2.25'.*decimal='.'"),
-        (["12.5 kg", "3.5 kg"], {}, r"'12.5 kg'.*categorical=\['a'\]"),
-        ([f"${n}" for n in range(30)], {}, r"'\$0'"),
+        (["12.5 kg", "3.5 kg", "1.5 lb"], {}, r"'1.5 lb'.*categorical=\['a'\]"),
+        (["$1", "$2", "€3"], {}, "'€3'"),
         (["01/02/2024", "03/02/2024"], {}, "%d/%m/%Y.*%m/%d/%Y"),
         (["2024-01-01", "2024-02-30"], {}, "Row 1.*'2024-02-30'"),
         ([1.0, np.inf], {}, "Row 1.*'inf'"),
@@ -166,7 +167,7 @@ def test_a_refused_call_changes_nothing():
     for method in (encoder.partial_fit, encoder.fit):
         with pytest.raises(ValueError, match="amount"):
             method(bad)
-    assert encoder._get_state() == before
+    np.testing.assert_equal(encoder._get_state(), before)
 
 
 def test_columns_are_matched_by_name():
@@ -181,13 +182,12 @@ def test_columns_are_matched_by_name():
         encoder.transform(table.drop(columns="amount"))
 
 
-def test_state_is_json():
+def test_a_pickle_has_the_parameters_and_the_slots():
     table = mixed()
     encoder = TableEncoder(n_slots={"city": 5}, ignore=("amount",)).fit(table)
-    twin = TableEncoder()
-    twin._set_state(json.loads(json.dumps(encoder._get_state())))
+    twin = pickle.loads(pickle.dumps(encoder))
     assert (twin.transform(table) != encoder.transform(table)).nnz == 0
-    assert clone(twin).fit(table)._get_state() == encoder._get_state()
+    np.testing.assert_equal(clone(twin).fit(table)._get_state(), encoder._get_state())
 
 
 def test_in_a_pipeline():
@@ -217,6 +217,14 @@ def test_the_suggested_date_format_reads_the_date(day, form):
     assert TableEncoder(date_format=form).fit_transform(frame)[0, 0] == 6
 
 
+def stored_encoder(values):
+    """As format 2 pickled one, with six slots for names and two to share."""
+    column = {"name": "a", "kind": "category", "n_slots": 8, "n_named": 6, "values": values}
+    encoder, layout = TableEncoder(), {"named": True, "columns": [column]}
+    encoder.__setstate__({"format": 2, "parameters": encoder.get_params(), "layout": layout})
+    return encoder
+
+
 @pytest.mark.parametrize(
     ("cells", "stored"),
     [
@@ -225,14 +233,21 @@ def test_the_suggested_date_format_reads_the_date(day, form):
             pd.to_datetime(["2024-01-01 09:00+09:00"]),
             ["2024-01-01 09:00:00+09:00", "2024-01-01 01:00:00+01"],
         ),
+        (pd.to_datetime(["2024-01-02 03:04:50.5"]), ["2024-01-02 03:04:50.5"]),
         ([b"ab"], ["b'ab'", "ab"]),
+        ([b"D\xc8"], ["D\\xC8"]),
         (pd.to_timedelta(["26h"]), ["1 days 02:00:00", "1 day 02:00:00"]),
     ],
 )
 def test_a_stored_category_keeps_its_slot_however_it_was_spelled(cells, stored):
     for name in stored:
-        encoder = TableEncoder(categorical=["a"], n_slots=8).fit(pd.DataFrame({"a": ["x", name]}))
-        assert encoder.transform(pd.DataFrame({"a": cells})).argmax() == 1
+        assert stored_encoder(["x", name]).transform(pd.DataFrame({"a": cells})).argmax() == 1
+
+
+def test_a_stored_encoder_keeps_its_hash_and_its_spelling():
+    cells = [f"Value {n}" for n in range(40)]
+    slots = stored_encoder(["3.1"]).transform(pd.DataFrame({"a": ["3.10", *cells]})).argmax(axis=1)
+    assert slots.tolist() == [0, *(6 + zlib.crc32(cell.lower().encode()) % 2 for cell in cells)]
 
 
 def test_polars_ids_beside_a_null_and_nested_columns_that_are_ignored():

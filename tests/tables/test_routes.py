@@ -16,7 +16,7 @@ from olp._tables import arrays
 from olp._tables.batches import TableRows
 from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
-from olp._tables.one_row import encode_record
+from olp._tables.records import encode_record
 from olp._tables.sources import Source
 from olp._tables.values import MAX_WORDS, Notation
 from tests.cli.helpers import predictions, run
@@ -101,7 +101,7 @@ def test_every_route_gives_the_same_keys(route, seed):
 def test_every_route_finds_the_same_kinds(route):
     table, kinds, _ = make_table(2)
     # Only a user can know that these are categories, and not every route has a type that says so.
-    told = ("coded", "grade", "flag", "shift", "birthday", "stay", "name", "long_id")
+    told = ("coded", "grade", "flag", "shift", "birthday", "stay", "name", "long_id", "opens")
     fields = Survey(Source(IN_MEMORY[route](table)), Options({"nothing": "empty"})).fields
     found = {field.name: field.kind for field in fields if field.name not in told}
     assert found == {name: kind for name, kind in kinds.items() if name not in told}
@@ -196,6 +196,8 @@ PARTS += ["inf", "nan", "NULL", "Yes", "true", "0x1", "-999", "1e400", "abcdefgh
         Notation(),
         Notation(",", missing=Notation.missing | {"-999", "a"}, exact=True),
         Notation(".", answers=("n", "y"), dated=True),
+        Notation(cased=True, epoch="unix", zoned=False, unit="a"),
+        Notation(by_value=True, zoned=True),
     ],
 )
 def test_the_fast_readers_agree_with_the_plain_ones_on_any_text(notation):
