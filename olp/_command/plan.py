@@ -77,7 +77,7 @@ def planned(given: Flags) -> Iterator[Flags]:
         given["report"] = absolute(given["report"])
 
     with _locked(model):
-        path, report = plan_path(model), given.get("report", model)
+        path, report = plan_path(model), str(given.get("report", model))
         for file in (model, checkpoint_path(model), _previous_path(model), path, report):
             clear_drafts(file)
         earlier = _read(path) if given["resume"] else None

@@ -70,7 +70,8 @@ def _times(model: Any, feed: Feed, paths: list[str]) -> Array | None:
         return None
     notation = next(field.notation for field in model.columns_.fields if field.name == clock)
     columns = (arrays.whole(chunk.cells[clock]) for chunk in _chunks(feed, paths))
-    return np.concatenate([arrays.read_microseconds(column, notation) for column in columns]) / 1e6
+    microseconds = [arrays.read_microseconds(column, notation) for column in columns]
+    return np.asarray(np.concatenate(microseconds) / 1e6)
 
 
 def in_order(

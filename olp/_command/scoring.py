@@ -136,8 +136,9 @@ class Scoring:
 
 
 def _schema_from_python(model: Any, reader: Reader, flags: Flags) -> Schema:
-    roles = [column_named(flags[r], r, reader) if r in flags else None for r in ("target", "qid")]
-    schema = Schema(task_name(model), reader.columns, *roles, header=flags.get("header"))
+    schema = Schema(task_name(model), reader.columns, header=flags.get("header"))
+    for role in flags.keys() & {"target", "qid"}:
+        setattr(schema, role, column_named(flags[role], role, reader))
     if isinstance(reader, LibsvmReader) and model.columns_ is None:
         schema.target, schema.n_features = LABEL, model.n_features_in_
         schema.qid = QUERY if QUERY in reader.columns and schema.task == "rank" else None
@@ -171,7 +172,7 @@ def _counts_from_zero(model: Any, reader: LibsvmReader) -> bool:
 
 
 def _share_filled(X: Any) -> Array:
-    return np.asarray((X != 0).sum(axis=0)).ravel() / max(1, X.shape[0])
+    return np.ravel((X != 0).sum(axis=0) / max(1, X.shape[0]))
 
 
 class DriftWatch:

@@ -28,7 +28,7 @@ from olp._tables.values import PLAIN_NUMBER, find_columns, spelled, written
 
 _FEW_ROWS = 100
 _MAX_DENSE_WIDTH, _MIN_DENSITY = 1024, 0.25
-_NARROW_HASHES, _MAX_HASHED_NAMES = 256, 10_000
+_NARROW_HASHES, _MAX_HASHED_NAMES, _FEW_NAMES = 256, 10_000, 64
 _TOPICS = {
     "number": "numbers",
     "date": "dates",
@@ -146,7 +146,7 @@ class Start:
         head = self._head()
         assert head.features is not None
         if isinstance(reader, VowpalReader):
-            schema.hashed_names = list(map(list, islice(reader.head_names, _MAX_HASHED_NAMES)))
+            schema.hashed_names = _impersonal(reader.head_names, head.features)
         n_rows, width = head.features.shape
         filled = head.features.nnz >= _MIN_DENSITY * n_rows * width
         schema.dense = schema.task == "metric" or (width <= _MAX_DENSE_WIDTH and (filled or narrow))
@@ -304,6 +304,20 @@ class Start:
         )
 
 
+def _impersonal(names: list[tuple[int, str]], rows: Any) -> list[list[Any]]:
+    """The names that a model file may hold: those of small namespaces, and those of many rows."""
+    sizes = Counter(name.rpartition("^")[0] for _, name in names)
+    is_common = np.bincount(rows.indices, minlength=rows.shape[1]) > rows.shape[0] / 4
+    sharers = Counter(column for column, _ in names)
+    kept = [
+        [column, name]
+        for column, name in names
+        if sizes[name.rpartition("^")[0]] <= _FEW_NAMES
+        or (is_common[column] and sharers[column] == 1)
+    ]
+    return kept[:_MAX_HASHED_NAMES]
+
+
 class LabelCounts:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
@@ -314,7 +328,7 @@ class LabelCounts:
     def add(self, chunk: Chunk, column: str) -> None:
         codes, values = distinct(chunk.cells[column])
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        self._n_changes += np.count_nonzero(np.diff(codes))
+        self._n_changes += int(np.count_nonzero(np.diff(codes)))
         for value, first, count in zip(values, firsts.tolist(), counts.tolist(), strict=True):
             if name := label_name(value):
                 self.counts[name] += count

@@ -264,5 +264,13 @@ def test_interleaved_queries_are_learned_as_if_they_came_together(small_lots):
     assert_array_equal(olp.load("apart.olp").coef_, olp.load("together.olp").coef_)
 
 
+def test_a_model_of_hashed_names_keeps_none_that_stands_for_a_person():
+    lines = [f"{n % 2} |u u{n % 200}@example.org size:{n} |c {'ab'[n % 2]}\n" for n in range(400)]
+    Path("a.vw").write_text("".join(lines))
+    run("train a.vw --model m.olp")
+    assert b"example.org" not in Path("m.olp").read_bytes()
+    assert {"c^a", "u^size"} <= set(run("inspect m.olp --top 400").split())
+
+
 def test_the_live_auc_says_what_it_assumes():
     assert re.search("live AUC .* labels are known at once", run(TRAIN))
