@@ -8,7 +8,9 @@ from olp._base.jit import kernel
 from olp._base.types import Array
 
 _SORTED = 16  # times fewer changes of label than mixed rows would have
-_MOST_STRAYS = 0.02  # the share of rows that may come after their query has left the buffer
+# Shares of the rows that come after their query has left the buffer: harmless, and ruinous.
+_FEW_STRAYS, _MOST_STRAYS = 0.02, 0.9
+_LASTING = 0.02  # of the table, from one row of a query to its next
 
 
 def good_order(
@@ -21,10 +23,18 @@ def good_order(
     order = _mixed(y, read_times()) if is_sorted(y) else None
     if queries is None:
         return order
-    if order is None:
-        return _by_query(queries, buffer_size)
-    grouped = _by_query(queries[order], 1)
-    return order if grouped is None else np.asarray(order[grouped])
+    grouped, gaps = _by_query(queries if order is None else queries[order])
+    if order is not None:
+        return np.asarray(order[grouped])
+    strays = np.count_nonzero(gaps > buffer_size) / max(len(gaps), 1)
+    if strays <= _FEW_STRAYS:
+        return None
+    # A query that lasts, such as a customer, is better learned as its rows happened.
+    if strays < _MOST_STRAYS and gaps.mean() > _LASTING * len(y):
+        times = read_times()
+        if times is not None and np.mean(times[1:] < times[:-1]) < 0.1:
+            return None
+    return grouped
 
 
 @kernel
@@ -39,23 +49,20 @@ def is_sorted(y: Array) -> bool:
 
 def _mixed(y: Array, times: Array | None) -> Array:
     """By time, and otherwise dealt together at random. The rows of one label keep their order."""
-    places = np.random.default_rng(0).random(len(y))
-    places[y.argsort(kind="stable")] = places[np.lexsort((places, y))]
     if times is None:
-        return places.argsort()
+        times = np.zeros(len(y))
     # A row with no time stays after the row before it.
-    known = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(y))))
-    return np.lexsort((places, times[known]))
+    times = times[np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(y))))]
+    places = np.random.default_rng(0).random(len(y))
+    places[np.lexsort((y, times))] = places[np.lexsort((places, y, times))]
+    return np.lexsort((places, times))
 
 
-def _by_query(queries: Array, reach: int) -> Array | None:
-    """Each query's rows together, unless they are within ``reach`` rows of each other already."""
+def _by_query(queries: Array) -> tuple[Array, Array]:
+    """The order that has each query's rows together, and how far apart they were."""
     starts = np.flatnonzero(np.append(True, queries[1:] != queries[:-1]))
     numbers: dict[object, int] = {}
     runs = [numbers.setdefault(name, len(numbers)) for name in queries[starts].tolist()]
-    if len(numbers) == len(runs):
-        return None
     codes = np.repeat(runs, np.diff(starts, append=len(queries)))
     order = codes.argsort(kind="stable")
-    gaps = np.diff(order)[np.diff(codes[order]) == 0]
-    return order if np.mean(gaps > reach) > _MOST_STRAYS else None
+    return order, np.diff(order)[np.diff(codes[order]) == 0]

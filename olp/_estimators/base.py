@@ -23,7 +23,7 @@ from olp._base.types import Array
 from olp._estimators.arrays import first_matrix
 from olp._estimators.first_call import as_the_command_read, note_codes, starts_a_table, table_inputs
 from olp._estimators.fitted import Fitted, FittedClassifier, Inputs, restore, start
-from olp._estimators.learning import Lesson, Targets, one_row
+from olp._estimators.learning import Lesson, Targets, in_good_order, one_row
 from olp._estimators.reading import encoded_rows, layout_of, read_rows
 from olp._estimators.serving import Serves
 from olp._estimators.stored_settings import public_class
@@ -108,8 +108,13 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
             weights = check_weights(sample_weight, rows.shape[0])
             if weights is not None and not weights.any():
                 raise ValueError("Every sample weight is zero, so there is nothing to fit.")
-            for _ in range(n_passes):
-                self._learn(fitted, rows, y, weights, **extras)
+            y = self._targets(fitted, y, rows.shape[0], weights, **extras)(slice(None))
+            rows, y, weights, qid = in_good_order(fitted, X, rows, y, weights, extras.get("qid"))
+            lesson = Lesson(fitted, ModelLock(), weights, qid)
+            lesson.learn(rows, y.__getitem__, 1, is_served=False)
+            self._after_call(fitted, 0, qid=qid)
+            for _ in range(n_passes - 1):
+                lesson.learn(rows, y.__getitem__, 1, is_served=False)
             self._check_learned(fitted)
         return self
 
@@ -130,14 +135,10 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
     def _learn(
         self, fitted: Fitted, rows: Any, y: Any, weights: Array | None, **extras: Any
     ) -> None:
-        targets, n_before = (
-            self._targets(fitted, y, rows.shape[0], weights, **extras),
-            fitted.model.n_seen,
-        )
-        is_served = fitted is self._learned  # or else no other thread can see it yet
-        lesson = Lesson(
-            fitted, self._lock if is_served else ModelLock(), weights, extras.get("qid")
-        )
+        targets = self._targets(fitted, y, rows.shape[0], weights, **extras)
+        n_before, is_served = fitted.model.n_seen, fitted is self._learned
+        lock = self._lock if is_served else ModelLock()  # no other thread can see a new model
+        lesson = Lesson(fitted, lock, weights, extras.get("qid"))
         lesson.learn(rows, targets, 2 if extras.get("are_pairs") else 1, is_served)
         self._after_call(fitted, n_before, **extras)
 

@@ -14,6 +14,7 @@ from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explained import Explains, warn_of_suspect_columns
 from olp._estimators.fitted import Fitted
 from olp._estimators.learning import Targets
+from olp._estimators.reading import clock_of
 from olp._estimators.serving import Classifies
 from olp._estimators.targets import check_column, class_targets
 from olp.buffers._policy import BufferPolicy
@@ -148,7 +149,11 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Forget everything, then learn these rows in the order given."""
+        """Forget everything, then learn these rows.
+
+        They keep their order, unless they are sorted by label. Then they are put in time order, or
+        without a clock mixed. The published solvers take any order as it is.
+        """
         return self._fit(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -202,6 +207,7 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
 
     def _after_call(self, fitted: Fitted, n_before: int, **extras: Any) -> None:
         warn_of_suspect_columns(fitted, n_before)
+        fitted.late_watch.after_call(fitted.labels.seen, clock_of(fitted))
 
     def _check_learned(self, fitted: Fitted) -> None:
         if len(fitted.labels.seen) < 2:

@@ -68,7 +68,7 @@ class EntropyRegressor(RegressorMixin, PairwiseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Forget everything, then learn these rows in the order given."""
+        """Forget everything, then learn these rows, which it mixes if they are sorted by y."""
         return self._fit(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

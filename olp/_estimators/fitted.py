@@ -12,6 +12,7 @@ import numpy as np
 from olp._base.labels import Labels
 from olp._base.state import State, Stateful, stored
 from olp._base.types import Array
+from olp._estimators.watching import LateWatch
 from olp._models import build_model, choose_features
 from olp._models.calibration import Calibration
 from olp._models.calibrator import Calibrator, Intercept
@@ -71,6 +72,7 @@ class Fitted(Stateful):
         self.serving_only = False  # it was saved without its buffers
         self.summary: State | None = None  # of the buffered rows, once those are gone
         self.watchers: dict[type, Any] = {}  # of a run in this process, which warn of its rows
+        self.late_watch: Any = LateWatch() if self.two_classes else None
 
         self.trackers = [tracker.__sklearn_clone__() for tracker in settings.get("trackers") or ()]
         for tracker in self.trackers:

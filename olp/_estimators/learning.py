@@ -5,21 +5,25 @@ nothing more can refuse it.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 
+from olp._base.order import good_order
 from olp._base.rows import Batch, Rows, chunks, for_kernel
 from olp._base.threads import DeferredInterrupt, ModelLock, locked
 from olp._base.types import Array, Matrix
 from olp._estimators.arrays import as_array, check_values, is_clean
 from olp._estimators.fitted import Fitted
-from olp._estimators.reading import dict_to_learn
+from olp._estimators.reading import dict_to_learn, read_rows
 from olp._models.base import InfiniteValueError
 from olp._models.blocks import MAX_BLOCK_ROWS
 from olp._tables.batches import TableRows
 from olp._tables.records import Event, learn_cells, learn_usual_cells
+from olp._tables.sources import is_arrow
 from olp.trackers._live_ranking import LiveRanking
 
 # Gives a slice of the call its float64 labels. It may also note what the call has taught the
@@ -41,6 +45,35 @@ def one_row(fitted: Fitted, X: Any) -> Event | Array | None:
     return None
 
 
+def in_good_order(
+    fitted: Fitted, X: Any, rows: Any, y: Array, weights: Array | None, qid: Array | None
+) -> tuple[Any, Array, Array | None, Array | None]:
+    """For ``fit``: the last four arguments, reordered if their order would do harm."""
+    if fitted.settings["solver"] != "adaptive":  # the papers take the stream as it comes
+        return rows, y, weights, qid
+
+    @functools.cache
+    def read_times() -> Array | None:
+        """It also refuses a bad cell, while rows still have the numbers that the user knows."""
+        if isinstance(rows, TableRows):
+            rows.to_learn(weights)
+            return rows.times
+        check_values(fitted, rows)
+        return None
+
+    order = good_order(y, read_times, qid, fitted.model.setup.buffer_size)
+    if order is None:
+        return rows, y, weights, qid
+    read_times()
+    if isinstance(rows, TableRows):
+        taken = X.take(order) if is_arrow(X) else _safe_indexing(X, order)
+        rows = read_rows(fitted, taken, least=1)
+    else:
+        rows = rows[order]
+    weights, qid = (None if column is None else column[order] for column in (weights, qid))
+    return rows, y[order], weights, qid
+
+
 def _runs_user_code(fitted: Fitted) -> bool:
     """Whether a call can fail halfway, in Python code that the user brought."""
     model = fitted.model
@@ -54,6 +87,7 @@ class Lesson:
         self.fitted, self._lock, self.weights, self.qid = fitted, lock, weights, qid
         self._is_checked = True  # for infinities
         self._n_left = 0
+        self._times: Array | None = None
 
     def learn(self, X: Matrix | TableRows, targets: Targets, unit: int, is_served: bool) -> None:
         """No slice ends inside a ``unit`` of rows. A model that is not served yet needs no undo."""
@@ -61,7 +95,7 @@ class Lesson:
         self._check_room(X.shape[0])
         self._n_left = X.shape[0]
         if isinstance(X, TableRows):
-            pieces = X.to_learn(self.weights)
+            pieces, self._times = X.to_learn(self.weights), X.times
         else:
             pieces, self._is_checked = iter([(0, X)]), not self._kernel_checks(X)
             if self._is_checked:
@@ -82,6 +116,7 @@ class Lesson:
         """``targets`` may be the row's label as the model takes it. True if it took a short cut."""
         self._check_room(1)
         fitted, rows = self.fitted, None
+        clock = row.columns.clock if isinstance(row, Event) and fitted.late_watch else None
         if isinstance(targets, float):
             # Most rows change so little that Ctrl-C cannot leave it half done.
             if isinstance(row, Event):
@@ -90,6 +125,8 @@ class Lesson:
                 rows = row
             if rows is not None and fitted.model.learn_row(rows, targets):
                 fitted.count(targets)
+                if clock is not None:
+                    fitted.late_watch.look_at_row(row.cells[clock], targets)
                 return True
         if not isinstance(row, Event):
             check_values(fitted, row)
@@ -99,6 +136,8 @@ class Lesson:
                 if rows is None:
                     rows = learn_cells(row) if isinstance(row, Event) else row
                 self._learn_batch(self._batch(rows, y, slice(1)))
+                if clock is not None:
+                    fitted.late_watch.look_at_row(row.cells[clock], y.item())
         return False
 
     def _check_room(self, n_rows: int) -> None:
@@ -148,7 +187,10 @@ class Lesson:
             # The kernel does not see the rows that wait in an unfinished block.
             if not self._is_checked and np.isinf(rows[-MAX_BLOCK_ROWS:]).any():
                 raise InfiniteValueError
-            self._learn_batch(self._batch(rows, targets(part), part))
+            y = targets(part)
+            self._learn_batch(self._batch(rows, y, part))
+            if self._times is not None and self.fitted.late_watch:
+                self.fitted.late_watch.look(self._times[part], y)
             self._n_left -= part.stop - part.start
 
     def _batch(self, rows: Rows, y: Array, part: slice) -> Batch:

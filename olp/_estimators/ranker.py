@@ -1,7 +1,7 @@
 """The ranker for graded labels, queries and stated preferences."""
 
 import numbers
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,7 +10,6 @@ from olp._base.rows import interleave
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._base.vectors import ordered_share
-from olp._base.wording import note
 from olp._estimators.arrays import check_values
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explained import Explains, warn_of_suspect_columns
@@ -20,71 +19,13 @@ from olp._estimators.learning import Targets
 from olp._estimators.reading import columns_for, read_rows
 from olp._estimators.serving import Ranks
 from olp._estimators.targets import check_column, check_real_target, check_weights
+from olp._estimators.watching import PairWatch
 from olp._models.ranking import PAIRS, QUERIES, STREAM, RankingModel
 from olp._tables.batches import TableRows, source_for
 from olp._tables.sources import Pairs, Source
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
 from olp.trackers._live_ranking import LiveNDCG
-
-_N_REMEMBERED = 2**16  # queries
-# Queries without a pair are usual where clicks are rare, but not those that have a click.
-_MANY, _MANY_RELEVANT = 2000, 50
-
-
-class PairWatch:
-    """Notices that a ranker's rows form no pairs, as when only the clicks were logged."""
-
-    def __init__(self, model: RankingModel) -> None:
-        self.model, self.is_settled = model, model.n_seen > 0
-        self._labels: dict[Hashable, float] = {}
-        self._n_queries = self._n_relevant = 0
-        self._n_evicted = model.queries.n_evicted
-
-    def look(self, y: Array, qid: Array | None) -> None:
-        """Settled once a row's label differs from an earlier one of its query."""
-        if self.is_settled:
-            return
-        if len(self._labels) > _N_REMEMBERED:
-            self._labels.clear()
-        for name, label in zip(
-            [None] * len(y) if qid is None else qid.tolist(), y.tolist(), strict=True
-        ):
-            if name not in self._labels:
-                self._labels[name] = label
-                self._n_queries += 1
-                self._n_relevant += label != 0
-            elif self._labels[name] != label:
-                self.is_settled = True
-                return
-
-    def after_call(self, qid: Array | None) -> None:
-        n_evicted, self._n_evicted = (
-            self.model.queries.n_evicted - self._n_evicted,
-            self.model.queries.n_evicted,
-        )
-        # Queries that come together are dropped once each at most, after those already held.
-        spare = self.model.setup.buffer_size
-        if n_evicted > spare and qid is not None and n_evicted > spare + 2 * len(set(qid.tolist())):
-            note(
-                "The queries are so interleaved that most left the buffer before their next row "
-                "came, and those pairs were lost. Sort the rows by qid, or raise buffer_size."
-            )
-        if self._n_queries >= _MANY or self._n_relevant >= _MANY_RELEVANT:
-            self.warn_if_unpaired()  # with fewer, the rows may just be sorted by label
-
-    def warn_if_unpaired(self) -> None:
-        if self.is_settled or not self._n_queries:
-            return
-        self.is_settled = True
-        if None in self._labels:
-            note("Every row so far has the same label, so the ranker has learned nothing.")
-        else:
-            note(
-                f"None of the {self._n_queries:,} queries so far has two rows with different "
-                "labels, so the ranker has learned nothing. Add the rows that were shown but not "
-                "chosen, or some random items with the label 0."
-            )
 
 
 class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
@@ -108,8 +49,8 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
     buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
     buffer_size : int, default=4096
         The rows held in all. A query holds at most 64 of them, and the query that was seen least
-        recently is dropped to make room. If queries come interleaved, make it as large as the
-        number of rows between a query's first and last.
+        recently is dropped to make room. If a stream interleaves its queries, make it as large as
+        the number of rows between a query's first and last.
     loss, eta0, alpha, norm, radius, average, half_life, n_passes, trackers, random_state
         As for :class:`AUCClassifier`.
 
@@ -165,7 +106,11 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> Self:
-        """Forget everything, then learn these rows in the order given."""
+        """Forget everything, then learn these rows.
+
+        They keep their order, unless they are sorted by label or their queries are scattered.
+        The published solver takes any order as it is.
+        """
         return self._fit(X, y, sample_weight, qid=_check_queries(qid))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> Self:

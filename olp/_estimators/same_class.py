@@ -26,7 +26,7 @@ class SameClassEstimator(PairwiseEstimator):
     """Takes any number of classes. Sparse rows are made dense, a piece at a time."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Forget everything, then learn these rows in the order given."""
+        """Forget everything, then learn these rows, which it mixes if they are sorted by y."""
         return self._fit(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

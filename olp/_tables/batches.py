@@ -26,6 +26,7 @@ class TableRows:
     def __init__(self, columns: Columns, source: Source, allow_nan: bool = True) -> None:
         self._columns, self._source, self._allow_nan = columns, source, allow_nan
         self.shape = (source.n_rows, columns.width)
+        self.times: Array | None = None  # the clock's seconds, once `to_learn` has read them
         n_cells = len(columns.used) + 16 * len(columns.texts) if columns.sparse else columns.width
         self._step = max(512, 1 << (_PIECE_CELLS // n_cells).bit_length())
 
@@ -52,6 +53,8 @@ class TableRows:
             counted = np.ones(n_rows, bool) if weights is None else weights[start:][:n_rows] > 0
             pieces.append((start, counted, *self._read(start, counted, fields)))
         self._columns.check_clock(cells.values[:, counted] for _, counted, cells, *_ in pieces)
+        if pieces and (clock := self._columns.clock) is not None:
+            self.times = np.concatenate([cells.values[clock] for _, _, cells, *_ in pieces])
         return self._learning(pieces[::-1])
 
     def _learning(self, pieces: list[Any]) -> Iterator[tuple[int, Matrix]]:

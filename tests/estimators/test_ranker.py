@@ -69,7 +69,7 @@ def test_cuts_and_pickles_change_nothing(solver, policy):
     X, y, _ = queries(60)
     qid = np.random.default_rng(0).zipf(1.5, len(y))
     params = {"solver": solver, "buffer": policy, "buffer_size": 150, "random_state": 0}
-    whole, model = PairwiseRanker(**params).fit(X, y, qid=qid), PairwiseRanker(**params)
+    whole, model = PairwiseRanker(**params).partial_fit(X, y, qid=qid), PairwiseRanker(**params)
     for start in range(0, len(y), 7):
         part = slice(start, start + 7)
         model.partial_fit(X[part], y[part], qid=qid[part])
@@ -111,9 +111,9 @@ def test_ever_new_ids_take_bounded_memory():
 def test_losing_most_pairs_to_interleaving_is_not_silent():
     X, y, qid = queries()
     with pytest.warns(UserWarning, match="Sort the rows by qid"):
-        PairwiseRanker(buffer_size=50).fit(X, y, qid=np.arange(len(y)) % 100)
+        PairwiseRanker(buffer_size=50).partial_fit(X, y, qid=np.arange(len(y)) % 100)
     with warnings.catch_warnings(action="error"):
-        PairwiseRanker(buffer_size=50).fit(X, y, qid=qid)
+        PairwiseRanker(buffer_size=50).partial_fit(X, y, qid=qid)
 
 
 def test_the_size_of_the_weights_does_not_matter():
