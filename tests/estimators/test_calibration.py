@@ -31,7 +31,7 @@ def rows(n_rows, n_columns=4, offset=0.0, seed=0):
 
 
 def learned(X, y, **params):
-    return AUCClassifier(random_state=0, **params).fit(X, y)
+    return AUCClassifier(random_state=0, **params).partial_fit(X, y)
 
 
 def overconfidence(model, X, y):

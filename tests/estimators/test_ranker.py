@@ -146,7 +146,7 @@ def test_a_stream_sorted_by_relevance():
     X = np.random.default_rng(0).normal(size=(3000, 4))
     y = np.round(X @ TRUTH / 2)
     order = np.argsort(y, kind="stable")
-    assert likeness(PairwiseRanker(random_state=0).fit(X[order], y[order]).coef_) > 0.99
+    assert likeness(PairwiseRanker(random_state=0).partial_fit(X[order], y[order]).coef_) > 0.99
 
 
 def preferences(n=800):

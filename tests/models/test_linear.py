@@ -30,7 +30,7 @@ BATCH_AUC = roc_auc_score(TEST[1], LogisticRegression().fit(*TRAIN).decision_fun
 
 
 def auc(X, y, X_test=TEST[0], **params):
-    return AUCClassifier(random_state=0, **params).fit(X, y).score(X_test, TEST[1])
+    return AUCClassifier(random_state=0, **params).partial_fit(X, y).score(X_test, TEST[1])
 
 
 def adaptive_twin(X, y, weights, loss, p, radius, alpha):
@@ -299,7 +299,7 @@ def test_awkward_columns(name, convert):
 def test_a_column_that_is_constant_within_each_class_of_a_sorted_stream(convert):
     y = np.repeat([0, 1], 500)
     X = np.column_stack([1.0 - y, np.random.default_rng(0).normal(size=1000)])
-    assert AUCClassifier(random_state=0).fit(convert(X), y).score(X, y) == 1
+    assert AUCClassifier(random_state=0).partial_fit(convert(X), y).score(X, y) == 1
 
 
 @pytest.mark.parametrize("constant", [0.1, 3.0])

@@ -5,11 +5,12 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist
+from sklearn.base import clone
 from sklearn.datasets import load_wine, make_circles
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from olp import MetricLearner
 from olp._base.rows import Batch
@@ -20,6 +21,11 @@ from tests.models.same_class import LOSSES, NORMS, PUBLISHED, blobs, on_matrix_b
 
 def accuracy(transformer, train, test):
     return make_pipeline(transformer, KNeighborsClassifier(3)).fit(*train).score(*test)
+
+
+def accuracy_as_a_stream(model, train, test):
+    """``fit`` would mix sorted rows."""
+    return accuracy(FunctionTransformer(model.partial_fit(*train).transform), train, test)
 
 
 def minus_square(a, b):
@@ -116,7 +122,8 @@ def test_rows_sorted_by_class_teach_about_as_much():
     (X, y), test = blobs(1500), blobs(1000, seed=1)
     order = np.argsort(y, kind="stable")
     model = MetricLearner(random_state=0)
-    assert accuracy(model, (X[order], y[order]), test) > accuracy(model, (X, y), test) - 0.03
+    mixed = accuracy(clone(model), (X, y), test)
+    assert accuracy_as_a_stream(model, (X[order], y[order]), test) > mixed - 0.03
 
 
 def test_hundreds_of_classes_arriving_one_after_another():
@@ -141,8 +148,9 @@ def test_landmarks_unroll_rings_that_no_linear_map_can():
 def test_landmarks_follow_a_sorted_stream():
     (X, y), test = blobs(1600, n_noise=2), blobs(800, n_noise=2, seed=1)
     order, model = np.argsort(y, kind="stable"), MetricLearner(n_landmarks=40, random_state=0)
-    assert accuracy(model, (X[order], y[order]), test) > accuracy(model, (X, y), test) - 0.03
-    distances = cdist(model.fit(X[order], y[order]).landmarks_, X)
+    mixed = accuracy(clone(model), (X, y), test)
+    assert accuracy_as_a_stream(model, (X[order], y[order]), test) > mixed - 0.03
+    distances = cdist(model.landmarks_, X)
     assert not distances.min(axis=1).any()
     assert set(y[distances.argmin(axis=1)]) == {0, 1, 2, 3}
 

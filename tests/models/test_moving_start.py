@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -49,7 +50,7 @@ def test_wide_rows_in_either_order_do_as_well_as_lda(n_components):
     order, model = np.argsort(y), MetricLearner(n_components=n_components, random_state=0)
     lda = precision(LinearDiscriminantAnalysis().fit(X, y), (X, y), test)
     for rows in (slice(None), order):
-        assert precision(model.fit(X[rows], y[rows]), (X, y), test) > lda - 0.02
+        assert precision(clone(model).partial_fit(X[rows], y[rows]), (X, y), test) > lda - 0.02
 
 
 @pytest.mark.slow
@@ -90,7 +91,7 @@ def test_classes_past_the_limit_share_places_without_bias(monkeypatch):
 def test_cuts_reads_and_files_do_not_show_in_a_sorted_stream(kind, make, tmp_path):
     X, y = make(900)
     X, y = X[np.argsort(y)], np.sort(y)
-    whole, cut = kind(random_state=0).fit(X, y), kind(random_state=0)
+    whole, cut = kind(random_state=0).partial_fit(X, y), kind(random_state=0)
     for part in np.split(np.arange(900), [1, 90, 91, 400, 777]):
         outputs(cut.partial_fit(X[part], y[part]), X)
         cut = pickle.loads(pickle.dumps(cut))

@@ -186,14 +186,14 @@ def test_is_useful_after_a_few_hundred_rows():
 def test_a_stream_sorted_by_label(sign, fitted):
     X, y, _ = saddle(3000)
     order = np.argsort(sign * y, kind="stable")
-    model = classifier().fit(X[order], y[order])
+    model = classifier().partial_fit(X[order], y[order])
     assert model.score(X_TEST, Y_TEST) > fitted.score(X_TEST, Y_TEST) - 0.01
 
 
 def test_a_few_positives_at_the_very_end():
     X = np.random.default_rng(0).standard_normal((20_040, 3))
     X[-40:, 0] = np.linspace(0.9, 1.1, 40)
-    model = classifier().fit(X, np.arange(len(X)) >= 20_000)
+    model = classifier().partial_fit(X, np.arange(len(X)) >= 20_000)
     assert model.score(X_TEST[:, :3], np.abs(X_TEST[:, 0] - 1) < 0.1) > 0.97
 
 
@@ -371,7 +371,7 @@ def test_unknown_features_and_regret_trackers_are_refused():
 def test_ranker_orders_graded_labels(is_sorted):
     X, _, odds = saddle(1500)
     order = np.argsort(odds) if is_sorted else np.arange(1500)
-    model = ranker().fit(X[order], np.round(odds[order]))
+    model = ranker().partial_fit(X[order], np.round(odds[order]))
     assert model.score(X_TEST, np.round(ODDS_TEST)) > 0.85
 
 
