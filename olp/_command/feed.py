@@ -22,6 +22,7 @@ from olp._tables import arrays
 from olp._tables.arrays import Column, distinct
 from olp._tables.columns import Options
 from olp._tables.kinds import as_text
+from olp._tables.records import resembles
 from olp._tables.values import CellError, Notation, find_columns, shown, written
 
 Place = Callable[[int], str]
@@ -66,7 +67,8 @@ def joined(parts: Sequence[Any]) -> Any:
         join = sp.vstack if sp.issparse(parts[0]) else np.concatenate
         return None if parts[0] is None else join(parts)
     columns = {}
-    for name in parts[0].column_names:
+    shared = set.intersection(*(set(part.column_names) for part in parts))
+    for name in filter(shared.__contains__, parts[0].column_names):
         pieces = [arrays.whole(part[name]) for part in parts]
         is_mixed = len({piece.type for piece in pieces}) > 1  # a cell means the same as text
         columns[name] = pa.chunked_array(list(map(as_text, pieces)) if is_mixed else pieces)
@@ -150,6 +152,8 @@ class Feed:
         self._labelled, self._columns, self._numbers = labelled, model.columns_, list(numbers)
         self.ids: list[str] = []
         self.n_rows_read = 0
+        # The keys of the first file were left out on purpose, or are labels.
+        self._meanings: dict[str, str | None] = dict.fromkeys(schema.columns)
         decimal, date_format, missing = map(flags.get, ("decimal", "date_format", "missing"))
         if self._columns:
             self._columns.renotate(decimal, date_format, missing)
@@ -190,7 +194,7 @@ class Feed:
             source = self._match(reader, wanted, options.header is False, is_pipe(path))
             texts = {source[name] for name in source if not self._takes_floats(name)}
             names = list(dict.fromkeys(source.values())) or reader.columns[:1]
-            chunks = reader.chunks(Request(names, set(names) - texts), start)
+            chunks = reader.chunks(Request(names, set(names) - texts, with_unasked=True), start)
             stack.enter_context(contextlib.closing(chunks))
             yield self._renamed(chunks, source, list(dict.fromkeys([*wanted, *self.ids])))
 
@@ -245,17 +249,36 @@ class Feed:
             )
         return names
 
-    @staticmethod
     def _renamed(
-        chunks: Iterator[Chunk], source: dict[str, str], names: list[str]
+        self, chunks: Iterator[Chunk], source: dict[str, str], names: list[str]
     ) -> Generator[Chunk, None, None]:
         for chunk in chunks:
             if names and not names == list(source.values()) == chunk.cells.column_names:
-                cells = chunk.cells.select(list(source.values())).rename_columns(list(source))
-                chunk.cells = selected(cells, names)
+                strays = [key for key in chunk.unasked if self._meant_by(key)]
+                cells = chunk.cells.select([*source.values(), *strays])
+                chunk.cells = selected(cells.rename_columns([*source, *strays]), names + strays)
             if chunk.n_dropped:
                 note("some rows have features past the model's last; those were left out")
             yield chunk
+
+    def _meant_by(self, key: str) -> str | None:
+        """The column that a record's unknown key seems to stand for, as shop_id does for shop."""
+        if key not in self._meanings and self._columns:
+            gaps = zip(self._columns.names, self._columns.n_missing, strict=True)
+            always = sorted({name for name, n in gaps if not n} & self._kinds().keys())
+            self._meanings[key] = next((name for name in always if resembles(name, [key])), None)
+        return self._meanings.get(key)
+
+    def _without_strays(self, chunk: Chunk) -> Chunk:
+        strays = {key: name for key in chunk.unasked if (name := self._meant_by(key))}
+        for key, name in strays.items():
+            is_lost = np.asarray(chunk.cells[key].is_valid()) & chunk.cells[name].is_null()
+            if is_lost.any():
+                raise ValueError(
+                    f"{chunk.place(int(is_lost.argmax()))} lacks {name!r}, which the model learned "
+                    f"from, and has {key!r}, which it does not know. Rename the key."
+                )
+        return replace(chunk, cells=chunk.cells.drop_columns(list(strays)), unasked={})
 
     def refuse_late_keys(self, chunk: Chunk) -> None:
         """In training, records must not bring a key that would be left out unawares."""
@@ -264,11 +287,13 @@ class Feed:
             is_ignored = any(f"{key}.".startswith(f"{name}.") for name in ignored)
             if key not in self.schema.columns and not is_ignored:
                 raise ValueError(
-                    f"{chunk.place(row)}: the first rows lack the key {key!r}. Train afresh, and "
-                    "name it with --number, --categorical, --text, --date or --ignore."
+                    f"{chunk.place(row)}: the first rows lack the key {key!r}. Pass --ignore for "
+                    "it, or train afresh and name its kind, as with --number or --categorical."
                 )
 
     def rows(self, chunk: Chunk) -> FileRows:
+        if chunk.unasked:
+            chunk = self._without_strays(chunk)
         if "target" in self._roles:
             chunk = self._labelled_rows(chunk)
         rows = FileRows(chunk.cells if chunk.features is None else chunk.features, chunk.place)

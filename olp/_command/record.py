@@ -213,15 +213,24 @@ class Record:
         counts = Counter(dict(self.labels)) + counts
         self.labels = [list(item) for item in counts.items()][:_MAX_LABELS]
 
-    def take_flags(self, given: Flags) -> None:
+    def take_flags(self, given: Flags, features: list[str]) -> None:
         """Accept the flags of a resumed run, unless one would make it another model."""
         schema = self.schema
         implied = {"task": schema.task, "seed": 0, "target": schema.target, "qid": schema.qid}
         implied["features"] = "auto"
+
+        def is_learned(keys: str) -> bool:
+            starts = tuple(f"{key}.".casefold() for key in keys.split(","))
+            return any(
+                f"{name}.".casefold().startswith(starts) for name in features + schema.columns
+            )
+
         for name, value in given.items():
             was = self.flags.get(name, implied.get(name))
             if name == "positive" and label_name(value) == schema.positive:
                 schema.negative, schema.is_guess = None, False
+            elif name == "ignore" and not any(map(is_learned, set(value) - set(was or []))):
+                self.flags[name] = list(dict.fromkeys([*(was or []), *value]))
             elif name in _FREE:
                 self.flags[name] = value
             elif name not in _ONCE and value != was:

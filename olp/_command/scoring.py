@@ -136,7 +136,9 @@ class Scoring:
 
 
 def _schema_from_python(model: Any, reader: Reader, flags: Flags) -> Schema:
-    schema = Schema(task_name(model), reader.columns, header=flags.get("header"))
+    schema = Schema(
+        task_name(model), [] if reader.is_open_ended else reader.columns, header=flags.get("header")
+    )
     for role in flags.keys() & {"target", "qid"}:
         setattr(schema, role, column_named(flags[role], role, reader))
     if isinstance(reader, LibsvmReader) and model.columns_ is None:

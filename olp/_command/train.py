@@ -90,7 +90,7 @@ def _resume(saved: str, flags: Flags) -> tuple[Task, Record]:
     if record is None:
         raise ValueError(f"{saved} was not made by olp train. Carry on in Python, by partial_fit.")
     checkpoint = checkpoint_path(path) if record.finished else saved
-    record.take_flags(flags)
+    record.take_flags(flags, model.columns_.names if model.columns_ else [])
     record.take_files(flags.get("files", []), flags.get("fresh_input", False))
     if record.finished:
         say(f"{saved} has already learned {'these' if 'files' in flags else 'all its'} files.")

@@ -103,7 +103,7 @@ class RecordReader:
         """An unknown key is passed over, unless it replaces a known one or is to be learned."""
         columns, listed = self._columns, some(list(map(repr, keys)), 5)
         usual = [j for j in absent if 2 * columns.n_missing[j] < columns.n_rows]
-        renamed = [j for j in usual[:_MOST_COMPARED] if _resembles(columns.names[j], keys)]
+        renamed = [j for j in usual[:_MOST_COMPARED] if resembles(columns.names[j], keys)]
         if lost := renamed or [j for j in usual if not columns.n_missing[j]]:
             name = columns.names[lost[0]]
             raise ValueError(
@@ -168,7 +168,7 @@ class RecordReader:
         return value
 
 
-def _resembles(name: str, keys: list[str]) -> bool:
+def resembles(name: str, keys: list[str]) -> bool:
     name, keys = fold(name), [fold(key[:_MEMO_LENGTH]) for key in keys[:_MOST_COMPARED]]
     is_inside = any(name in key or key in name for key in keys if min(len(key), len(name)) > 2)
     return is_inside or bool(difflib.get_close_matches(name, keys, 1, 0.8))

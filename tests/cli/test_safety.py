@@ -272,5 +272,21 @@ def test_a_model_of_hashed_names_keeps_none_that_stands_for_a_person():
     assert {"c^a", "u^size"} <= set(run("inspect m.olp --top 400").split())
 
 
+def test_a_renamed_key_is_refused_and_a_new_one_can_be_ignored(monkeypatch):
+    run(TRAIN)
+    records = sales(3).assign(trace=1).to_dict("records")
+    Path("new.jsonl").write_text("".join(json.dumps(one | {"age": 1}) + "\n" for one in records))
+    assert "--ignore" in refusal("train new.jsonl --model m.olp --resume")
+    assert "cannot change" in refusal("train new.jsonl --model m.olp --resume --ignore city")
+    run("train new.jsonl --model m.olp --resume --ignore trace")
+    records[1]["city_id"] = records[1].pop("city")
+    Path("new.jsonl").write_text("".join(json.dumps(one | {"age": 1}) + "\n" for one in records))
+    assert "line 2 lacks 'city'" in refusal("predict new.jsonl --model m.olp")
+    with open("new.jsonl") as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        lines = attempt("predict - --model m.olp").out.splitlines()
+    assert ["city_id" in line for line in lines] == [False, False, True, False]
+
+
 def test_the_live_auc_says_what_it_assumes():
     assert re.search("live AUC .* labels are known at once", run(TRAIN))
