@@ -69,7 +69,6 @@ class Request:
 
     columns: Sequence[str]
     numbers: Collection[str] = ()
-    with_unasked: bool = False  # records' other keys follow them
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -52,6 +52,7 @@ Read = Callable[[int], bytes]
 def read_table(
     path: str | os.PathLike[str],
     *,
+    columns: Sequence[str] | None = None,
     header: bool | None = None,
     skip: int | None = None,
     delimiter: str | None = None,
@@ -65,15 +66,17 @@ def read_table(
     path : str or path
         CSV or TSV, JSON Lines, a JSON array, Arrow, or a Parquet file or folder. Text may be
         compressed, and ``"-"`` is standard input.
+    columns : list of str, optional
+        The columns to read. By default all, and then a JSON key that the first rows lack is
+        refused where it appears.
     header, skip, delimiter, quoting, encoding : optional
         As the command's flags of these names; ``header=False`` is ``--no-header``.
 
     Yields
     ------
     DataFrame
-        In Arrow's types. The cells of a CSV file are text, as written: the estimators work out
-        what they mean, so no id is rounded on the way. Every frame has the same columns, except
-        that a JSON key which the first rows lack is a column from where it appears.
+        Every frame has the same columns, in Arrow's types. The cells of a CSV file are text, as
+        written: the estimators work out what they mean, so no id is rounded on the way.
     """
     options = ReadOptions(
         check_choice("header", header, (None, True, False)),
@@ -82,18 +85,20 @@ def read_table(
         None if quoting is None else check_choice("quoting", quoting, STYLES),
         None if encoding is None else base.as_encoding(encoding),
     )
+    if columns is not None and (isinstance(columns, str) or not len(columns)):
+        raise ValueError(f"columns must be a list of names, not {columns!r}.")
     if path != STDIN:
         os.stat(path)
-    return _frames(os.fspath(path), options)
+    return _frames(os.fspath(path), options, [] if columns is None else list(columns))
 
 
-def _frames(path: str, options: ReadOptions) -> Iterator[Any]:
+def _frames(path: str, options: ReadOptions, names: list[str]) -> Iterator[Any]:
     import pandas as pd  # slow to import
 
     def dtype(kind: pa.DataType) -> Any:
         return None if pa.types.is_dictionary(kind) else pd.ArrowDtype(kind)  # a category stays one
 
-    with open_reader(path, options, Expected()) as reader:
+    with open_reader(path, options, Expected(names)) as reader:
         if reader.is_sparse:
             raise ValueError(
                 f"{reader.name} is {reader.description}, whose rows have no named columns. "
@@ -101,12 +106,17 @@ def _frames(path: str, options: ReadOptions) -> Iterator[Any]:
             )
         if reader.is_open_ended:
             reader.head()  # which finds the columns
-        names, n_rows = reader.columns, 0
-        with contextlib.closing(reader.chunks(Request(names, with_unasked=True))) as chunks:
-            for cells in (chunk.cells for chunk in chunks if len(chunk.cells)):
-                names = list(dict.fromkeys([*names, *cells.column_names]))
-                base.check_width(reader.name, len(names))
-                frame = base.selected(cells, names).to_pandas(types_mapper=dtype)
+        elif absent := [name for name in names if name not in reader.columns]:
+            raise ValueError(f"{reader.name} lacks {some(absent)}. It has {some(reader.columns)}.")
+        n_rows = 0
+        with contextlib.closing(reader.chunks(Request(names or reader.columns))) as chunks:
+            for chunk in (chunk for chunk in chunks if len(chunk.cells)):
+                for key, row in () if names else chunk.unasked.items():
+                    raise ValueError(
+                        f"{chunk.place(row)}: the first rows lack the key {key!r}. List the keys "
+                        "to read in columns=, with or without that one."
+                    )
+                frame = chunk.cells.to_pandas(types_mapper=dtype)
                 frame.index += n_rows
                 n_rows += len(frame)
                 yield frame

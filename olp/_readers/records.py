@@ -110,14 +110,14 @@ class JsonReader(TextReader):
         if request is None:
             return Chunk(cells, place, block.mark, block.progress)
         columns, asked = _respelled(cells, request.columns), set(request.columns)
-        others = [n for n, its in columns.items() if n not in asked and its.null_count < len(its)]
         unasked = {
-            name: pc.index(columns[name].is_valid(), True).as_py()
-            for name in others
-            if not pa.types.is_nested(columns[name].type)
+            name: pc.index(column.is_valid(), True).as_py()
+            for name, column in columns.items()
+            if name not in asked
+            and column.null_count < len(column)
+            and not pa.types.is_nested(column.type)
         }
-        names = [*request.columns, *(others if request.with_unasked else ())]
-        cells = selected(pa.table(columns), names)
+        cells = selected(pa.table(columns), request.columns)
         return Chunk(cells, place, block.mark, block.progress, unasked=unasked)
 
     def _like_the_last(self, text: str) -> pa.Table | None:

@@ -1,6 +1,5 @@
 """Dask's collections, and arrays in memory, as partitions of rows."""
 
-import ast
 import itertools
 import math
 import sys
@@ -198,48 +197,7 @@ def partitions_of(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
 
 def _rows(number: int, names: list[str], X: Any, *columns: Any) -> PartitionRows:
     """Dask would optimise the whole graph again for each block that was passed by name."""
-    X = _with_records(X) if isinstance(X, pd.DataFrame) else X
     return PartitionRows(number, X, **dict(zip(names, columns, strict=True)))
-
-
-def _with_records(frame: Any) -> Any:
-    """Dask stores a column of dicts as the text that Python prints for them. This undoes it."""
-    for at, (name, column) in enumerate(frame.items()):
-        if not isinstance(column.dtype, pd.StringDtype):
-            continue
-        texts = column.dropna()
-        if not len(texts) or not texts.iloc[0].startswith(("{'", "{}")):
-            continue
-        codes, texts = pd.factorize(column)
-        if not all(text.startswith(("{'", "{}")) for text in texts):
-            continue
-        try:
-            records = [_printed_value(ast.parse(text, mode="eval").body) for text in texts]
-        except (SyntaxError, ValueError):
-            raise ValueError(
-                f"Dask has made text of the records in column {name!r}. Before you make the frame, "
-                'call dask.config.set({"dataframe.convert-string": False}).'
-            ) from None
-        frame = frame.copy(deep=False)
-        frame.isetitem(at, np.array([*records, None], dtype=object)[codes])
-    return frame
-
-
-def _printed_value(node: Any) -> Any:
-    """As ``ast.literal_eval``, which runs no code, and also for scalars of NumPy and pandas."""
-    match node:
-        case ast.Dict():
-            pairs = zip(node.keys, node.values, strict=True)
-            return {ast.literal_eval(key): _printed_value(value) for key, value in pairs}  # type: ignore[arg-type]
-        case ast.Name(id="nan" | "NaT"):
-            return None
-        case ast.Attribute(attr="True_" | "False_"):
-            return node.attr == "True_"
-        case ast.Call(func=ast.Attribute(attr="float64" | "int64" | "str_"), args=[value]):
-            return _printed_value(value)
-        case ast.Call(func=ast.Name(id="Timestamp"), args=[value]):
-            return pd.Timestamp(ast.literal_eval(value))
-    return ast.literal_eval(node)
 
 
 def _is_array(collection: Any) -> bool:

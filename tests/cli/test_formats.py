@@ -272,6 +272,9 @@ def test_read_table_refuses_a_bad_option_at_once(options):
 def test_read_table_takes_the_command_s_words():
     sales().to_csv("tabs.txt", sep="\t", index=False)
     assert next(olp.read_table("tabs.txt", delimiter="tab")).shape == sales().shape
+    assert list(next(olp.read_table("tabs.txt", columns=["label", "age"]))) == ["label", "age"]
+    with pytest.raises(ValueError, match="lacks town"):
+        next(olp.read_table("tabs.txt", columns=["town"]))
     with pytest.raises(FileNotFoundError):
         olp.read_table("absent.csv")
 

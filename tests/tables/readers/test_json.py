@@ -93,15 +93,16 @@ def test_keys_that_are_really_values_are_refused(tmp_path, form, n_keys):
         read(write(tmp_path, "".join(form % n for n in range(n_keys))))
 
 
-def test_a_key_that_comes_late_is_reported_and_python_gets_it(tmp_path, small_blocks):
+def test_a_key_that_comes_late_is_reported(tmp_path, small_blocks):
     events = [{"x": 1, "none": None}] * 300 + [{"x": 1, "a": {"b": "c"}, "list": [1]}] * 2
     path = write(tmp_path, LAYOUTS["lines"](events + [{"x": 1}] * 300))
     chunk = next(chunk for chunk in read(path, ["x"], []) if chunk.unasked)
     assert list(chunk.unasked) == ["a.b"]
     assert chunk.place(chunk.unasked["a.b"]).endswith("line 301")
-    frames = [frame for frame in olp.read_table(path) if "a.b" in frame]
+    with pytest.raises(ValueError, match=r"line 301: .*'a.b'.*columns="):
+        list(olp.read_table(path))
+    frames = olp.read_table(path, columns=["a.b"])
     assert [row for frame in frames for row in frame["a.b"].dropna().index] == [300, 301]
-    assert frames[-1].index[-1] == 601
 
 
 def test_a_key_may_change_its_case_in_mid_file(tmp_path, small_blocks):
