@@ -1,5 +1,6 @@
 """State as named arrays and numbers: the one description behind files, pickles and rollback."""
 
+import hashlib
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -48,6 +49,18 @@ def check_like(name: str, saved: Any, expected: np.ndarray) -> None:
     """Compiled code checks no bounds, so a saved array must have the layout that it expects."""
     if np.shape(saved) != expected.shape or np.asarray(saved).dtype != expected.dtype:
         raise ValueError(f"the saved array {name!r} does not fit the model's settings")
+
+
+def masked(ids: list[Any]) -> list[Any]:
+    """With a digest for each text, which may be a person's. A digest stays as it is."""
+    if str not in set(map(type, ids)):
+        return list(ids)
+    digests = {
+        text: "\0" + hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
+        for text in set(ids)
+        if isinstance(text, str) and not text.startswith("\0")
+    }
+    return list(map(digests.get, ids, ids))
 
 
 def _export(value: Any) -> Any:

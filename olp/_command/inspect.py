@@ -42,17 +42,16 @@ def run(flags: Flags) -> None:
     say(type(model).__name__, *(f"  {topic:<14}{text}" for topic, text in lines))
     say("Settings", *(f"  {name:<14}{value}" for name, value in _settings(model)))
     meaning, terms, effects = weightiest(task, record, flags["top"])
-    bars = {one["name"]: one for one in effects if one["form"] in ("values", "words")}
+    bars = {one["name"]: one for one in effects if one["form"] == "values"}
     say(f"Weightiest features. {meaning}")
     for name, size in terms:
         say(f"  {size:>10.4g}  {_examples(bars[name]) if name in bars else name}")
 
 
 def _examples(effect: State) -> str:
-    """A term's name, with the values or words that matter most."""
-    link = " has " if effect["form"] == "words" else "="
+    """A term's name, with the values that matter most."""
     listed = map("{} ({:+.2g})".format, effect["labels"][:_N_EXAMPLES], effect["shares"])
-    return f"{effect['name']}{link}{', '.join(listed)}"
+    return f"{effect['name']}={', '.join(listed)}"
 
 
 def _settings(model: Any) -> Facts:
@@ -71,7 +70,7 @@ def facts(task: Task, record: Record | None) -> Facts:
         lines = _run_facts(model, record)
     if (columns := model.columns_) and columns.slots:
         blocks = columns.slots.blocks.items()
-        if full := [columns.names[j] for j, block in blocks if len(block.names) == block.n_named]:
+        if full := [columns.names[j] for j, block in blocks if len(block.keys) == block.n_named]:
             lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
     lines += task.live_figures()
     if record and len(record.inputs) > 1:

@@ -34,6 +34,7 @@ _TOPICS = {
     "date": "dates",
     "category": "categories",
     "text": "text",
+    "phrase": "short text",
     "empty": "empty so far",
 }
 _HINTS = {

@@ -24,7 +24,7 @@ from olp._estimators.arrays import first_matrix
 from olp._estimators.first_call import as_the_command_read, note_codes, starts_a_table, table_inputs
 from olp._estimators.fitted import Fitted, FittedClassifier, Inputs, restore, start
 from olp._estimators.learning import Lesson, Targets, in_good_order, one_row
-from olp._estimators.reading import encoded_rows, layout_of, read_rows
+from olp._estimators.reading import encoded_rows, read_rows
 from olp._estimators.serving import Serves
 from olp._estimators.stored_settings import public_class
 from olp._estimators.storing import file_contents, for_serving, without_paths
@@ -267,7 +267,7 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
     @locked
     def columns_(self) -> Columns | None:
         """How a table's cells are read, or None for a model of arrays. ``kinds_`` has the gist."""
-        return layout_of(self._fitted)
+        return self._fitted.columns
 
     @locked
     def encode(self, X: Any) -> Encoded:

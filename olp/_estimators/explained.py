@@ -9,7 +9,7 @@ import pandas as pd
 from olp._base.threads import locked
 from olp._base.wording import note
 from olp._estimators.fitted import Fitted
-from olp._estimators.reading import layout_of, readouts
+from olp._estimators.reading import readouts
 from olp._estimators.scorer import Scorer
 from olp._estimators.serving import explainer_of, explanation
 from olp._estimators.storing import file_contents, for_serving
@@ -108,6 +108,6 @@ def warn_of_suspect_columns(fitted: Fitted, n_before: int, is_last: bool = False
     if is_last or fitted.model.n_seen >= suspicions.due_at:
         is_linear, is_last = fitted.features == "linear", is_last or not n_before
         for warning in suspicions.look(
-            fitted.model, layout_of(fitted), fitted.names, is_linear, is_last
+            fitted.model, fitted.columns, fitted.names, is_linear, is_last
         ):
             note(warning)

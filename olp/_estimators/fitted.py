@@ -53,7 +53,7 @@ class Fitted(Stateful):
         constants: Mapping[str, Any] | None = None,
     ) -> None:
         self.kind, self.settings, self.inputs = kind, settings, inputs
-        self.columns, self.names, self.encoder = inputs.columns, inputs.names, None
+        self.columns, self.names = inputs.columns, inputs.names
         self.features = inputs.features
         if self.features is None and "features" in settings:
             self.features = choose_features(settings)

@@ -81,22 +81,17 @@ def encoded_rows(fitted: Fitted, X: Any) -> Matrix:
     return scipy.sparse.vstack(pieces, format="csr")
 
 
-def layout_of(fitted: Fitted) -> Columns | None:
-    return fitted.columns
-
-
 def readouts(fitted: Fitted, X: Any) -> Iterator[Readout]:
     """Rows to explain, a piece at a time, each with its own cells."""
-    layout = layout_of(fitted)
     if (columns := _columns_for_dict(fitted, X)) is not None:
         row = to_matrix(encode_record(columns, X), columns.width)
         names_at = functools.partial(names_in, columns, [X])
-        yield Readout(layout, row, read_records(columns, [X]), names_at)
+        yield Readout(fitted.columns, row, read_records(columns, [X]), names_at)
     elif hasattr(X := read_rows(fitted, X, least=1), "to_explain"):
-        yield from (Readout(layout, *piece) for piece in X.to_explain())
+        yield from (Readout(fitted.columns, *piece) for piece in X.to_explain())
     else:
         check_values(fitted, X)
-        yield Readout(layout, X)
+        yield Readout(fitted.columns, X)
 
 
 def kinds_of(fitted: Fitted) -> dict[str, str]:

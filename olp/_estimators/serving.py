@@ -19,7 +19,6 @@ from olp._estimators.reading import (
     dict_to_score,
     encoded_rows,
     kinds_of,
-    layout_of,
     read_rows,
     readouts,
 )
@@ -80,9 +79,9 @@ def preference_log_odds(fitted: Fitted, X_a: Any, X_b: Any) -> Array:
 def explainer_of(fitted: Fitted) -> Explainer:
     names = None if fitted.names is None else fitted.names.tolist()
     if not isinstance(fitted, FittedClassifier):
-        return Explainer(fitted.model, layout_of(fitted), names)
+        return Explainer(fitted.model, fitted.columns, names)
     intercept = fitted.calibration().intercept
-    return Explainer(fitted.model, layout_of(fitted), names, intercept, fitted.sign)
+    return Explainer(fitted.model, fitted.columns, names, intercept, fitted.sign)
 
 
 def explanation(fitted: Fitted, X: Any, top: int | None) -> dict[str, Array]:

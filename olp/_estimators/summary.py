@@ -2,7 +2,6 @@
 
 from olp._base.state import State
 from olp._estimators.fitted import Fitted
-from olp._estimators.reading import layout_of
 from olp._estimators.serving import explainer_of
 from olp._explain.drift import Comparison, profiles
 from olp._explain.overview import overview
@@ -21,7 +20,7 @@ def overview_of(fitted: Fitted) -> State:
 
 
 def comparison_of(fitted: Fitted, with_scores: bool = False) -> Comparison:
-    return Comparison(_profiles(fitted, with_scores), layout_of(fitted), fitted.model.n_seen)
+    return Comparison(_profiles(fitted, with_scores), fitted.columns, fitted.model.n_seen)
 
 
 def summarise(fitted: Fitted) -> State:
@@ -42,4 +41,4 @@ def _sample(fitted: Fitted) -> Sample:
     if not len(sampled_rows(fitted.model)[1]):
         cure = "Use the model that has its buffers" if fitted.serving_only else "Learn more rows"
         raise ValueError(f"The model holds no training rows to measure this on. {cure}.")
-    return Sample(fitted.model, layout_of(fitted))
+    return Sample(fitted.model, fitted.columns)

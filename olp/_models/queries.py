@@ -10,7 +10,7 @@ import numpy as np
 
 from olp._base.jit import kernel
 from olp._base.rows import Batch, Rows
-from olp._base.state import State, Stateful, stored
+from olp._base.state import State, Stateful, masked, stored
 from olp._base.types import Array
 from olp.buffers._policy import BufferPolicy, Unbounded
 from olp.buffers._reservoir import UNBOUNDED, Sampler
@@ -76,6 +76,7 @@ MAX_ROWS_PER_QUERY = 64
 
 @dataclass(slots=True)
 class _Query:
+    name: Hashable  # as it was given; in a model that was stored, a text is only a digest
     slots: list[int] = field(default_factory=list)  # rows of the store
     sampler: Sampler | None = None  # most queries end before they need one
 
@@ -108,13 +109,14 @@ class QueryBuffers(Stateful):
         self.store.append(batch)
         rows: list[int] = []
         partners: list[int] = []
-        row_ends, partner_ends, start = [], [], 0
+        row_ends, partner_ends, start, keys = [], [], 0, masked(ids[: len(batch)])
         for stop in ends.tolist():
             members: dict[Hashable, list[int]] = {}
             for row in range(start, stop):
-                members.setdefault(ids[row], []).append(row)
+                members.setdefault(keys[row], []).append(row)
             for name, arrivals in members.items():
-                query = self.queries.get(name) or self.queries.setdefault(name, _Query())
+                if (query := self.queries.get(name)) is None:
+                    query = self.queries[name] = _Query(ids[arrivals[0]])
                 self.queries.move_to_end(name)
                 rows += arrivals
                 partners += query.slots
@@ -135,7 +137,7 @@ class QueryBuffers(Stateful):
 
     def row_ids(self) -> list[Hashable]:
         """The query of each row of ``contents``."""
-        return [name for name, query in self.queries.items() for _ in query.slots]
+        return [query.name for query in self.queries.values() for _ in query.slots]
 
     def _offer(self, query: _Query, arrivals: list[int]) -> None:
         n_free = min(self.capacity - len(query.slots), len(arrivals))
@@ -179,7 +181,7 @@ class QueryBuffers(Stateful):
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self.store._set_state(state["rows"])
-        self.queries = OrderedDict((name, _Query()) for name in state["ids"])
+        self.queries = OrderedDict((name, _Query(name)) for name in masked(state["ids"]))
         if state["sizes"].sum() != self.store.n_rows or (state["sizes"] < 0).any():
             raise ValueError("the saved queries do not match their rows")
         self._point_in_order(state["sizes"].tolist())

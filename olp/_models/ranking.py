@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from olp._base.rows import Batch, Rows
-from olp._base.state import State, Stateful, stored
+from olp._base.state import State, Stateful, masked, stored
 from olp._base.types import Array
 from olp._models.base import Model
 from olp._models.blocks import BlockModel, cut_blocks
@@ -136,3 +136,6 @@ class BlockRanking(RankingModel, BlockModel):
     def forget_rows(self) -> None:
         super().forget_rows()
         self.waiting = []
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"waiting": masked(self.waiting)}

@@ -233,10 +233,10 @@ class Columns:
         for j, names in list(self._value_names.items()):
             if (n_values := self._n_values(j)) > FEW_VALUES:
                 del self._value_names[j]
-            elif n_values != len(names) or values.shape[1] == 1:
-                rows = np.flatnonzero(
-                    np.isin(values[j], list(names), invert=True) & (values[j] > 0)
-                )
+            elif n_values != len(names) or (values.shape[1] == 1 and values[j, 0] not in names):
+                known = np.array([*sorted(names), np.nan])
+                is_new = known[known[:-1].searchsorted(values[j])] != values[j]
+                rows = np.flatnonzero(is_new & (values[j] > 0))
                 keys, firsts = np.unique(values[j, rows], return_index=True)
                 for key, name in zip(keys.tolist(), names_at(j, rows[firsts]), strict=True):
                     names[key] = None if "@" in name else shortened(name)
@@ -247,11 +247,10 @@ class Columns:
             if self._first_times.shape[1] > STEPS_FOR_A_CLOCK:
                 self.rivals, self._first_times = [], np.empty((1, 0))
 
-    def count(self, values: Array) -> None:
+    def count(self, values: Array, may_have_gaps: bool = True) -> None:
         """All that there is to learn from most rows."""
         self.n_rows += values.shape[1]
-        gaps = np.isnan(values)
-        if np.count_nonzero(gaps):
+        if may_have_gaps and np.count_nonzero(gaps := np.isnan(values)):
             self.n_missing += gaps.sum(axis=1)
         if len(self._categories):
             mark_seen(np.ascontiguousarray(values), self._categories, self._seen, self._counts)

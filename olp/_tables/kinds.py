@@ -36,6 +36,7 @@ _SAMPLE = 400
 _FEW_VALUES = 20
 _PIECE_ROWS = 2**16
 _CODE = re.compile(r"(?=.*[a-z]).*\d.*")
+_LIKE_A_NUMBER = re.compile(rf"[-+−(.\d]|p.*t|{CURRENCY.pattern}")  # at its start
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _ABBREVIATION = re.compile(r"[A-Z]{2,5}|[a-z]{2}")
 _TOKEN = re.compile(r"[-\w+/=]+", re.ASCII)
@@ -144,7 +145,8 @@ def first_values(column: Column, notation: Notation) -> Column:
     rows = np.flatnonzero(arrays.is_filled(column[:FIRST_VALUES], notation))
     if len(rows) < FIRST_VALUES < len(column):
         rows = np.flatnonzero(arrays.is_filled(column, notation))[:FIRST_VALUES]
-    return column if len(rows) == len(column) else column.take(rows)
+    is_start = not len(rows) or rows[-1] < len(rows)
+    return column[: len(rows)] if is_start else column.take(rows)
 
 
 def field_of(
@@ -258,7 +260,9 @@ def kind_of_text(name: str, texts: Column, notation: Notation) -> str:
     if pc.all(_plain(texts)).as_py():
         return "date" if _fit_the_format(texts, notation.date_format) else "number"
     sample = _sample(texts).to_pylist()
-    cells, half = Counter(map(fold, sample)), len(sample) / 2
+    cells, half = Counter[str](), len(sample) / 2
+    for text, count in Counter(sample).items():
+        cells[fold(text)] += count
     if cells.keys() <= {"false", "true", "0", "1"}:
         return "number"
     if form := notation.date_format:
@@ -299,6 +303,8 @@ def kind_of_text(name: str, texts: Column, notation: Notation) -> str:
 
 
 def _looks_numeric(text: str, units: list[str]) -> bool:
+    if not _LIKE_A_NUMBER.match(text):
+        return False
     if (":" in text or "t" in text) and math.isfinite(times.read_duration(text)):
         return True
     digits, unit = split_unit(text)
@@ -312,7 +318,7 @@ def _units(cells: Counter[str]) -> list[str]:
     are_measured = len(cells) > _FEW_VALUES
     are_apart = True  # from their numbers
     for text, count in cells.items():
-        digits, unit = split_unit(text)
+        digits, unit = split_unit(text) if _LIKE_A_NUMBER.match(text) else ("", "")
         if unit:
             units[unit] += count
             are_measured |= not digits.lstrip("-+").isdigit()
@@ -418,7 +424,7 @@ def _of_dates(column: Column, cells: Column, notation: Notation) -> Notation:
         orders = (r"^(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}", r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}")
         day, month = (bool(pc.any(pc.match_substring_regex(texts, o)).as_py()) for o in orders)
         notation = replace(notation, day_first=day if day != month else None)
-    sample = arrays.values_of(_sample(cells))
+    sample = arrays.values_of(_sample(cells)[:: 1 if len(cells) < _SAMPLE else 10])
     if not notation.date_format and times.read_time_of_day(fold(sample[0])):
         notation = replace(notation, epoch="midnight")
     moments = map(notation.moment, sample)
@@ -445,25 +451,27 @@ def _of_categories(name: str, column: Column, cells: Column, notation: Notation)
         exact=bool(_twins(texts)),
         cased=_are_opaque(values),
         by_value=are_prices and not _says(_OF_VERSIONS, name),
-        missing=notation.missing - _meant_words(column, values),
+        missing=notation.missing - _meant_words(column, cells, values),
     )
 
 
 def _are_opaque(values: list[str]) -> bool:
     """Whether these are ids that mix capitals and small letters as no one would by hand."""
-    tokens = [text for text in values if _TOKEN.fullmatch(text)]
+    tokens = [
+        t for t in values if not (t.isupper() or t[1:] == t[1:].lower()) and _TOKEN.fullmatch(t)
+    ]
     mixed = [t for t in tokens if not all(map(_WORDS.fullmatch, re.split(r"[-_+/=]", t)))]
-    mixed = [text for text in mixed if text[1:] != text[1:].lower()]  # unlike A1b
     if len(values) <= _FEW_VALUES:  # too few to show a habit, unless they are long
         mixed = [text for text in mixed if len(text) >= 8]
     return len(mixed) > len(values) / 8
 
 
-def _meant_words(column: Column, values: list[str]) -> set[str]:
+def _meant_words(column: Column, cells: Column, values: list[str]) -> set[str]:
     """NA is Namibia and None is an answer, in a column that leaves its missing cells empty."""
-    head = arrays.whole(column[:FIRST_VALUES])
-    gaps = head.filter(~arrays.is_filled(head, Notation()))
-    spellings = set(map(fold, arrays.distinct(gaps)[1])) if len(gaps) else set()
+    head, spellings = column[:FIRST_VALUES], set()
+    if not head.equals(cells):
+        gaps = head.filter(~arrays.is_filled(head, Notation()))
+        spellings = set(map(fold, arrays.distinct(gaps)[1])) if len(gaps) else set()
     meant = {"none"} if {"", "none"} <= spellings else set()
     codes = [text for text in values if _ABBREVIATION.fullmatch(text) and fold(text) not in ANSWERS]
     if 2 * len(codes) > len(values):
@@ -487,7 +495,7 @@ def _twins(texts: Column) -> list[set[str]]:
 
 def _are_codes(name: str, texts: Column) -> bool:
     """Whether what reads as numbers would lose something by it."""
-    texts = pc.utf8_trim_whitespace(texts)
+    texts = pc.utf8_trim_whitespace(texts.unique())
 
     def have(pattern: str) -> Column:
         return pc.match_substring_regex(texts, pattern)

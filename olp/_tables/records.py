@@ -259,8 +259,9 @@ def learn_usual_cells(event: Event) -> Rows | None:
         return None
     if columns.slots:
         columns.slots.learn_dates(cells, columns.kinds)
-    values = np.array([_counted(columns.texts, cells) if columns.texts else cells], np.float64)
-    columns.count(values.T)
+    counted = _counted(columns.texts, cells) if columns.texts else cells
+    values = np.array([counted], np.float64)
+    columns.count(values.T, math.isnan(sum(counted)))
     return row_of(columns, cells) if columns.slots or columns.texts else values
 
 

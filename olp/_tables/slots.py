@@ -33,10 +33,6 @@ class Block:
         self.places: dict[float, int] = {}  # each named key's slot, for one row at a time
         self._sort()
 
-    @property
-    def names(self) -> Array:
-        return self.keys
-
     def _sort(self) -> None:
         self._order = np.append(self.keys.argsort(), -1)
         self._sorted = np.append(self.keys[self._order[:-1]], np.inf)

@@ -42,6 +42,7 @@ _FORMS = (
     re.compile(r"(?P<Y>(?:19|20)\d\d)(?:-(?P<m>\d\d)|-?q(?P<q>[1-4]))"),
     re.compile(rf"{_YEAR}-(?P<m>\d\d)-{_DAY}/\d{{4}}-\d\d-\d\d"),
 )
+_FOUR_DIGITS = re.compile(_YEAR)
 _TIME_OF_DAY = re.compile(r"(?=\d\d?(:\d\d| ?[ap]m))" + _HOURS)
 _LIKE_A_DATE = re.compile(
     rf"\d{{4}}[-/]\d\d?[-/]\d\d?([t ].*)?|{_WEEKDAY}(\d\d?([-/.])\d\d?\3(\d\d|\d{{4}})"
@@ -176,7 +177,10 @@ def formats_for(text: str) -> list[str]:
 
 def looks_like_date(text: str) -> bool:
     """Even if it needs a format. A month such as 2011-12 could be anything."""
-    return bool(_LIKE_A_DATE.fullmatch(text) or (len(text) > 8 and read_date(text)))
+    return bool(
+        _LIKE_A_DATE.fullmatch(text)
+        or (len(text) > 8 and _FOUR_DIGITS.search(text) and read_date(text))
+    )
 
 
 def starts_with_year(text: str) -> bool:

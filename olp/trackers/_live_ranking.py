@@ -8,7 +8,7 @@ import numpy as np
 
 from olp._base.checks import check_choice, check_count
 from olp._base.rows import Batch
-from olp._base.state import State, stored
+from olp._base.state import State, masked, stored
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._models.base import Model
@@ -213,7 +213,7 @@ class LiveNDCG(LiveRanking):
 
     def _test(self, model: Any, batch: Batch) -> None:
         assert batch.query is not None
-        self._ids += batch.query.tolist()
+        self._ids += masked(batch.query.tolist())
         self._rows = np.concatenate([self._rows, np.c_[batch.y, model.score(batch.X)]])
         if len(self._ids) % _OPEN_ROWS >= len(batch) or len(self._ids) < 2 * _OPEN_ROWS:
             return
@@ -222,6 +222,9 @@ class LiveNDCG(LiveRanking):
         self._add(self._figures(self._rows[~is_open], queries[~is_open]))
         self._ids = [self._ids[row] for row in np.flatnonzero(is_open).tolist()]
         self._rows = self._rows[is_open]
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state | {"ids": masked(state["ids"])})
 
     def _queries(self) -> Array:
         numbers: dict[Any, int] = {}

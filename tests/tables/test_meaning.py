@@ -19,6 +19,7 @@ from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
 from olp._tables.sources import Source
 from olp._tables.values import CellError
+from olp.trackers import LiveNDCG
 from tests.persist.test_format_2 import FOLDER
 
 N = 600
@@ -304,6 +305,26 @@ def test_only_columns_with_few_values_stand_in_clear(features, tmp_path):
                 assert b"secret" not in data and b"Oslo" in data
     reasons = olp.load(tmp_path / "model.olp").explain(X[:1], top=40).to_numpy().ravel().tolist()
     assert f"customer={X.customer[0]}" in reasons
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("features", ["effects", "linear"])
+def test_a_ranker_s_file_holds_no_query_id_in_clear(features):
+    X, y = texts(1, 0)
+    qid = np.array([f"secret{n // 9}@example.org" for n in range(N)])
+    whole, cut = (
+        olp.PairwiseRanker(features=features, trackers=[LiveNDCG()], random_state=0) for _ in "ab"
+    )
+    for model in (whole, cut):
+        model.partial_fit(X[:301], y[:301], qid=qid[:301])
+    data = pickle.dumps(cut)
+    assert b"secret" not in data
+    cut = pickle.loads(data)
+    for model in (whole, cut):
+        model.partial_fit(X[301:], y[301:], qid=qid[301:])
+    assert_array_equal(cut.predict(X), whole.predict(X))
+    assert cut.trackers_[0].report() == whole.trackers_[0].report()
+    assert set(whole.buffer_.qid) <= set(qid)
 
 
 def test_a_stored_model_loses_the_names_of_many_values():
