@@ -45,7 +45,10 @@ def split_lines(text: str, delimiter: str) -> Iterator[str]:
 def records(
     lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = False
 ) -> Iterator[Record]:
-    """The records, less empty lines. Python's parser is slow, but it knows their line numbers."""
+    """The records, less empty lines and the fence that closes text copied from a page.
+
+    Python's parser is slow, but it knows their line numbers.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), 2**25))
     quote = '"' if quoted else None
     reader = csv.reader(
@@ -53,7 +56,7 @@ def records(
     )
     before = 0
     for cells in reader:
-        if len(cells) > 1 or (cells and cells[0].strip()):
+        if len(cells) > 1 or (cells and cells[0].strip() not in ("", "```")):
             yield before, reader.line_num, cells
         before = reader.line_num
 

@@ -23,7 +23,7 @@ from olp._readers.base import Expected, Reader, ReadOptions, Request, Stream
 from olp._readers.columnar import ArrowReader, ParquetReader, files_in
 from olp._readers.delimited import DelimitedReader
 from olp._readers.dialect import STYLES
-from olp._readers.records import OPENINGS, JsonReader
+from olp._readers.records import JsonReader, is_json
 from olp._readers.sparse import LibsvmReader, VowpalReader, is_libsvm, is_vowpal
 from olp._readers.text import TextSource
 
@@ -31,7 +31,6 @@ STDIN = "-"
 _BUFFER = 2**16
 _MAX_VERIFIED = 2**29  # bytes
 _N_SAMPLES, _SAMPLE_BYTES = 256, 2**16
-_JSON_BELOW = re.compile(r'(?:(?:#|//|```).*\n\s*)+\[?\s*\{\s*"')
 _EXPORT = "which olp does not read as a table. Give it CSV, JSON Lines or Parquet."
 _UNPACK = "which olp does not read. Unpack it first."
 # The usual mistakes, and the files that could pass for text. Any other is "not text".
@@ -156,11 +155,8 @@ def _reader(path: str, stream: Stream, options: ReadOptions, expected: Expected)
         return ArrowReader(stream, is_file_format=False)
     source = TextSource(stream, options.encoding, expected)
     if not options.delimiter:
-        if source.opening in OPENINGS:
+        if is_json(source.unread) or is_json(first := source.peek()):
             return JsonReader(source)
-        first = source.peek()
-        if _JSON_BELOW.match(first):
-            raise ValueError(f"{stream.name} has other text above its JSON. Remove those lines.")
         if is_libsvm(first):
             return LibsvmReader(source, options)
         if not options.header and is_vowpal(first, expected.hashed):

@@ -17,18 +17,24 @@ from olp._readers.base import Chunk, Request, check_width, flattened, selected
 from olp._readers.text import TextBlock, TextReader, TextSource
 from olp._tables.values import find_columns, shown
 
-OPENINGS = ('{"', "{}", "[{", "[]", "[[", '["')
 _BLOCK_CELLS, _MAX_CELLS = 2**22, 2**27
 _SAMPLE_RECORDS = 1000
 _EXACT = 2**53
 _MAX_DEPTH = 100
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
-_BETWEEN = re.compile(r"[\s,]*+(?:\][\s,]*+)?(?:\[\s*+\]?[\s,]*+)*+")
+_REMARK = r"(?:#|//|```).*\n"  # a comment, or the fence around text that was copied from a page
+_OPENING = re.compile(rf'((?:\s|{_REMARK})*+)(\{{\s*["}}]|\[\s*[][{{"])')
+_NO_RECORD = re.compile(rf"\s*+(?:{_REMARK})?")
+_BETWEEN = re.compile(rf"(?:[][\s,]++|{_REMARK})*+")
 _FORM = 'Write each row as {"column": value, ...}.'
 _DECODER = json.JSONDecoder()
 
 Record = dict[str, Any]
 Keys = tuple[str, ...]  # from a record down to a value
+
+
+def is_json(text: str) -> bool:
+    return bool(_OPENING.match(text))
 
 
 class JsonReader(TextReader):
@@ -41,14 +47,18 @@ class JsonReader(TextReader):
 
     def __init__(self, source: TextSource) -> None:
         super().__init__(source)
-        if source.opening in ("[[", '["'):
+        above, opening = _OPENING.match(source.unread).groups()  # type: ignore[union-attr]
+        self._is_array = opening[0] == "["
+        if self._is_array and opening[-1] in '["':
             raise ValueError(
                 f"{self.name} is a JSON array of something other than records. {_FORM}"
             )
-        while not (source.is_spent or re.search("[}\n]", source.unread.lstrip())):
+        self._take(above, above)
+        while not (source.is_spent or re.search("[}\n]", source.unread)):
             source.read_on()
-        self._is_lines = source.opening[0] == "{" and _is_lines(source.unread)
-        self._unit = "line" if self._is_lines else "record"
+        self._is_lines = not self._is_array and _is_lines(source.unread)
+        if not self._is_lines:
+            self._unit, self._line = "record", 1
         self.description = source.stream.described("JSON Lines" if self._is_lines else "JSON")
         self._schema: pa.Schema | None = None
         self.columns = list(
@@ -94,15 +104,14 @@ class JsonReader(TextReader):
         except (ValueError, RecursionError) as error:
             if text and "Unterminated" not in str(error) and getattr(error, "pos", 0) < len(text):
                 return _not_json(error)
-        is_closed = self._source.opening[0] != "[" or rest.rstrip().endswith("]")
+        is_closed = not self._is_array or "]" in rest
         if self._source.has_ended and (start < len(rest) or not is_closed):
             return "the JSON is cut off. Export it again."
         return None
 
     def _parse(self, block: TextBlock, request: Request | None) -> Chunk:
         def place(row: int) -> str:
-            filled = [at for at, line in enumerate(block.text.split("\n")) if line.strip()]
-            return self._place(block.first_line + filled[row])
+            return self._place(_lines(block)[row][0])
 
         cells = self._like_the_last(block.text) if request else None
         if cells is None:
@@ -140,8 +149,7 @@ class JsonReader(TextReader):
 
     def _read_slowly(self, block: TextBlock, n_rows: int | None) -> pa.Table:
         """A column for each key of the block, with its values in the first ``n_rows``."""
-        lines = enumerate(block.text.split("\n"), block.first_line)
-        records = [self._decoded(line, number) for number, line in lines if line.strip()]
+        records = [self._decoded(line, number) for number, line in _lines(block)]
         found = dict(_by_key(enumerate(records)))
         if len(found) * len(records) > _MAX_CELLS:
             raise ValueError(
@@ -174,11 +182,19 @@ class JsonReader(TextReader):
 
 
 def _is_lines(text: str) -> bool:
-    line = text.lstrip().partition("\n")[0].rstrip()
+    line = text.partition("\n")[0].rstrip()
     try:
         return _DECODER.raw_decode(line)[1] == len(line)
     except (ValueError, RecursionError):  # a bad line, unless the record goes on below
         return not line.endswith(("{", "[", ",", ":")) and f"{line}\n," not in text
+
+
+def _lines(block: TextBlock) -> list[tuple[int, str]]:
+    """Those that should be records, with their numbers."""
+    lines = enumerate(block.text.split("\n"), block.first_line)
+    return [
+        (at, line) for at, line in lines if line[:1] == "{" or not _NO_RECORD.fullmatch(f"{line}\n")
+    ]
 
 
 def _next_record(text: str, at: int) -> int:

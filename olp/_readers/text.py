@@ -60,11 +60,11 @@ class TextSource:
         errors = "surrogateescape" if self.is_lenient else "strict"  # for `check_letters` to find
         decoder = codecs.getincrementaldecoder(self._encoding)(errors)
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        self.opening = ""  # the first two characters that show
-        while len(self.opening) < 2 and not self.is_spent:
+        n_letters = 0  # two of them show whether this is JSON
+        while n_letters < 2 and not self.is_spent:
             self.read_on()
-            self.opening = "".join(self.unread.lstrip("\ufeff").split(None, 2))[:2]
-        if not self.opening:
+            n_letters = len("".join(self.unread.lstrip("\ufeff").split(None, 2)))
+        if not n_letters:
             raise ValueError(f"{self.name} is empty. Check the export that made it.")
         self.check_letters(self.unread.partition("\n")[0], self.name)
         if self.unread[0] == "\ufeff":

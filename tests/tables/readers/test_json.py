@@ -25,6 +25,8 @@ LAYOUTS = {
     "array": json.dumps,
     "indented array": lambda events: json.dumps(events, indent=2),
     "indented records": lambda events: "\n".join(json.dumps(one, indent=2) for one in events),
+    "fenced lines": lambda events: f"```json\n// export\n{LAYOUTS['lines'](events)}\n```\n",
+    "fenced array": lambda events: f"```json\n{json.dumps(events, indent=2)}\n```",
     "run together": lambda events: "".join(map(json.dumps, events)),
 }
 
@@ -75,7 +77,7 @@ def test_arrow_reads_the_blocks_that_hold_nothing_new(tmp_path, small_blocks, mo
         ("[" + '{"x": 1},' * 200 + '{"x": oops}]', "record 201: this is not JSON"),
         ("[" + '{"x": 1},' * 200 + '{"x": "a', "record 201: the JSON is cut off"),
         ("[" + '{"x": 1},' * 200, "record 201: the JSON is cut off"),
-        ('# export\n{"x": 1}\n', "other text above its JSON"),
+        ('\n# export\n{"x": 1}\n// more\n{"x"}\n', "line 5: this is not JSON"),
         ("[[1, 2], [3, 4]]", "array of something other than records"),
         (json.dumps(dict.fromkeys(range(20_001), 1)), "20,001 columns"),
     ],

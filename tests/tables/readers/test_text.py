@@ -51,6 +51,7 @@ SAME_TABLE = {
     "mixed line ends": PLAIN.replace("\n", "\r\r\n", 2),
     "no last line end": PLAIN[:-1],
     "title": "Sales, by city\n\n" + PLAIN,
+    "fenced": f"```csv\n{PLAIN}```\n",
     "padded title": "y,,\n,,\n" + PLAIN,
     "separator line": "sep=;\n" + separated(";"),
     "blank rows": PLAIN.replace("a\n", "a\n\n  \n,,\n"),
