@@ -69,6 +69,7 @@ class Request:
 
     columns: Sequence[str]
     numbers: Collection[str] = ()
+    with_unasked: bool = False  # the columns of a chunk's ``unasked`` follow them
 
 
 @dataclass(frozen=True)

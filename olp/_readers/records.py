@@ -126,7 +126,8 @@ class JsonReader(TextReader):
             and column.null_count < len(column)
             and not pa.types.is_nested(column.type)
         }
-        cells = selected(pa.table(columns), request.columns)
+        names = [*request.columns, *(unasked if request.with_unasked else ())]
+        cells = selected(pa.table(columns), names)
         return Chunk(cells, place, block.mark, block.progress, unasked=unasked)
 
     def _like_the_last(self, text: str) -> pa.Table | None:
