@@ -31,17 +31,17 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
     Parameters
     ----------
     features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
-        ``"auto"`` is ``"effects"`` for a table with a category, text or date column. It is
-        ``"linear"`` for numbers alone, and beside a regret tracker, a loss that rises again such
-        as ``"squared"``, or your own ``solver``, ``alpha``, ``norm``, ``radius``, ``eta0``,
-        ``average`` or ``n_passes``.
+        ``"auto"`` is ``"effects"`` for a table with categories, text, dates or whole numbers
+        that may be ids. It is ``"linear"`` for other numbers, for an array, and beside a regret
+        tracker, a loss that rises again such as ``"squared"``, or your own ``solver``, ``alpha``,
+        ``norm``, ``radius``, ``eta0``, ``average`` or ``n_passes``.
         ``"effects"`` adds up effects of values, of their combinations and of their recent past.
         ``"nonlinear"`` learns on the leaves of trees that it grows from the buffer, and has no
         ``coef_``. Only ``"linear"`` takes ``solver``, ``alpha``, ``norm`` or ``radius``.
     columns : dict, optional
-        From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
-        ``"ignore"``, or to ``"clock"`` for the date that is the event's time. Other columns get
-        their kind from the first call.
+        From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"phrase"``,
+        ``"date"`` or ``"ignore"``, or to ``"clock"`` for the date that is the event's time. Other
+        columns get their kind from the first call.
     solver : {"adaptive", "olp", "oam-seq", "oam-gra"}, default="adaptive"
         ``"olp"`` is Kar et al. (2013) to the letter, and the two OAM solvers are Zhao et al.
         (2011). Those three need scaled columns and a tuned ``eta0``. OAM always has the hinge

@@ -121,14 +121,10 @@ def _first_columns(
 
 def as_the_command_read(columns: Columns, notes: State | None) -> Options:
     """So that a table's label, and what ``--ignore`` named, stay out of the model."""
-    kinds, flags = (
-        {field.name: field.kind for field in columns.fields if field.kind != "ignore"},
-        {},
-    )
+    kinds = {field.name: field.kind for field in columns.fields if field.kind != "ignore"}
+    flags = notes["command"]["flags"] if notes else {}  # a merged model has no notes
     if columns.clock is not None:
         kinds[columns.names[columns.clock]] = "clock"
-    if notes is not None:  # which a merged model lacks
-        flags = notes["command"]["flags"]
     notation = columns.fields[0].notation
     written = flags.get("decimal"), flags.get("date_format"), notation.missing - MISSING
     return Options(kinds, *written, flags.get("slots"), other_columns="ignore")

@@ -36,15 +36,15 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
     Parameters
     ----------
     features : {"auto", "linear", "effects", "nonlinear"}, default="auto"
-        ``"auto"`` is ``"effects"`` for a table with a category, text or date column. It is
-        ``"linear"`` for numbers alone, and beside a regret tracker, a loss that rises again such
-        as ``"squared"``, or your own ``solver``, ``alpha``, ``norm``, ``radius``, ``eta0``,
-        ``average`` or ``n_passes``.
+        ``"auto"`` is ``"effects"`` for a table with categories, text, dates or whole numbers
+        that may be ids. It is ``"linear"`` for other numbers, for an array, and beside a regret
+        tracker, a loss that rises again such as ``"squared"``, or your own ``solver``, ``alpha``,
+        ``norm``, ``radius``, ``eta0``, ``average`` or ``n_passes``.
         ``"nonlinear"`` learns on the leaves of trees that it grows from the buffered rows.
     columns : dict, optional
-        From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"date"`` or
-        ``"ignore"``, or to ``"clock"`` for the date that is the event's time. Other columns get
-        their kind from the first call.
+        From a column's name to ``"number"``, ``"category"``, ``"text"``, ``"phrase"``,
+        ``"date"`` or ``"ignore"``, or to ``"clock"`` for the date that is the event's time. Other
+        columns get their kind from the first call.
     solver : {"adaptive", "olp"}, default="adaptive"
     buffer : {"rsx", "rsx2", "rs", "fifo", "all"} or BufferPolicy, default="rsx"
     buffer_size : int, default=4096

@@ -96,6 +96,7 @@ def ascii_keys(data: Array, offsets: Array, letters: Array, special: Array, out:
             elif first <= 57:  # it may be quoted, or a date
                 mark = data[unsigned(min(start + 4, stop - 1))]
                 plain = first != 32 and first != 34 and first != 39 and mark != 45 and mark != 47
+        plain = plain and data[unsigned(stop - 1)] != 46  # a full stop
         if plain and classes & _BLANK:
             doubled = data[unsigned(stop - 1)] == 32
             for k in range(start + 1, stop):

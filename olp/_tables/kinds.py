@@ -21,6 +21,7 @@ from olp._tables.values import (
     CURRENCY,
     NESTED,
     NO_AND_YES,
+    PLAIN_NUMBER,
     UNSPACED,
     Notation,
     canonical,
@@ -47,10 +48,13 @@ _WORDS = re.compile(r"[A-Z\d]*|[a-z]*(?:[A-Z][a-z]{2,})*(?:[A-Z][a-z]|[A-Z]{2,})
 _OF_A_DAY = re.compile(r"(^|_)date|(?<!up)(?<!candi)date$|birth|(^|_)dob(_|$)")
 _OF_A_TIME = re.compile(
     rf"{_OF_A_DAY.pattern}|(^|_)time|(time|stamp|_at|_on)$|epoch|unix"
-    r"|(^|_)(ts|dt|day|hour|when|created|updated|modified)(_|$)"
+    r"|(^|_)(ts|dt|day|hour|when|due|deadline|start|end|since|until|seen)(_|$)"
+    r"|(^|_)(created|updated|modified|opened|closed|sent|shipped|expir|signup|login)"
 )
 _OF_THE_EVENT = re.compile(r"^(event_?)?(time|timestamp|datetime|ts)$")
-_OF_A_QUANTITY = re.compile(r"amount|value|price|total|(^|_)(id|n|no|num|number|count)(_|$)")
+_OF_A_QUANTITY = re.compile(
+    r"amount|balance|value|price|total|(^|_)(id|n|no|num|number|count)(_|$)"
+)
 _OF_IDS = re.compile(r"(^|_)(id|code|key|sku|zip)$|(user|item|customer|product)id$")
 _OF_VERSIONS = re.compile(r"version|firmware|(^|_)(ver|release|build)(_|$)")
 _OF_WORDS = re.compile(r"query|search|text|comment|message|title|subject|description|(^|_)notes?$")
@@ -266,7 +270,9 @@ def kind_of_text(name: str, texts: Column, notation: Notation) -> str:
     if cells.keys() <= {"false", "true", "0", "1"}:
         return "number"
     if form := notation.date_format:
-        written_so = (t for t in sample if not t.isdecimal() or times.fits_in_full(t, form))
+        written_so = (
+            t for t in sample if not PLAIN_NUMBER.fullmatch(t) or times.fits_in_full(t, form)
+        )
         if sum(notation.microseconds(text) < math.inf for text in written_so) > half:
             return "date"
     if all(map(times.read_time_of_day, cells)) or all(map(times.read_date, cells)):
@@ -407,9 +413,10 @@ def _as_dates(name: str, values: Array, notation: Notation, is_asked: bool) -> N
         if is_whole and all(times.fits_in_full(text, form) for text in texts):
             return replace(notation, date_format=form, epoch="digits")
     # A sheet's days are small enough to be a "time" in milliseconds, so they need more to go by.
-    days = (1920, 2060) if is_asked or _says(_OF_A_DAY, name) else (1995, 2045)
+    days = (1920, 2060) if is_asked or _says(_OF_A_DAY, name) else times.RECENT
     for epoch, (first_year, last_year) in (("sheet", days), ("unix", (1985, 2100))):
-        years = 1970 + times.from_number(values, epoch) / times.DAY / 365.25
+        years = 1970 + times.from_number(values, epoch) / times.YEAR
+        years[(values < 1e7) != (epoch == "sheet")] = 0
         if len(values) and np.mean((first_year < years) & (years < last_year)) > 0.98:
             return replace(notation, date_format=None, epoch=epoch)
     return replace(notation, date_format=None, epoch="unix") if is_asked else None

@@ -17,7 +17,7 @@ from olp._base.wording import some
 from olp._tables import times
 from olp._tables.arrays import Column, distinct, is_text, values_of, whole
 from olp._tables.records import as_records, flattened, refuse_columns_of_lists
-from olp._tables.values import NESTED, find_columns, fold, is_absent, written
+from olp._tables.values import NESTED, bare_name, find_columns, is_absent, written
 
 Table: TypeAlias = Any  # a pyarrow Table
 Keep: TypeAlias = Callable[[str], bool]
@@ -105,12 +105,14 @@ class Source:
     def select(self, start: int, stop: int, wanted: Sequence[str]) -> list[Column]:
         """The named columns of some rows. A record may lack keys, but a frame no column."""
         roots = {
-            fold(".".join(parts[:end]))
+            bare_name(".".join(parts[:end]))
             for parts in (name.split(".") for name in set(wanted) - set(self.names))
             for end in range(1, len(parts) + 1)
         }
         exact = set(wanted)
-        table = self.table(start, stop, lambda name: name in exact or fold(name) in roots, exact)
+        table = self.table(
+            start, stop, lambda name: name in exact or bare_name(name) in roots, exact
+        )
         found = find_columns(wanted, table.column_names)
         if None in found and not self.records:
             # A column of records stands for whichever fields they may have.
@@ -232,6 +234,8 @@ def _literal(node: Any) -> Any:
             return dict(zip(map(_literal, node.keys), map(_literal, node.values), strict=True))
         case ast.Name(id="nan" | "NaT"):
             return None
+        case ast.Attribute(attr="True_" | "False_"):
+            return node.attr == "True_"
         case ast.Call(args=[held]):
             return _literal(held)
         case ast.Call(func=ast.Attribute(attr="datetime" | "date"), keywords=[]):

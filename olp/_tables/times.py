@@ -10,6 +10,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 DAY = 86_400e6  # in microseconds
+YEAR = 365.25 * DAY
+RECENT = (1995, 2045)
 _EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 NANOSECONDS = {"W": 604_800e9, "D": 86_400e9, "h": 3600e9, "m": 60e9}
@@ -85,12 +87,21 @@ def microseconds(value: Any) -> float:
 
 def from_number(number: Any, epoch: str) -> Any:
     """Microseconds, of a number or an array. A Unix time's size tells its unit."""
-    if epoch == "sheet":  # days from the end of 1899, to the second
-        return ((number - 25_569) * 86_400 + 0.5) // 1 * 1e6
     size = abs(number)
-    return (
-        number * (1e6 / 1e3 ** (1 * (size >= 1e11) + (size >= 1e14) + (size >= 1e17))) + 0.5
-    ) // 1
+    unit = 1e6 / 1e3 ** (1 * (size >= 1e11) + (size >= 1e14) + (size >= 1e17))
+    unix = (number * unit + 0.5) // 1
+    if epoch == "unix":
+        return unix
+    sheet = ((number - 25_569) * 86_400 + 0.5) // 1 * 1e6  # days from 1899, to the second
+    return (size < 1e7) * sheet + (size >= 1e7) * unix
+
+
+def read_recent(number: float) -> datetime | None:
+    """A number among dates is a sheet's day or a Unix time, if that is near the present."""
+    micros = from_number(number, "sheet") if 0 < number < 1e19 else 0.0
+    if not RECENT[0] < 1970 + micros / YEAR < RECENT[1]:
+        return None
+    return (_EPOCH if number < 1e7 else _UTC_EPOCH) + micros * _MICROSECOND
 
 
 def read_iso(text: str) -> datetime | None:

@@ -38,8 +38,10 @@ _GROUPED_NUMBER = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{2,3})*[, '’]\d{3}(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
 }
+_TYPED = str.maketrans("‘’“”‐–—", "''\"\"---")
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
 CURRENCY = re.compile(r"[a-z]{0,2}[$¢-¥₠-₿]|usd|eur|gbp|chf|jpy|cad|aud|inr|cny")
+_DEBIT = re.compile(r"^(?:\((.+)\)|(.+?) ?-)$")  # (5) and 5-, as accounts write a minus
 _WITH_UNIT = re.compile(
     rf"(?P<sign>[-+]?)(?P<before>{CURRENCY.pattern})? ?(?P<number>[-+]?\.?\d(?:[\d.,'’]| \d)*+)"
     r" ?(?P<after>[^-\d\s()]{0,6})"
@@ -134,10 +136,17 @@ def shown(value: object) -> str:
 
 
 def find_columns(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """Where each wanted name stands: as spelled, or else alone but for case and blanks."""
+    """Where each wanted name stands: as spelled, or else alone but for case and separators."""
     wanted, exact = list(wanted), _unique_positions(names)
-    loose = {} if all(name in exact for name in wanted) else _unique_positions(map(fold, names))
-    return [exact[name] if name in exact else loose.get(fold(name)) for name in wanted]
+    if all(name in exact for name in wanted):
+        return [exact[name] for name in wanted]
+    folded, bare = (_unique_positions(map(form, names)) for form in (fold, bare_name))
+    return [exact.get(name, folded.get(fold(name), bare.get(bare_name(name)))) for name in wanted]
+
+
+def bare_name(name: str) -> str:
+    """What order_id shares with "Order Id". A dash before a digit may be a minus."""
+    return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", "", fold(name))
 
 
 def _unique_positions(names: Iterable[str]) -> dict[str, int | None]:
@@ -161,8 +170,8 @@ def parse_number(text: str, decimal: str | None) -> float:
 
 def split_unit(text: str) -> tuple[str, str]:
     """Folded text such as "$5", "(5 €)" or "5 kg" as a number and its unit. Others have none."""
-    is_debit = text[:1] == "(" and text[-1:] == ")"  # as accounts write a minus
-    match = _WITH_UNIT.fullmatch(("-" + text[1:-1] if is_debit else text).replace("−", "-"))
+    signed = _DEBIT.sub(r"-\1\2", text.replace("−", "-"))
+    match = _WITH_UNIT.fullmatch(signed)
     if match is None or (match["before"] and match["after"]):
         return text, ""
     return match["sign"] + match["number"], match["before"] or match["after"]
@@ -188,7 +197,7 @@ class Notation:
     exact: bool = False  # 0420 and 420 are two
     cased: bool = False  # aB3x and Ab3x are two
     by_value: bool = False  # 2.50 and 2.5 are one
-    narrows: bool = True  # a float32 stays one when it has been widened
+    lenient: bool = True  # a widened float32, curly quotes or a full stop make no new value
     hash: str = "olp"  # or "crc32", which takes a name as ``canonical`` spells it
     aliases: tuple[tuple[str, str], ...] = ()  # under crc32: such a name, and what it stands for
     # Text
@@ -256,11 +265,17 @@ class Notation:
         if self.epoch == "midnight":
             return times.read_time_of_day(folded) or math.inf
         own = times.read_formatted(text, self.date_format) if self.date_format else None
-        return own or times.read_date(folded, self.day_first) or math.inf
+        moment = own or times.read_date(folded, self.day_first)
+        if moment is None and not self.date_format and not self.dated:
+            moment = times.read_recent(parse_number(folded, self.decimal))
+        return moment or math.inf
 
     def category(self, value: Any) -> str:
         """The value's name, in its own letter case, or "" if it is missing."""
         name = _tidy(value)
+        if self.lenient:
+            name = name.translate(_TYPED)
+            name = name[:-1] if name[-1:] == "." and name[-2:-1].isalpha() else name
         if name.casefold() in self.missing:
             return ""
         if not (self.exact and isinstance(value, str)) and PLAIN_NUMBER.fullmatch(name):
@@ -282,7 +297,7 @@ class Notation:
         number = float(text)
         if is_text and not self.by_value and repr(number) != text:
             return text
-        if self.narrows and abs(number) < 2**23 and float(np.float32(number)) == number:
+        if self.lenient and abs(number) < 2**23 and float(np.float32(number)) == number:
             text = str(np.float32(number))
         return spelled(text)
 
@@ -318,7 +333,8 @@ class Notation:
         if text in self.missing:
             return None
         found: dict[str, None] = {}
-        for match in _WORD.finditer(text):
+        is_typeset = self.lenient and not text.isascii()
+        for match in _WORD.finditer(text.translate(_TYPED) if is_typeset else text):
             word = match[0]
             # A phone number or a price seldom comes twice, but its length does.
             found[f"{len(word)} digits" if len(word) > 4 and word.isdigit() else word] = None

@@ -56,6 +56,7 @@ def new(**settings):
         ("created_at", SECONDS),
         ("eventTime", SECONDS * 1000),
         ("ts", SECONDS * 10**6),
+        ("due", SECONDS),
         ("timestamp_ns", SECONDS * 10**9),
         ("Order Date", np.round(SECONDS / 86_400 + 25_569, 6)),
         ("time", TIMES.strftime("%Y%m%d%H%M").astype(int)),
@@ -105,6 +106,19 @@ def test_a_format_of_digits_takes_only_columns_that_fit_it_throughout():
         read("a", [hours[0], "25023300"], kind="date", date_format=form)
 
 
+def test_a_number_among_dates_is_a_date_if_it_is_near_the_present():
+    later = ["45691.25", str(SECONDS[0] + 6 * 3600), "2025-02-03 06:00"]
+    for first in (["2025-01-01 10:00"], [45_000.5]):
+        assert read("date", first, later)[1].tolist() == [SECONDS[0] + 6 * 3600] * 3
+
+
+def test_names_match_whatever_parts_their_words():
+    found = Survey(Source([{"order_id": 1, "x_1": 2}]), Options())
+    columns = Columns(found.fields, None, None)
+    for X in ([{"Order Id": 3, "x_1": 4}], pd.DataFrame({"x_1": [4], "orderId": [3]})):
+        assert next(TableRows(columns, Source(X)).to_score(0)).tolist() == [[3, 4]]
+
+
 def test_a_time_of_day_is_no_clock():
     assert read("a", [time(9), time(12, 30)])[1].tolist() == [9 * 3600, 12.5 * 3600]
     assert Survey(Source([{"a": "09:00"}, {"a": "09:01"}]), Options()).clock is None
@@ -151,7 +165,13 @@ def test_opaque_ids_keep_their_case_and_words_do_not():
     assert n_distinct("a", short) == len(set(short))
     later = ["00Q3x000007fb0Z", "00Q3x000007Fb0Z", "00q3x000007fb0z", "NULL", "null", None]
     assert n_distinct("a", later[:1], later) == 4
-    for words in (["de", "DE"], ["Yes", "yes"], ["PayPal", "paypal"], ["iPhone12", "IPHONE12"]):
+    for words in (
+        ["de", "DE"],
+        ["Yes", "yes", "yes."],
+        ["L’Aquila", "L'Aquila"],
+        ["PayPal", "paypal"],
+        ["iPhone12", "IPHONE12"],
+    ):
         assert n_distinct("a", words) == 1
 
 
