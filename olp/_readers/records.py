@@ -25,6 +25,7 @@ _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string
 _REMARK = r"(?:#|//|```).*\n"  # a comment, or the fence around text that was copied from a page
 _OPENING = re.compile(rf'((?:\s|{_REMARK})*+)(\{{\s*["}}]|\[\s*[][{{"])')
 _NO_RECORD = re.compile(rf"\s*+(?:{_REMARK})?")
+_TELLING = re.compile(r"\}|[^{[,:\s][ \t]*\n")  # shows whether a record is a line
 _BETWEEN = re.compile(rf"(?:[][\s,]++|{_REMARK})*+")
 _FORM = 'Write each row as {"column": value, ...}.'
 _DECODER = json.JSONDecoder()
@@ -54,7 +55,7 @@ class JsonReader(TextReader):
                 f"{self.name} is a JSON array of something other than records. {_FORM}"
             )
         self._take(above, above)
-        while not (source.is_spent or re.search("[}\n]", source.unread)):
+        while not (source.is_spent or _TELLING.search(source.unread)):
             source.read_on()
         self._is_lines = not self._is_array and _is_lines(source.unread)
         if not self._is_lines:
@@ -183,11 +184,13 @@ class JsonReader(TextReader):
 
 
 def _is_lines(text: str) -> bool:
-    line = text.partition("\n")[0].rstrip()
+    line, _, below = text.partition("\n")
+    line = line.rstrip()
     try:
         return _DECODER.raw_decode(line)[1] == len(line)
     except (ValueError, RecursionError):  # a bad line, unless the record goes on below
-        return not line.endswith(("{", "[", ",", ":")) and f"{line}\n," not in text
+        goes_on = line.endswith(("{", "[", ",", ":")) or below.lstrip().startswith((",", "}"))
+        return not goes_on or (below.startswith("{") and not line.endswith(("[", ":")))
 
 
 def _lines(block: TextBlock) -> list[tuple[int, str]]:

@@ -4,6 +4,7 @@ import pytest
 
 import olp
 from olp._readers import records
+from olp._readers.base import Mark
 from tests.tables.readers.helpers import cells, opened, read, write
 
 EVENTS = [
@@ -27,6 +28,8 @@ LAYOUTS = {
     "indented records": lambda events: "\n".join(json.dumps(one, indent=2) for one in events),
     "fenced lines": lambda events: f"```json\n// export\n{LAYOUTS['lines'](events)}\n```\n",
     "fenced array": lambda events: f"```json\n{json.dumps(events, indent=2)}\n```",
+    "broken after commas": lambda events: "\n".join(map(json.dumps, events)).replace(", ", ",\n"),
+    "broken before commas": lambda events: "\n".join(map(json.dumps, events)).replace(",", "\n ,"),
     "run together": lambda events: "".join(map(json.dumps, events)),
 }
 
@@ -93,6 +96,13 @@ def test_bad_json_is_named_by_its_place(tmp_path, small_blocks, content, message
 def test_keys_that_are_really_values_are_refused(tmp_path, form, n_keys):
     with pytest.raises(ValueError, match=f"{n_keys:,} different keys in"):
         read(write(tmp_path, "".join(form % n for n in range(n_keys))))
+
+
+@pytest.mark.parametrize("first", ['{"x": 1', '{"x": 1,', '{"x": "a', '{"x": oops}'])
+def test_a_bad_first_line_leaves_the_others_lines(tmp_path, first):
+    chunks = read(write(tmp_path, first + '\n{"x": 2}\n'), ["x"], [], lenient=True, start=Mark(0))
+    assert "line 1: this is not JSON" in chunks[0].fault
+    assert cells(chunks, "x") == [2]
 
 
 def test_a_key_that_comes_late_is_reported(tmp_path, small_blocks):
