@@ -166,10 +166,10 @@ class TableEncoder(HasLock, TransformerMixin, BaseEstimator):
             for j, block in self._slots.blocks.items():
                 if len(rows := block.learn(np.fmax(cells.values[j], 0))):
                     self._categories[j] += map(shortened, names_at(j, rows))
-        rows = [columns.rows(cells) for cells, _ in pieces] or [np.empty((0, columns.width))]
-        return (
-            sp.vstack(list(map(sp.csr_matrix, rows)), "csr") if columns.sparse else np.vstack(rows)
-        )
+        parts = [columns.rows(cells) for cells, _ in pieces] or [np.empty((0, columns.width))]
+        if columns.sparse:
+            return sp.vstack(list(map(sp.csr_matrix, parts)), "csr")
+        return np.vstack(parts)
 
     def _named(self, X: Any) -> Source:
         """Columns go by their places, if either these or the first ones have no names."""

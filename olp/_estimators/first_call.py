@@ -12,7 +12,6 @@ from olp._base.wording import note
 from olp._estimators.fitted import Inputs
 from olp._models import choose_features, layout_of
 from olp._models.settings import Settings
-from olp._tables.arrays import read_numbers
 from olp._tables.columns import KINDS, Columns, Field, Options, in_use
 from olp._tables.kinds import (
     FIRST_VALUES,
@@ -23,7 +22,7 @@ from olp._tables.kinds import (
     says_dates,
 )
 from olp._tables.slots import DATE_SLOTS, MAX_DENSE_SLOTS, MAX_SLOTS, Block, Slots
-from olp._tables.sources import Source, holds_numbers, is_raw, is_table
+from olp._tables.sources import Source, first_numbers, holds_numbers, is_raw, is_table
 from olp._tables.values import MISSING, Notation
 
 _ALL_SLOTS, _FEWEST_SLOTS, _MOST_SLOTS = 2**18, 2**10, 2**16
@@ -58,28 +57,19 @@ def _hides_dates_or_ids(frame: Any, settings: Settings) -> bool:
     names = list(frame.columns)
     if not len(frame) or not all(isinstance(name, str) for name in names):
         return False
-    source = Source(frame)
-    places = [k for k, name in enumerate(names) if len(names) <= _NARROW or says_a_time(name)]
-    if np.iscomplexobj(frame[:1].to_numpy()):
+    may_choose = len(names) <= _NARROW and is_same(settings["features"], "auto")
+    places = [k for k, name in enumerate(names) if may_choose or says_a_time(name)]
+    if not places:
         return False
-    numbers = {}
-    for k, column in zip(places, source.at(places, 0, FIRST_VALUES), strict=True):
-        values = read_numbers(column, Notation())
-        numbers[names[k]] = values[~np.isnan(values)]
-    if any(says_dates(name, values) for name, values in numbers.items()):
-        return True
-    fields = [
-        Field(
-            name,
-            "number",
-            Notation(),
-            largest=largest_whole(values),
-            may_be_ids=may_be_ids(name, values),
-        )
-        for name, values in numbers.items()
-    ]
-    is_open = is_same(settings["features"], "auto") and len(fields) == len(names)
-    return is_open and choose_features(settings, _possible_kinds(fields)) == "effects"
+    fields = []
+    for k, values in zip(places, first_numbers(frame, places, FIRST_VALUES), strict=True):
+        fields.append(field := Field(names[k], "number", Notation()))
+        if says_dates(field.name, values):
+            return True
+        if not (values[:32] > np.floor(values[:32])).any():  # which rules out most columns at once
+            known = values[~np.isnan(values)]
+            field.largest, field.may_be_ids = largest_whole(known), may_be_ids(field.name, known)
+    return may_choose and choose_features(settings, _possible_kinds(fields)) == "effects"
 
 
 def _possible_kinds(fields: Sequence[Field]) -> list[str]:

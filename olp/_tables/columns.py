@@ -264,6 +264,7 @@ class Columns:
 
     def _times_with(self, values: Array) -> Array:
         """The first rows in which the clock or a rival has changed."""
+        assert self.clock is not None
         new = values[[self.clock, *self.rivals]]
         times = np.hstack([self._first_times, new[:, ~np.isnan(new).any(axis=0)]])
         return times[:, np.diff(times, prepend=np.nan).any(axis=0)][:, : STEPS_FOR_A_CLOCK + 1]

@@ -1,5 +1,6 @@
 """The survey of a table: from each column's first values, its kind and the way it is written."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -390,6 +391,7 @@ def _fit_the_format(numbers: Column, form: str | None) -> bool:
     return bool(form) and all(times.fits_in_full(t, form) for t in numbers.unique().to_pylist())  # type: ignore[arg-type]
 
 
+@functools.lru_cache(4096)
 def says_a_time(name: str) -> bool:
     return _says(_OF_A_TIME, name) and not _says(_OF_A_QUANTITY, name)
 
@@ -400,9 +402,9 @@ def says_dates(name: str, values: Array) -> bool:
 
 def _as_dates(name: str, values: Array, notation: Notation, is_asked: bool) -> Notation | None:
     """How to read numbers as dates, if they are asked for or their name and size agree on it."""
-    values = values[np.isfinite(values) & (values > 0)]  # 0 and -1 stand in for an unknown time
     if not is_asked and not says_a_time(name):
         return None
+    values = values[np.isfinite(values) & (values > 0)]  # 0 and -1 stand in for an unknown time
     form = notation.date_format
     if is_asked and form and len(values) and times.read_formatted(canonical(values[0]), form):
         return notation  # so a cell that does not fit is refused

@@ -54,6 +54,16 @@ def holds_numbers(X: Any) -> bool:
     return all(dtype.kind in "biuf" for dtype in inner)
 
 
+def first_numbers(frame: Any, places: list[int], n_rows: int) -> Any:
+    """The start of some columns of a frame of plain numbers, as floats [column, row]."""
+    if not _is_frame(frame, "pandas"):
+        return frame[:n_rows, places].to_numpy().astype(np.float64).T
+    head = frame.iloc[:n_rows, places]
+    if any(dtype.kind == "c" for dtype in set(head.dtypes)):  # which is refused later
+        return np.full(head.shape[::-1], np.nan)
+    return head.to_numpy(np.float64, na_value=np.nan).T
+
+
 def is_all_times(X: Any) -> bool:
     """scikit-learn reads such a frame as ticks, and a stored model may have learned from those."""
     return _is_frame(X, "pandas") and all(dtype.kind in "mM" for dtype in X.dtypes)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, time, timedelta, timezone
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -234,7 +235,7 @@ def whole_numbers():
 @pytest.mark.slow
 def test_whole_numbers_in_a_table_are_read_both_ways():
     X, y = whole_numbers()
-    for table in (X, X[["member", "product"]], pa.table(X)):
+    for table in (X, X[["member", "product"]].convert_dtypes(), pa.table(X), pl.from_pandas(X)):
         assert new().fit(table[:2000], y[:2000]).score(table[2000:], y[2000:]) > 0.8
     assert new().partial_fit(X.iloc[0].to_dict(), 1).features_ == "effects"
     assert (
