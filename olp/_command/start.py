@@ -298,6 +298,8 @@ class Start:
             rarest = min(found.counts, key=found.counts.__getitem__)
             labels += f"; {spelled(found.spellings[rarest])!r} is at {found.place(rarest)}"
             mend += ", or pass --task rank or --task metric"
+            if found.counts[rarest] == 1:
+                mend = f"Remove that row if it holds totals or units. If not, {mend.lower()}"
         elif not any(map(is_pipe, self._flags["files"])):
             mend = "Training needs rows of both classes"
         return ValueError(

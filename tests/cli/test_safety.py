@@ -288,5 +288,10 @@ def test_a_renamed_key_is_refused_and_a_new_one_can_be_ignored(monkeypatch):
     assert ["city_id" in line for line in lines] == [False, False, True, False]
 
 
+def test_a_row_of_totals_is_named():
+    pd.concat([sales(), sales(1).assign(label="Total")]).to_csv("a.csv", index=False)
+    assert re.search(r"'Total' is at .*line 602\. Remove that row", refusal(TRAIN))
+
+
 def test_the_live_auc_says_what_it_assumes():
     assert re.search("live AUC .* labels are known at once", run(TRAIN))
