@@ -58,7 +58,10 @@ _OF_A_QUANTITY = re.compile(
 )
 _OF_IDS = re.compile(r"(^|_)(id|code|key|sku|zip)$|(user|item|customer|product)id$")
 _OF_VERSIONS = re.compile(r"version|firmware|(^|_)(ver|release|build)(_|$)")
-_OF_WORDS = re.compile(r"query|search|text|comment|message|title|subject|description|(^|_)notes?$")
+_OF_WORDS = re.compile(
+    r"query|search|keyword|text|comment|message|title|subject|description"
+    r"|(^|_)(q|notes?|memo|body|review|remarks?)$"
+)
 
 
 class Survey:

@@ -15,12 +15,14 @@ import olp
 from olp import AUCClassifier
 from olp._store.migrations import migrated
 from olp._store.model_file import read_model_file
-from olp._tables.batches import TableRows
+from olp._tables.batches import TableRows, read_cells
 from olp._tables.columns import Columns, Options
 from olp._tables.kinds import Survey
 from olp._tables.sources import Source
 from olp._tables.values import CellError
 from olp.trackers import LiveNDCG
+from tests.cli.helpers import run
+from tests.persist import format_1
 from tests.persist.test_format_2 import FOLDER
 
 N = 600
@@ -346,6 +348,24 @@ def test_a_ranker_s_file_holds_no_query_id_in_clear(features):
     assert_array_equal(cut.predict(X), whole.predict(X))
     assert cut.trackers_[0].report() == whole.trackers_[0].report()
     assert set(whole.buffer_.qid) <= set(qid)
+
+
+def test_the_command_keeps_ids_that_have_not_yet_come_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ids = np.arange(1200)
+    pd.DataFrame({"card": [f"c{n}" for n in ids], "label": ids % 2}).to_csv("a.csv", index=False)
+    run("train a.csv --target label --model m.olp")
+    assert olp.load("m.olp").kinds_ == {"card": "category"}
+
+
+def test_a_stored_model_keeps_its_reading():
+    columns = olp.load(FOLDER / "events.olp").columns_
+    notation = next(field.notation for field in columns.used if field.kind == "category")
+    assert notation.key("3.10") == notation.key("3.1") and notation.key("#DIV/0!") > 0
+    assert notation.key("a.") != notation.key("a") and columns.max_words == 256
+    # The command of format 1 read a duration in the unit of its file.
+    amount = olp.load(format_1.FOLDER / "command.olp").columns_.used[0]
+    assert read_cells([amount], [pa.array([7200], pa.duration("s"))]).values == 7200
 
 
 def test_a_stored_model_loses_the_names_of_many_values():
