@@ -13,10 +13,12 @@ from benchmarks.streams import load_stream
 from olp import AUCClassifier
 from olp._base.intrinsics import prefetch
 from olp._estimators.reading import encoded_rows
+from olp._models.effects.cells import PRECISION
+from olp._models.effects.learning import Past, learn_stream
 from olp._models.effects.posterior import NO_PARTS
+from olp._models.effects.records import N_SEEN, RECORD
 from olp._models.effects.step import Effects, look_up, new_reading, unpack
-from olp._models.effects.stream import FADE, EventStream, NewEvents, learn_stream, moment_of
-from olp._models.effects.tables import N_SEEN, PRECISION, RECORD
+from olp._models.effects.stream import FADE, EventStream, NewEvents, moment_of
 from olp.buffers._reservoir import NO_WRITES
 
 N_LEARNED, N_TIMED = 1_000_000, 200_000
@@ -30,7 +32,7 @@ def places(model: Effects, stream: EventStream, X: np.ndarray) -> tuple[np.ndarr
     records = np.empty((len(X), len(model.tracked.views)), np.uint32)
     for i in range(len(X)):
         unpack(X, i, model, reading)
-        look_up(model, reading, moment_of(model, stream.totals, reading), stream.totals[FADE], True)
+        look_up(model, reading, moment_of(model, stream, reading), stream.totals[FADE], True)
         cells[i], records[i] = reading.touches.places, reading.recent.places
     return cells, records
 
@@ -62,9 +64,10 @@ def measure(folder: Path, name: str) -> list[object]:
     kernel, memory = [], []
     for _ in range(6):  # the first compiles
         solver = copy.deepcopy(trained)._fitted.model
-        model, buffers = solver.posterior, solver.reservoir.view()
+        model, repeats = solver.posterior, solver.repeats
+        past = Past(solver.reservoir.view(), NO_WRITES, repeats.table, repeats.tally)
         start = time.perf_counter()
-        learn_stream(model.effects, model.stream, new, (0, N_TIMED), buffers, NO_WRITES, 0)
+        learn_stream(model.effects, model.stream, new, (0, N_TIMED), past, 0)
         kernel.append(time.perf_counter() - start)
         cells, records = places(model.effects, model.stream, X)
         start = time.perf_counter()

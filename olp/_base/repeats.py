@@ -3,10 +3,12 @@
 A *twin* is a row with the same cells as a recent one. Twins also arise by chance, where columns
 have few values, but then their labels often differ. So a twin is a *repeat* only while the
 stream's twins all but always agree, and only if it has not come so often as to be a common row.
+Twins that come straight after one another are judged apart, so that they show among chance ones.
 """
 
 import numpy as np
 
+from olp._base.intrinsics import prefetch
 from olp._base.jit import helper, kernel
 from olp._base.rows import Rows, count_rows, dense_or_sparse, entries
 from olp._base.state import State, Stateful
@@ -14,16 +16,17 @@ from olp._base.types import Array
 
 _N_BUCKETS, _N_WAYS = 2**15, 4  # it remembers nearly all of the last 30,000 distinct rows
 _MOST_COPIES = 7
-_MOST_DISSENT = 0.05  # among twins, as a share of that among unrelated rows
+_MOST_DISSENT = 0.02  # among twins, as a share of that among unrelated rows
 # An entry is a row's fingerprint, then 8 bits of its label, and 3 that count its copies.
 _LABEL_BITS, _COPY_BITS = 0xFF << 3, 7
-_DISSENT, _BY_CHANCE, _LAST_LABEL, _LABEL_BEFORE = range(4)
+_DISSENT, _BY_CHANCE = 0, 2  # each for twins that lie apart, and then for neighbours
+_LAST_LABEL, _LABEL_BEFORE, _LAST_FINGERPRINT = range(4, 7)
 
 
 class Repeats(Stateful):
     def __init__(self) -> None:
         self.table = np.zeros((_N_BUCKETS, _N_WAYS), np.int64)  # the latest first
-        self.tally = np.zeros(4, np.int64)
+        self.tally = np.zeros(7, np.int64)
 
     def mark(self, keys: Array, y: Array) -> Array:
         """Take the next rows, by their ``row_keys``, and say which of them are repeats."""
@@ -73,19 +76,25 @@ def _hash_sparse(X: Rows, i: int) -> np.uint64:
     return key
 
 
-_hash_row = dense_or_sparse(_hash_dense, _hash_sparse, lean=True)
+hash_row = dense_or_sparse(_hash_dense, _hash_sparse, lean=True)
 
 
 @kernel(exact=True)
 def _hash_rows(X: Rows, keys: Array) -> None:
     for i in range(len(keys)):
-        keys[i] = _hash_row(X, i)
+        keys[i] = hash_row(X, i)
 
 
 @kernel(exact=True)
 def _mark(table: Array, tally: Array, keys: Array, y: Array, is_repeat: Array) -> None:
     for i in range(len(y)):
         is_repeat[i] = mark_row(table, tally, keys[i], y[i])
+
+
+@helper(lean=True)
+def fetch_twins(table: Array, key: np.uint64) -> None:
+    """Start loading what ``mark_row`` will read."""
+    prefetch(table, np.int64(key % np.uint64(_N_BUCKETS)) * _N_WAYS)
 
 
 @helper(lean=True, exact=True)
@@ -100,11 +109,14 @@ def mark_row(table: Array, tally: Array, key: np.uint64, y: float) -> bool:
     if entry >> 11 == fingerprint:
         n_copies, agrees = min((entry & _COPY_BITS) + 1, _MOST_COPIES), entry & _LABEL_BITS == label
         if n_copies < _MOST_COPIES:
-            tally[_DISSENT] += not agrees
-            tally[_BY_CHANCE] += tally[_LABEL_BEFORE] != label  # the last may be its own twin's
-            is_repeat = agrees and tally[_DISSENT] <= _MOST_DISSENT * tally[_BY_CHANCE]
+            kind = int(fingerprint == tally[_LAST_FINGERPRINT])
+            dissent, by_chance = _DISSENT + kind, _BY_CHANCE + kind
+            tally[dissent] += not agrees
+            tally[by_chance] += tally[_LABEL_BEFORE] != label  # the last may be its own twin's
+            is_repeat = agrees and tally[dissent] <= _MOST_DISSENT * tally[by_chance]
     else:
         tally[_LABEL_BEFORE], tally[_LAST_LABEL] = tally[_LAST_LABEL], label
+    tally[_LAST_FINGERPRINT] = fingerprint
     for k in range(way, 0, -1):
         table[bucket, k] = table[bucket, k - 1]
     table[bucket, 0] = fingerprint << 11 | label | n_copies

@@ -35,6 +35,7 @@ PARAMETERS = {
     "features": "auto (the default), linear, effects or nonlinear",
     "max_fpr": "optimise the AUC up to this false positive rate, such as 0.05",
     "half_life": "rows after which the past counts half",
+    "max_megabytes": "the most that the effects model's tables may grow to (512)",
     "buffer": "rsx (the default), rsx2, rs, fifo or all",
     "buffer_size": "rows held for pairing",
     "stratify": "auto, true or false: one buffer a class",

@@ -72,6 +72,8 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
         Serve the average of the iterates. The last iterate is the sparse one under L1.
     half_life : float, optional
         The number of rows after which the past counts half.
+    max_megabytes : float, default=512
+        The most that the effects model's tables may grow to, from 1 to 8192. They start at 0.6.
     n_passes : int, default=1
         The passes that ``fit`` makes.
     trackers : list of olp.trackers instances, optional
@@ -120,6 +122,7 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
         radius: str | float = "auto",
         average: bool = True,
         half_life: float | None = None,
+        max_megabytes: float = 512,
         n_passes: int = 1,
         trackers: list[Any] | None = None,
         random_state: Any = None,
@@ -139,6 +142,7 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
         self.radius = radius
         self.average = average
         self.half_life = half_life
+        self.max_megabytes = max_megabytes
         self.n_passes = n_passes
         self.trackers = trackers
         self.random_state = random_state

@@ -51,8 +51,9 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
         The rows held in all. A query holds at most 64 of them, and the query that was seen least
         recently is dropped to make room. If a stream interleaves its queries, make it as large as
         the number of rows between a query's first and last.
-    loss, eta0, alpha, norm, radius, average, half_life, n_passes, trackers, random_state
+    loss, eta0, alpha, norm, radius, average, half_life, max_megabytes, n_passes, trackers
         As for :class:`AUCClassifier`.
+    random_state : int, RandomState or None
 
     Attributes
     ----------
@@ -85,6 +86,7 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
         radius: str | float = "auto",
         average: bool = True,
         half_life: float | None = None,
+        max_megabytes: float = 512,
         n_passes: int = 1,
         trackers: list[Any] | None = None,
         random_state: Any = None,
@@ -101,6 +103,7 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
         self.radius = radius
         self.average = average
         self.half_life = half_life
+        self.max_megabytes = max_megabytes
         self.n_passes = n_passes
         self.trackers = trackers
         self.random_state = random_state

@@ -3,12 +3,13 @@
 Nothing here needs scikit-learn or pandas.
 """
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
 from olp._base.checks import check_count
-from olp._base.rows import chunks, for_kernel, interleave
+from olp._base.rows import Rows, chunks, for_kernel, interleave
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._base.wording import note
@@ -24,25 +25,23 @@ from olp._estimators.reading import (
 )
 from olp._explain.reasons import top_reasons
 from olp._explain.terms import Explainer
-from olp._models.calibration import probabilities
+from olp._models.calibration import goal_of, probabilities
 from olp._models.ranking import RankingModel
 
 
-def model_scores(fitted: Fitted, X: Any) -> Array:
-    """The model's own score of each row: always finite."""
-    model = fitted.model
+def model_scores(fitted: Fitted, X: Any, score: Callable[[Rows], Array] | None = None) -> Array:
+    """The model's own score of each row, or what ``score`` makes of it: always finite."""
+    model, score = fitted.model, score or fitted.model.score
     if (row := dict_to_score(fitted, X)) is not None:
-        scores = model.score(row)
+        scores = score(row)
         return scores if -1e300 < scores.item() < 1e300 else _finite(scores)
     X, sparse = read_rows(fitted, X, least=1), model.setup.sparse
     is_table = hasattr(X, "to_score")
     if type(X) is np.ndarray and len(X) <= 16 and not sparse:
-        scores = model.score(for_kernel(X, np.float64))
+        scores = score(for_kernel(X, np.float64))
     else:
         pieces = X.to_score(model.n_seen) if is_table else [X]
-        scores = np.concatenate(
-            [model.score(rows) for p in pieces for _, rows in chunks(p, sparse)]
-        )
+        scores = np.concatenate([score(rows) for p in pieces for _, rows in chunks(p, sparse)])
     # A linear score shows any value that should be refused, so clean rows are read once.
     is_finite = np.count_nonzero(np.isfinite(scores)) == len(scores)
     if not is_table and not (model.finds_infinities and is_finite):
@@ -191,7 +190,8 @@ class Classifies:
 
         The cut comes from the scores that training rows had just before they were learned, and
         counts them by their ``sample_weight``. So a row's answer does not depend on the other rows
-        of X. Give exactly one of the three goals.
+        of X. For rows well after the last one learned, it allows for the effects that have faded.
+        Give exactly one of the three goals.
 
         Parameters
         ----------
@@ -208,8 +208,11 @@ class Classifies:
         -------
         ndarray of bool, of shape (n_rows,)
         """
-        tail, cut = self._cut(alert_rate, precision, recall)
-        return tail * self.decision_function(X) > cut
+        fitted, (tail, cut) = self._fitted, self._cut(alert_rate, precision, recall)
+        model, way = fitted.model, tail * fitted.sign
+        goal = goal_of(int(way > 0), alert_rate, precision, recall)
+        scores = model_scores(fitted, X, lambda X: model.score(X) - model.cut_shifts(X, goal))
+        return way * (scores + fitted.calibration().intercept) > cut
 
     @locked
     def threshold_for(
@@ -219,7 +222,10 @@ class Classifies:
         precision: float | None = None,
         recall: float | None = None,
     ) -> float:
-        """The cut on :meth:`decision_function` above which :meth:`alerts` flags a row.
+        """The cut on :meth:`decision_function` above which :meth:`alerts` flags a fresh row.
+
+        The effects model's scores narrow once it stops learning. ``alerts`` allows for that by each
+        row's own time, which a single cut cannot.
 
         If you gave ``classes_[0]`` as ``pos_label``, the flagged rows are those below it. If that
         class is positive without your having said so, this is refused.

@@ -12,6 +12,7 @@ from olp._base.rows import Batch, Rows
 from olp._base.scales import Scales
 from olp._base.state import State, Stateful, stored
 from olp._base.types import Array
+from olp._models.calibration import Goal
 from olp._models.histogram import ScoreHistogram
 from olp._models.settings import Setup
 from olp.losses._loss import MarginLoss
@@ -162,6 +163,10 @@ class Model(Stateful):
     def score_evidence(self) -> ScoreEvidence:
         """For the calibrator. It may change only when ``n_learned`` does."""
         return ScoreEvidence(self.class_totals(), scored_buffer(self))
+
+    def cut_shifts(self, X: Rows, goal: Goal) -> Array | float:
+        """For each row, how far the score that meets a goal has moved as the model has aged."""
+        return 0.0
 
 
 def scored_buffer(model: Model) -> ScoredBuffer:

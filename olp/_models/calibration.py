@@ -19,6 +19,30 @@ _STEPS_A_BIN = 16
 _ROUNDING = 1e-12
 
 
+class Goal(NamedTuple):
+    """What alerts are to achieve."""
+
+    positive: int  # the label to flag
+    measure: str  # "alert_rate", "precision" or "recall"
+    value: float
+
+
+def goal_of(
+    positive: int,
+    alert_rate: float | None = None,
+    precision: float | None = None,
+    recall: float | None = None,
+) -> Goal:
+    goals = {"alert_rate": alert_rate, "precision": precision, "recall": recall}
+    given = [name for name, goal in goals.items() if goal is not None]
+    if len(given) != 1:
+        raise ValueError(
+            "Give exactly one of alert_rate, precision and recall"
+            + (f", not {' and '.join(given)}." if given else ".")
+        )
+    return Goal(positive, given[0], check_number(given[0], goals[given[0]], high=1, closed=True))
+
+
 class Calibration(NamedTuple):
     """The log-odds of label 1 are ``slope·(score + intercept)``, in every family.
 
@@ -32,34 +56,29 @@ class Calibration(NamedTuple):
     widths: Array
     masses: Array
 
-    def threshold(
-        self,
-        positive: int,
-        alert_rate: float | None = None,
-        precision: float | None = None,
-        recall: float | None = None,
-    ) -> float:
-        """The cut to flag rows above, on ``score + intercept``, negated if ``positive`` is 0."""
-        goals = {"alert_rate": alert_rate, "precision": precision, "recall": recall}
-        given = [name for name, goal in goals.items() if goal is not None]
-        if len(given) != 1:
-            raise ValueError(
-                "Give exactly one of alert_rate, precision and recall"
-                + (f", not {' and '.join(given)}." if given else ".")
-            )
-        goal = check_number(given[0], goals[given[0]], high=1, closed=True)
-        cuts, flagged, hits = self._operating_points(positive)
-        if alert_rate is not None:
-            return float(cuts[flagged.searchsorted(goal + _ROUNDING, side="right") - 1])
-        if recall is not None and hits[-1]:
-            is_all = goal == 1  # new rows may score below all that came before
-            return -math.inf if is_all else float(cuts[hits.searchsorted(goal * hits[-1])])
-        met = np.flatnonzero((hits > 0) & (hits >= (goal - _ROUNDING) * flagged))
-        if not len(met):
+    def threshold(self, positive: int, *values: float | None, **named: float | None) -> float:
+        """As ``cut``, for the arguments of ``goal_of``. It warns of a goal that is out of reach."""
+        goal = goal_of(positive, *values, **named)
+        if (cut := self.cut(goal)) == math.inf:
             warnings.warn(
-                f"No threshold has reached a {given[0]} of {goal:g}, so this one flags nothing.",
+                f"No threshold has reached a {goal.measure} of {goal.value:g}, so this one flags "
+                "nothing.",
                 stacklevel=5,
             )
+        return cut
+
+    def cut(self, goal: Goal) -> float:
+        """To flag rows above, on ``score + intercept``, negated if the goal's label is 0.
+
+        It is infinite if no cut meets the goal.
+        """
+        cuts, flagged, hits = self._operating_points(goal.positive)
+        if goal.measure == "alert_rate":
+            return float(cuts[flagged.searchsorted(goal.value + _ROUNDING, side="right") - 1])
+        if goal.measure == "recall" and hits[-1]:
+            is_all = goal.value == 1  # new rows may score below all that came before
+            return -math.inf if is_all else float(cuts[hits.searchsorted(goal.value * hits[-1])])
+        met = np.flatnonzero((hits > 0) & (hits >= (goal.value - _ROUNDING) * flagged))
         return float(cuts[met[-1]]) if len(met) else math.inf
 
     def _operating_points(self, positive: int) -> tuple[Array, Array, Array]:

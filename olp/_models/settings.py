@@ -35,6 +35,7 @@ class Setup:
     radius: float
     average: bool
     half_life: float | None
+    max_bytes: float  # of the effects model's tables
     stored_constants: Mapping[str, Any]  # of the model that is being restored, if any
     constants: dict[str, Any] = field(default_factory=dict)  # those in use, for the model file
     names: Any = None  # of the columns, if they have any
@@ -75,7 +76,7 @@ def make_setup(
         half_life = check_number("half_life", half_life, low=1.0, closed=True)
         if solver != "adaptive":
             raise ValueError(f'half_life needs solver="adaptive"; {solver!r} never forgets.')
-    radius = settings["radius"]
+    radius, cap = settings["radius"], settings.get("max_megabytes", 1)
     return Setup(
         width=width,
         sparse=sparse,
@@ -88,6 +89,7 @@ def make_setup(
         radius=AUTO_RADIUS if is_auto(radius) else check_number("radius", radius),
         average=bool(check_choice("average", settings["average"], (True, False))),
         half_life=half_life,
+        max_bytes=2**20 * check_number("max_megabytes", cap, low=1.0, high=8192, closed=True),
         stored_constants=constants,
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from olp._base.state import State
 from olp._base.types import Array
-from olp._store import format_2_command, format_2_tables
+from olp._store import format_2_command, format_2_effects, format_2_tables
 
 _NO_LABELS: State = {"seen": [], "declared": None, "dtype": None}
 _NO_SCORES = {"places": np.empty(0, np.uint16), "masses": np.empty(0), "unit": 1.0, "n_pairs": 1.0}
@@ -35,13 +35,14 @@ def _with_tables(fitted: State, notes: State | None) -> tuple[State, State | Non
 
 
 def _all_parameters(settings: State) -> State:
-    added: State = {"columns": None} if "features" in settings else {}
+    added: State = {"columns": None, "max_megabytes": 512} if "features" in settings else {}
     return added | ({"penalty": 0.0} if settings.keys() & {"psd", "n_landmarks"} else {}) | settings
 
 
 def _fitted(old: State, settings: State, encoder: State | None) -> State:
     fields = dict(old["fields"])
-    model = fields["model"] = dict(fields.pop("solver"))
+    model = dict(fields.pop("solver"))
+    model = fields["model"] = format_2_effects.migrate(model) if "reviewed_at" in model else model
     fitted = {name: value for name, value in old.items() if name != "fields"}
     fitted |= {"labels": _NO_LABELS, "has_queries": None, "summary": None, "encoder": encoder}
     # A pickled Scorer had neither of the first two.

@@ -29,6 +29,11 @@ def test_rows_that_are_equal_by_chance_are_no_repeats(n_columns):
     assert marks(X[:, :n_columns], Y).mean() < 0.01
 
 
+def test_rows_sent_twice_show_among_those_that_are_equal_by_chance():
+    is_repeat = marks(X[:, :14].repeat(2, axis=0), Y.repeat(2))
+    assert is_repeat[::2].mean() < 0.01 < 0.8 < is_repeat[1::2].mean()
+
+
 def test_a_common_row_is_no_repeat_though_its_label_is_certain():
     assert marks(X[:, :1], X[:, 0].copy()).sum() == 2 * 6
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import olp
 from olp._estimators import merging
-from olp._models.effects.stream import TIMES, USUAL
-from olp._models.effects.tables import MAX_PRECISION, WEIGHTED_MEAN
+from olp._models.effects.cells import MAX_PRECISION, WEIGHTED_MEAN
+from olp._models.effects.stream import USUAL
 from olp.distributed import _partitions as _schedule
 from olp.distributed import fit
 from tests.models.test_effects import events
@@ -33,9 +33,13 @@ def test_full_cells_take_the_mean_of_their_branches(rows):
     branches = [merging.Branch(base, seed, 4) for seed in range(4)]
     for branch, start in zip(branches, range(280_000, 320_000, 10_000), strict=True):
         branch.model.partial_fit(X[start : start + 10_000], y[start : start + 10_000])
-    apart = [branch.model._fitted.model.posterior.cells.cells.numbers[full] for branch in branches]
+    apart = [
+        branch.model._fitted.model.posterior.cells.buckets.numbers[full] for branch in branches
+    ]
     pooled = merging.pool([branch.update() for branch in branches], base, 0)
-    merged = merging.apply_update(base, pooled, 0)._fitted.model.posterior.cells.cells.numbers[full]
+    merged = merging.apply_update(base, pooled, 0)._fitted.model.posterior.cells.buckets.numbers[
+        full
+    ]
     assert_allclose(merged, np.mean(apart, axis=0), atol=0.01)
 
 
@@ -43,9 +47,11 @@ def test_a_merged_model_keeps_the_latest_clock(rows):
     X, y = rows
     early, late = new().fit(X[:3000], y[:3000]), new().fit(X[3000:4000], y[3000:4000])
     merged = olp.merge([early, late])
-    ours, its = merged._fitted.model.posterior.totals, late._fitted.model.posterior.totals
-    assert_array_equal(ours[TIMES:USUAL], its[TIMES:USUAL])
-    assert_array_equal(ours[USUAL:] * merged._fitted.sign, its[USUAL:] * late._fitted.sign)
+    ours, its = merged._fitted.model.posterior, late._fitted.model.posterior
+    assert_array_equal(ours.clock, its.clock)
+    assert_array_equal(
+        ours.totals[USUAL:] * merged._fitted.sign, its.totals[USUAL:] * late._fitted.sign
+    )
 
 
 @pytest.mark.slow

@@ -9,9 +9,9 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import expit
 
-from olp._models.effects import step as views
+from olp._models.effects import views
+from olp._models.effects.link import KNOTS_A_UNIT, SHAPE, SPAN
 from olp._models.effects.posterior import BY_CLOCK
-from olp._models.effects.stream import LINK_A_UNIT, REACH, SHAPE
 from olp._models.effects.terms import FADING
 
 TAUS = np.array(BY_CLOCK, float)
@@ -58,7 +58,7 @@ class Twin:
 
     def read(self, model, row):
         """The lasting and the fading effects of a row, each with its share, mean and variance."""
-        seen, time = {0: (None, 1.0)}, row[model.clock]
+        seen, time = {0: (None, 1.0)}, row[model.clock_column]
         for j, value in enumerate(row):
             seen |= {views.view_index(j, k): v for k, v in column_views(model, j, value).items()}
         priors = dict(zip(model.terms.terms, model.terms.variances.astype(float), strict=True))
@@ -104,14 +104,16 @@ class Twin:
         shrink = 1 / math.sqrt(1 + math.pi * variance / 8)
         z = (mean + base) * shrink
         self.n_rows[label] += 1
-        gap = row[model.clock] - self.records.get((0, None), (0, -np.inf))[1]
+        gap = row[model.clock_column] - self.records.get((0, None), (0, -np.inf))[1]
         stand_in = self.usual @ (1 - np.exp(-gap / TAUS))
         if self.n_rows[1 - label]:
             sums = sum(means for _, means, *_ in effects[1].values())
             self.usual += (sums - self.usual) * 4 / (sum(self.n_rows) + 4)
             shapes = model.link.tables[SHAPE]
-            p = expit(z + np.interp(z - base, np.arange(len(shapes)) / LINK_A_UNIT - REACH, shapes))
-            self.step(*effects, shrink * (label - p), shrink**2 * p * (1 - p), row[model.clock])
+            p = expit(z + np.interp(z - base, np.arange(len(shapes)) / KNOTS_A_UNIT - SPAN, shapes))
+            self.step(
+                *effects, shrink * (label - p), shrink**2 * p * (1 - p), row[model.clock_column]
+            )
         return z + shrink * stand_in - base
 
     def predict_and_learn_pair(self, model, winner, loser):
@@ -126,5 +128,7 @@ class Twin:
         shrink = 1 / math.sqrt(1 + math.pi * (u + v) / 8)
         p = expit(shrink * (first - second))
         for side, sign in zip(sides, (1, -1), strict=True):
-            self.step(*side, sign * shrink * (1 - p), shrink**2 * p * (1 - p), winner[model.clock])
+            self.step(
+                *side, sign * shrink * (1 - p), shrink**2 * p * (1 - p), winner[model.clock_column]
+            )
         return shrink * (first - second)

@@ -1,27 +1,30 @@
 """The effects model: against its slow twin, and on streams that are meant to trouble it."""
 
+import copy
 import itertools
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 import olp
 from olp import AUCClassifier, PairwiseRanker
 from olp._estimators.reading import encoded_rows
 from olp._models.effects import posterior as effects_model
-from olp._models.effects.posterior import Link
-from olp._models.effects.stream import FOCUS, LINK_A_UNIT, REACH, SHAPE, USUAL
+from olp._models.effects.link import FOCUS, KNOTS_A_UNIT, SHAPE, SPAN, Link
+from olp._models.effects.stream import USUAL
 from olp._models.histogram import MIDDLES
 from olp.losses._loss import as_loss
 from olp.trackers import AllPairsRegret, LiveAUC
 from tests.estimators.common import assert_same_state
 from tests.models.effects_twin import Twin
 
+YEAR = 364 * 24  # in hours, and in whole weeks
 FAMILIES = ["effects", "nonlinear"]
 
 
@@ -53,12 +56,19 @@ def new(features="effects", **settings):
 
 
 def held_out_auc(frame=X, order=TRAIN, **settings):
-    model = new(**settings).fit(frame.iloc[order], Y[order])
+    model = new(**settings).partial_fit(frame.iloc[order], Y[order])
     return roc_auc_score(Y[TEST], model.decision_function(frame[TEST]))
 
 
+@pytest.fixture
+def roomy_tables(monkeypatch):
+    """The twin's dicts never lose an entry."""
+    monkeypatch.setattr(effects_model, "N_BUCKETS", 2**19)
+    monkeypatch.setattr(effects_model, "N_RECORDS", 2**18)
+
+
 @pytest.mark.slow
-def test_the_kernel_against_its_twin():
+def test_the_kernel_against_its_twin(roomy_tables):
     frame, y = X[:700].assign(count=np.arange(700) % 9), np.r_[0, Y[1:700]]
     model, twin = new(), Twin()
     model._serve(model._start_with(frame, least=1)[0])
@@ -72,7 +82,7 @@ def test_the_kernel_against_its_twin():
 
 
 @pytest.mark.slow
-def test_the_kernel_for_pairs_against_its_twin():
+def test_the_kernel_for_pairs_against_its_twin(roomy_tables):
     winners = X[:400]
     losers = X[400:800].assign(time=winners.time.to_numpy(), shop=winners.shop.to_numpy())
     model, twin = PairwiseRanker(random_state=0), Twin()
@@ -105,7 +115,7 @@ def test_the_link_is_the_ratio_of_the_two_pair_gradients(name):
 
     if_positive = slopes(z[:, None] - scores[0]).mean(axis=1)
     if_negative = slopes(scores[1] - z[:, None]).mean(axis=1)
-    shape = link.tables[SHAPE, ((z + REACH) * LINK_A_UNIT).astype(int)]
+    shape = link.tables[SHAPE, ((z + SPAN) * KNOTS_A_UNIT).astype(int)]
     assert np.ptp(shape + z - np.log(if_negative / if_positive)) < 0.05
 
 
@@ -114,7 +124,7 @@ def test_max_fpr_weighs_the_top_of_the_ranking(negative):
     link, way = Link(as_loss("logistic"), 0.05), 1 - 2 * negative
     link.negative = negative
     link.update(1e3 * np.exp(-((MIDDLES - [[-1], [1]]) ** 2) / 2) * np.gradient(MIDDLES))
-    low, top = link.tables[FOCUS, ((way * np.array([-2, 2]) + REACH) * LINK_A_UNIT).astype(int)]
+    low, top = link.tables[FOCUS, ((way * np.array([-2, 2]) + SPAN) * KNOTS_A_UNIT).astype(int)]
     assert low < 1 < top == pytest.approx(2 * low)
 
 
@@ -198,7 +208,38 @@ def test_weights_count_within_a_class():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_rows_sorted_by_label(sign):
     order = np.argsort(sign * Y[TRAIN], kind="stable")
-    assert held_out_auc(order=order) > BEST - 0.06
+    with pytest.warns(UserWarning, match="days later than the others"):
+        assert held_out_auc(order=order) > BEST - 0.045
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sorted_stream_of_rare_positives_and_idle_ids_harms_it_no_more_than_linear(sign):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: pd.Categorical(rng.zipf(1.2, 40_000) % 5000) for name in "abc"})
+    frame["x"] = rng.normal(size=40_000)
+    y = (frame.x - 4.5 + rng.logistic(size=40_000) > 0).to_numpy(int)
+    harms = []
+    for features in ("effects", "linear"):
+        mixed, in_runs = (
+            new(features).partial_fit(frame.iloc[order], y[order]).score(frame[25_000:], y[25_000:])
+            for order in (np.arange(25_000), np.argsort(sign * y[:25_000], kind="stable"))
+        )
+        harms.append(mixed - in_runs)
+    assert harms[0] < max(harms[1], 0) + 0.01
+
+
+def test_interleaved_queries_harm_it_no_more_than_linear():
+    grades = np.digitize(TRUTH + np.random.default_rng(0).normal(size=len(X)), [-3, -1.5, 0, 1])
+    qid, harms = np.arange(len(X)) // 10, []
+    for features in ("effects", "linear"):
+        together, interleaved = (
+            PairwiseRanker(features=features, random_state=0)
+            .partial_fit(X.iloc[order], grades[order], qid=qid[order])
+            .score(X[TEST], grades[TEST], qid=qid[TEST])
+            for order in (np.arange(9000), np.random.default_rng(0).permutation(9000))
+        )
+        harms.append(together - interleaved)
+    assert harms[0] < max(harms[1], 0) + 0.01
 
 
 def test_a_long_sorted_run_does_not_learn_the_buffer_by_heart():
@@ -207,19 +248,118 @@ def test_a_long_sorted_run_does_not_learn_the_buffer_by_heart():
     frame["x"] = rng.normal(size=40_000)
     y = (2 * frame.x + rng.logistic(size=40_000) > 0).to_numpy(int)
     order = np.argsort(y[:35_000], kind="stable")
-    model = new(buffer_size=512).fit(frame.iloc[order], y[order])
+    model = new(buffer_size=512).partial_fit(frame.iloc[order], y[order])
     assert model.score(frame[35_000:], y[35_000:]) > roc_auc_score(y, frame.x) - 0.06
 
 
-def test_a_burst_is_followed_and_then_fades():
+@pytest.fixture(scope="module")
+def in_a_burst():
+    """A model whose last rows were a burst of one user, and that user's next event."""
     frame, y = X[TRAIN].copy(), Y[TRAIN].copy()
-    for start in range(200, 9000, 220):  # each time, one user turns bad for five hours
+    for start in range(200, 8900, 220):  # each time, one user turns bad for five hours
         frame.loc[start : start + 30 : 3, "user"], y[start : start + 31 : 3] = f"u{start % 97}", 1
-    model = new().fit(frame[: start + 31], y[: start + 31])
-    event = frame.iloc[[start + 30] * 2].assign(amount=0.0)
-    event["time"] += pd.to_timedelta([0, 364], "D")
-    now, later = model.decision_function(event)
-    assert now > later + 0.5
+    last = start + 30
+    return new().fit(frame[: last + 1], y[: last + 1]), frame[last : last + 1].assign(amount=0.0)
+
+
+def moved(rows, hours):
+    return rows.assign(time=rows.time + np.asarray(hours) * np.timedelta64(3600, "s"))
+
+
+def test_a_burst_is_followed_and_then_fades(in_a_burst):
+    model, event = in_a_burst
+    assert model.decision_function(event) > model.decision_function(moved(event, YEAR)) + 0.5
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 20, 200])
+@pytest.mark.parametrize("hours", [-50 * YEAR, -48, 48, YEAR, 7000 * YEAR, "growing", "mixed"])
+def test_rows_with_wrong_times_leave_a_burst_alone(in_a_burst, hours, n_rows):
+    model, event = copy.deepcopy(in_a_burst)
+    clean, steps = copy.deepcopy(model), 1 + np.arange(n_rows)
+    hours = {"growing": YEAR * steps, "mixed": YEAR * steps * (-1) ** steps}.get(hours, hours)
+    rows = X[:n_rows].assign(time=event.time.iloc[0]).replace(event.user.iloc[0], "u99")
+    before = [its.decision_function(event) for its in (model, clean.partial_fit(rows, Y[:n_rows]))]
+    low, high = np.min(before) - 0.15, np.max(before) + 0.15  # as if dropped, or rightly dated
+    assert low < model.partial_fit(moved(rows, hours), Y[:n_rows]).decision_function(event) < high
+    model.partial_fit(rows[:1].assign(user="u99"), [0])  # the stream is back
+    assert low < model.decision_function(event) < high
+
+
+def test_the_users_own_row_from_the_future_leaves_the_burst_alone(in_a_burst):
+    model, event = copy.deepcopy(in_a_burst)
+    before = model.decision_function(event)
+    model.partial_fit(moved(event, YEAR), [1])
+    assert model.decision_function(event) == pytest.approx(before, abs=0.15)
+
+
+def test_after_a_real_pause_the_old_burst_is_over_and_a_new_one_shows_at_once(in_a_burst):
+    model, event = copy.deepcopy(in_a_burst)
+    event = moved(event, YEAR)
+    other = event.assign(user="u99")
+    before = model.decision_function(pd.concat([event, other]))
+    model.partial_fit(pd.concat([other.assign(amount=k / 100) for k in range(4)]), [1] * 4)
+    old, fresh = model.decision_function(pd.concat([event, other])) - before
+    assert fresh > old + 0.5
+    assert before[0] + old < in_a_burst[0].decision_function(in_a_burst[1])
+
+
+@pytest.mark.parametrize("hours", [-50 * YEAR, 500 * YEAR])
+def test_a_wild_first_row_does_not_stop_the_clock(hours):
+    frame, y = payments(6000)
+    first = np.r_[hours, np.zeros(5999, int)]
+    clean, wild = (live_auc(moved(frame, shifts), y) for shifts in (0 * first, first))
+    assert wild == pytest.approx(clean, abs=0.01)
+
+
+def payments(n_rows, seed=0):
+    """A row a minute. Now and then a card is used ten times in an hour, mostly for fraud."""
+    rng = np.random.default_rng(seed)
+    card, amount = rng.integers(2000, size=n_rows), rng.normal(size=n_rows)
+    truth = 0.8 * amount - 4
+    for start in rng.integers(n_rows - 60, size=n_rows // 400):
+        burst = start + rng.choice(60, 10, replace=False)
+        card[burst], truth[burst] = rng.integers(2000), 1.0
+    time = (1.7e9 + rng.exponential(60, n_rows).cumsum()).astype("M8[s]")
+    frame = pd.DataFrame({"time": time, "card": pd.Categorical(card), "amount": amount})
+    return frame, (truth + rng.logistic(size=n_rows) > 0).astype(int)
+
+
+def live_auc(frame, y, counted=slice(None)):
+    """Of the scores that the second half of the counted rows had before they were learned."""
+    model, scores = new(), []
+    model._serve(model._start_with(frame, least=1)[0])
+    model._fitted.model.observers = [SimpleNamespace(_observe=lambda s: scores.append(s.scores))]
+    model.partial_fit(frame, y, classes=[0, 1])
+    halves = (np.array_split(part[counted], 2)[1] for part in (y, np.concatenate(scores)))
+    return roc_auc_score(*halves)
+
+
+def test_rows_that_come_two_days_late_are_better_than_none():
+    frame, y = payments(30_000)
+    is_late = np.random.default_rng(1).random(len(y)) < 0.4
+    order = np.argsort(moved(frame, 48 * is_late).time.to_numpy(), kind="stable")
+    with_late = live_auc(frame.iloc[order], y[order], ~is_late[order])
+    assert with_late > live_auc(frame[~is_late], y[~is_late]) - 0.005
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("ok", "fraud")])
+def test_a_model_that_has_stopped_flags_the_rate_asked(labels, tmp_path):
+    frame, y = payments(80_000)
+    model = new().fit(frame[:50_000], np.array(labels)[y[:50_000]])
+    model.save(tmp_path / "model.olp", buffers=False)
+    scorer = olp.Scorer.load(tmp_path / "model.olp")
+    for hours in (1, 24 * 30):
+        later = moved(frame[50_000:], hours)
+        assert 0.007 < model.alerts(later, 0.01).mean() < 0.014
+        assert_array_equal(scorer.alerts(later, 0.01), model.alerts(later, 0.01))
+
+
+@pytest.mark.parametrize("n_together", [1, 500])
+def test_rows_that_are_sent_twice_teach_once(n_together):
+    order = np.tile(np.arange(9000).reshape(-1, n_together), 2).ravel()
+    once, twice = (new().partial_fit(X.iloc[rows], Y[rows]) for rows in (np.arange(9000), order))
+    losses = [log_loss(Y[TEST], model.predict_proba(X[TEST])) for model in (once, twice)]
+    assert losses[1] == pytest.approx(losses[0], abs=0.003)
 
 
 def test_a_half_life_follows_a_reversal():
@@ -264,13 +404,45 @@ def test_a_date_is_no_trend(features):
     assert 0.8 * y.mean() < min(means) <= max(means) < 1.2 * y[-2000:].mean()
 
 
-def test_ever_new_ids_do_not_wear_a_full_table_down(monkeypatch):
+def test_ever_new_ids_do_not_wear_a_full_table_down():
     with_ids = X.assign(event=np.char.add("e", np.arange(len(X)).astype(str)))
-    monkeypatch.setattr(effects_model, "N_BUCKETS", 1024)
-    monkeypatch.setattr(effects_model, "N_RECORDS", 1024)
-    model = new().fit(with_ids[TRAIN], Y[TRAIN])
+    model = new(max_megabytes=1).fit(with_ids[TRAIN], Y[TRAIN])
+    assert table_bytes(model) <= 2**20
     assert np.count_nonzero(model.coef_) > 0.8 * model.coef_.size
     assert model.score(with_ids[TEST], Y[TEST]) > BEST - 0.04
+
+
+def table_bytes(model):
+    posterior = model._fitted.model.posterior
+    return posterior.cells.n_bytes + posterior.records.n_bytes
+
+
+def test_doubling_a_table_changes_no_score():
+    model = new().fit(X[:1000], Y[:1000])
+    before, n_bytes = model.decision_function(X[900:1100]), table_bytes(model)
+    posterior = model._fitted.model.posterior
+    posterior.cells.grow(200_000), posterior.records.grow(5000), posterior.bind()
+    assert table_bytes(model) > 4 * n_bytes
+    assert_array_equal(model.decision_function(X[900:1100]), before)
+
+
+def test_growing_tables_lose_next_to_nothing(request):
+    frame, y = payments(20_000)
+    grown = new().fit(frame, y)
+    request.getfixturevalue("roomy_tables")
+    roomy = new().fit(frame, y)
+    assert 2**21 < table_bytes(grown) < table_bytes(roomy) / 2
+    scores = [model.decision_function(frame[-2000:]) for model in (grown, roomy)]
+    assert np.corrcoef(scores)[0, 1] > 0.999
+
+
+def test_tables_of_different_sizes_merge():
+    frame, y = payments(20_000)
+    small, large = new().fit(frame[:300], y[:300]), new().fit(frame[300:], y[300:])
+    assert table_bytes(small) < table_bytes(large) / 2
+    records = olp.merge([small, large])._fitted.model.posterior.records.used()
+    assert len(records.tags) == pytest.approx(1 + frame.card.nunique(), rel=0.005)
+    assert records.counts.max() == pytest.approx(len(y), rel=0.01)  # that of the whole stream
 
 
 def test_a_column_that_starts_constant_and_one_that_moves():
@@ -317,7 +489,7 @@ def test_merged_shards_come_near_one_pass(split):
 
 def test_the_coefficients_and_the_size_of_a_small_model():
     model = new().fit(X[:200], Y[:200])
-    assert model.coef_.shape == (1, 5 * effects_model.N_BUCKETS)
+    assert table_bytes(model) < 2**20
     assert 100 < np.count_nonzero(model.coef_) < 5000
     assert len(pickle.dumps(model)) < 200_000
     assert_array_equal(pickle.loads(pickle.dumps(model)).coef_, model.coef_)
@@ -346,5 +518,5 @@ def test_a_frozen_model_keeps_its_level_when_recent_effects_are_gone():
     y = np.arange(60_000) % 60 >= 60 - rng.integers(5, 20, 1000)[hours]
     model = olp.AUCClassifier(random_state=0).fit(frame[:40_000], y[:40_000])
     error = model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()
-    model._fitted.model.posterior.totals[USUAL:] = 0.0  # as if they faded to nothing
+    model._fitted.model.posterior.totals[USUAL : USUAL + 4] = 0.0  # as if they faded to nothing
     assert abs(error) < abs(model.predict_proba(frame[42_000:])[:, 1].mean() - y.mean()) / 2

@@ -4,9 +4,9 @@ from olp._base.checks import is_auto
 from olp._models.base import Model
 from olp._models.combining import combiner_of
 from olp._models.effects.explain import effects_shares, measure_effects
+from olp._models.effects.link import Link, never_rises
 from olp._models.effects.merging import EffectsCombiner
 from olp._models.effects.model import EffectsModel, EffectsRanking
-from olp._models.effects.posterior import Link, never_rises
 from olp._models.settings import Settings, Setup, count_buffers, linear_only, top_share
 from olp._models.shares import measure_reference, shares_of
 from olp.losses._loss import MarginLoss, as_loss

@@ -7,9 +7,11 @@ from olp._base.rows import Rows, count_rows, is_sparse, to_matrix
 from olp._base.state import State
 from olp._base.types import Array
 from olp._models import shares
-from olp._models.effects import step
+from olp._models.effects import views
+from olp._models.effects.clock import PRESENT, moment_at
 from olp._models.effects.model import EffectsModel
 from olp._models.effects.posterior import Posterior
+from olp._models.effects.records import N_SCALES
 from olp._models.effects.step import Effects, certainty, look_up, new_reading, total, unpack
 from olp._models.effects.stream import (
     FADE,
@@ -17,10 +19,8 @@ from olp._models.effects.stream import (
     base_rate,
     fade_to_usual,
     moment_of,
-    present,
     served_score,
 )
-from olp._models.effects.tables import N_SCALES, Moment
 from olp._models.shares import (
     NO_COLUMN,
     Shares,
@@ -32,8 +32,8 @@ from olp._models.shares import (
     unpack_means,
 )
 
-_OF_DATES = {step.WEEKDAY: shares.WEEKDAY} | dict.fromkeys(
-    (step.HOUR, step.HOUR_EVEN, step.HOUR_ODD, step.QUARTER_HOUR), shares.HOUR
+_OF_DATES = {views.WEEKDAY: shares.WEEKDAY} | dict.fromkeys(
+    (views.HOUR, views.HOUR_EVEN, views.HOUR_ODD, views.QUARTER_HOUR), shares.HOUR
 )
 _UNCERTAINTY: Term = ((NO_COLUMN, shares.UNCERTAINTY),)
 
@@ -48,9 +48,9 @@ def _gather(
     words, n_words = np.empty(len(out) * len(reading.word_terms)), 0
     for i in range(len(out)):
         unpack(X, i, model, reading)
-        moment = moment_of(model, stream.totals, reading)
+        moment = moment_of(model, stream, reading)
         if as_of_now and model.clock >= 0:
-            moment = Moment(present(stream.totals), moment.latest)
+            moment = moment_at(stream.clock, stream.clock[PRESENT], moment.row)
         look_up(model, reading, moment, stream.totals[FADE], True)
         mean, variance = total(model, reading)
         usual = fade_to_usual(stream, reading)
@@ -75,7 +75,7 @@ def effects_shares(model: EffectsModel, X: Rows, as_of_now: bool = False) -> Sha
 
 def measure_effects(model: EffectsModel, X: Rows, weights: Array) -> State:
     """The terms' means, and the date columns that hold whole days."""
-    dates = np.flatnonzero(model.posterior.kinds >= step.DATE)
+    dates = np.flatnonzero(model.posterior.kinds >= views.DATE)
     seconds = to_matrix(X, model.setup.width)[:, dates]
     has_hours = ((seconds.toarray() if is_sparse(X) else seconds) % 86_400 > 0).any(axis=0)
     reference = {"whole_days": dates[~has_hours]}
@@ -90,7 +90,7 @@ def _shares(model: Posterior, X: Rows, reference: State, as_of_now: bool) -> Sha
     idle = {(int(j), shares.HOUR) for j in reference.get("whole_days", ())}
     read = [_lasting_term(model, t, idle) for t in range(len(model.terms.ids))]
     for view in model.terms.tracked.tolist():
-        read += [((step.column_of(view) if view else NO_COLUMN, shares.LATELY),)] * N_SCALES
+        read += [((views.column_of(view) if view else NO_COLUMN, shares.LATELY),)] * N_SCALES
     terms, numbers = numbered([term for term in read if term] + [_UNCERTAINTY] * model.two_classes)
     groups = np.full(len(read), len(terms))  # the constant goes last
     groups[[bool(term) for term in read]] = numbers[: sum(map(bool, read))]
@@ -109,18 +109,18 @@ def _lasting_term(model: Posterior, t: int, idle: set[tuple[int, int]]) -> Term:
     read = [view for view in model.terms.views[t].tolist() if view]
     parts = set()
     for view in read:
-        j, kind = step.column_of(view), step.kind_of(view)
+        j, kind = views.column_of(view), views.kind_of(view)
         aspect = _OF_DATES.get(kind, shares.VALUE)
-        if model.kinds[j] == step.TEXT:
+        if model.kinds[j] == views.TEXT:
             aspect = shares.LENGTH if t < model.terms.n_plain else shares.WORDS
-        elif kind == step.COUNT and len(read) == 1:
+        elif kind == views.COUNT and len(read) == 1:
             aspect = shares.FREQUENCY
         parts.add((j, aspect))
     return tuple(sorted(parts - idle or parts))
 
 
 def _by_column(model: Posterior, X: Rows, effects: Array) -> dict[int, WordShares]:
-    texts = np.flatnonzero(model.kinds == step.TEXT).tolist()
+    texts = np.flatnonzero(model.kinds == views.TEXT).tolist()
     if not texts or not is_sparse(X):
         return {}
     used, n_columns = slice(X.indptr[0], X.indptr[-1]), len(model.kinds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -12,20 +12,27 @@ from olp._base.rows import Rows, count_rows
 from olp._base.state import State
 from olp._base.types import Array
 from olp._models.combining import Combiner, Weights
-from olp._models.effects.posterior import CellTable, Posterior
+from olp._models.effects.cells import LINE, MAX_PRECISION, CellTable, Evidence, subtract_cells
+from olp._models.effects.clock import N_TIMED, PRESENT, Moment
+from olp._models.effects.posterior import Posterior
+from olp._models.effects.records import N_SCALES, RecordList, subtract_counts
 from olp._models.effects.step import Effects, look_up, new_reading, total, unpack
-from olp._models.effects.stream import N_STEPS, N_TIMES, USUAL, base_rate, present
-from olp._models.effects.tables import (
-    LINE,
-    MAX_PRECISION,
-    Evidence,
-    Moment,
-    add_cells,
-    add_records,
-    counts_of,
-    subtract_cells,
-)
+from olp._models.effects.stream import N_STEPS, USUAL, base_rate
 from olp._models.effects.terms import FIRST_ROWS, Term
+
+
+class _Present(NamedTuple):
+    """Where a part's stream has got to."""
+
+    clock: Array
+    usual: Array  # see stream.USUAL
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> Self:
+        return cls(posterior.clock, posterior.totals[USUAL:])
+
+    def later(self, other: Self) -> Self:
+        return max(self, other, key=lambda its: (its.clock[N_TIMED] > 0, its.clock[PRESENT]))
 
 
 @dataclass
@@ -33,13 +40,13 @@ class Gains:
     """What some rows added to a model. Pooling sums these, and turning the classes negates them."""
 
     cells: list[Evidence]
-    records: list[State]
+    records: list[RecordList]
     scores: Array
     n_rows: int
     terms: dict[Term, Array]  # each one's statistics times the rows behind them, and those rows
     leader: State  # what cannot be added up, from the part with the most rows
     n_leading: int
-    times: Array  # the totals from N_TIMES on, of the part that has reached the latest time
+    present: _Present
 
     def __radd__(self, zero: int) -> "Gains":
         return self
@@ -51,20 +58,21 @@ class Gains:
         leader = other if other.n_leading > self.n_leading else self
         cells = self.cells + other.cells
         if len(cells) > _MAX_PARTS:
-            table = CellTable(leader.leader["n_buckets"])
+            table = CellTable(*leader.leader["table"])
             for part in cells:
-                add_cells(table.cells, part)
+                table.add(part)
             cells = [table.used()]
         sums = self.records + other.records, self.scores + other.scores, self.n_rows + other.n_rows
-        times = _later(self.times, other.times)
-        return Gains(cells, *sums, terms, leader.leader, leader.n_leading, times)
+        present = self.present.later(other.present)
+        return Gains(cells, *sums, terms, leader.leader, leader.n_leading, present)
 
     def __neg__(self) -> "Gains":
         cells = [part._replace(weighted_means=-part.weighted_means) for part in self.cells]
-        records = [part | {"means": -part["means"]} for part in self.records]
-        times = np.append(self.times[: USUAL - N_TIMES], -self.times[USUAL - N_TIMES :])
-        scores = self.scores[::-1, ::-1]
-        return replace(self, cells=cells, records=records, scores=scores, times=times)
+        signs = np.float32([-1, 1]).repeat(N_SCALES)  # of the means, and the shares removed
+        records = [part._replace(fading=part.fading * signs) for part in self.records]
+        present = self.present._replace(usual=-self.present.usual)
+        scores = self.scores[:, ::-1, ::-1]
+        return replace(self, cells=cells, records=records, scores=scores, present=present)
 
 
 _MAX_PARTS = 4  # past which the parts' cells are added up, to keep the size that of a model
@@ -87,50 +95,44 @@ class EffectsCombiner(Combiner):
         # A cell at its greatest precision forgets as it learns, so its mean has moved all the way
         # in each branch. Those moves are averaged: their sum would overshoot.
         is_full = np.flatnonzero(cells.precisions >= MAX_PRECISION)
-        subtract_cells(before.cells.cells, cells)
+        subtract_cells(before.cells.buckets, cells)
         cells.weighted_means[is_full] /= n_branches
         cells.precisions[is_full] /= n_branches
         is_new = (cells.weighted_means != 0) | (cells.precisions != 0)
-        records = posterior.records._get_state()
-        records["counts"] -= counts_of(before.records.records, records["places"], records["tags"])
+        records = posterior.records.used()
+        subtract_counts(before.records.records, records)
         leader = {name: getattr(posterior, name) for name in _FROM_LEADER}
-        leader["n_buckets"] = len(posterior.cells.cells.tags) // LINE
+        leader["table"] = posterior.cells.shape.n_first, posterior.cells.max_bytes
         leader["dropped"] = posterior.terms.dropped
         gains = Gains(
             [Evidence(*(part[is_new] for part in cells))],
-            [{name: part[records["counts"] != 0] for name, part in records.items()}],
-            posterior.scores,
+            [RecordList(*(part[records.counts != 0] for part in records))],
+            posterior.scores.kept,
             n_rows,
             {term: n_rows * np.append(its, 1.0) for term, its in posterior.terms.as_dict().items()},
             leader,
             n_rows,
-            posterior.totals[N_TIMES:],
+            _Present.of(posterior),
         )
         return Weights(np.empty(0, np.int64), np.empty((4, 0)), {"last": gains})
 
     def combine(self, base: Self, weights: Weights) -> None:
-        model, posterior, before, gains = (
-            self.model,
-            self.model.posterior,
-            base.model.posterior,
-            weights.sums["last"],
-        )
-        posterior.cells.cells.tags[:], posterior.records.records.tags[:] = (
-            before.cells.cells.tags,
-            before.records.records.tags,
-        )
-        for part in gains.cells:
-            add_cells(posterior.cells.cells, part)
-        for part in gains.records:
-            add_records(posterior.records.records, *(part[name] for name in _RECORD_FIELDS))
+        model, gains = self.model, weights.sums["last"]
+        posterior, before = model.posterior, base.model.posterior
+        posterior.cells.copy_from(before.cells)
+        posterior.records.copy_from(before.records)
+        for cells in gains.cells:
+            posterior.cells.add(cells)
+        for records in gains.records:
+            posterior.records.add(records)
         for name in _FROM_LEADER:
             getattr(posterior, name)[:] = gains.leader[name]
         posterior.totals[N_STEPS] = model.n_seen
-        posterior.totals[N_TIMES:] = _later(gains.times, before.totals[N_TIMES:])
+        posterior.clock[:], posterior.totals[USUAL:] = gains.present.later(_Present.of(before))
         terms = {term: sums[:-1] / sums[-1] for term, sums in gains.terms.items() if sums[-1]}
         posterior.terms.replace(terms or before.terms.as_dict())
         posterior.terms.dropped = dict(gains.leader["dropped"] if base.model.n_seen else {})
-        posterior.new_scores[:] = gains.scores
+        posterior.scores.new[:] = gains.scores
         posterior.follow_kinds()
         posterior.refresh(0)
         model.refreshed_at = model.n_seen
@@ -146,14 +148,6 @@ class EffectsCombiner(Combiner):
                 samples.append((part.posterior, rows.take(places).X, sign))
         if len(samples) > 1:
             reconcile(whole, samples)
-
-
-def _later(first: Array, second: Array) -> Array:
-    """Of two clocks, each a count and the last few times. Records ahead of it would be ignored."""
-    return max(first, second, key=lambda clock: (clock[0] > 0, np.median(clock[1:6])))
-
-
-_RECORD_FIELDS = ("places", "tags", "counts", "times", "means", "removed")
 
 
 # After a merge of models that learned apart: make the whole agree with each part on its rows.
@@ -177,7 +171,7 @@ def _read_rows(posterior: Effects, X: Rows, time: float, names: Array, touches: 
     read = reading.touches
     for i in range(len(names)):
         unpack(X, i, posterior, reading)
-        look_up(posterior, reading, Moment(time, np.inf), 1.0, True)
+        look_up(posterior, reading, Moment(time, np.inf, 0.0, 0), 1.0, True)
         sums[i] = total(posterior, reading)[0]
         for k in range(names.shape[1]):
             names[i, k] = np.int64(read.places[k] // LINE) << 32 | read.tags[k]
@@ -189,14 +183,14 @@ def _read_rows(posterior: Effects, X: Rows, time: float, names: Array, touches: 
 def _read(posterior: Posterior, X: Rows, time: float, n_terms: int) -> tuple[Array, Array, Array]:
     names = np.empty((count_rows(X), n_terms), np.int64)
     touches = np.empty((3, *names.shape), np.float32)
-    time = time if posterior.clock >= 0 else posterior.totals[N_STEPS] + _LATER_ROWS
+    time = posterior.totals[N_STEPS] + _LATER_ROWS if posterior.clock_column is None else time
     sums = _read_rows(posterior.effects, X, time, names, touches)
     return sums + base_rate(posterior.stream), names, touches
 
 
 def reconcile(whole: Posterior, parts: Sequence[tuple[Posterior, Rows, float]]) -> None:
     """Each part comes with some of its rows, and −1 if it numbers the classes the other way."""
-    time, read = present(whole.totals) + _LATER_SECONDS, []
+    time, read = whole.clock[PRESENT] + _LATER_SECONDS, []
     for part, X, sign in parts:
         sums, *design = _read(whole, X, time, whole.terms.n_plain)
         gaps = sign * _read(part, X, time, 0)[0] - sums
@@ -215,4 +209,5 @@ def reconcile(whole: Posterior, parts: Sequence[tuple[Posterior, Rows, float]]) 
     added = _CURVATURE * np.bincount(columns, shares * shares) * (precisions == 0)
     places, tags = ((cells >> 32) * LINE).astype(np.uint32), cells.astype(np.uint32)
     weighted = (changes * (priors + precisions + added)).astype(np.float32)
-    add_cells(whole.cells.cells, Evidence(places, tags, weighted, added.astype(np.float32)))
+    whole.cells.add(Evidence(places, tags, weighted, added.astype(np.float32)))
+    whole.bind()

@@ -1,26 +1,31 @@
-"""The effects model's models. Each row takes effect at once, so there is no unfinished block.
+"""The effects model as an estimator sees it.
 
-Upkeep falls at fixed numbers of rows, so any cutting of the stream gives the same model.
+Each row takes effect at once, so there is no unfinished block. Upkeep falls at fixed numbers of
+rows, so any cutting of the stream gives the same model.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from olp._base.repeats import Repeats
 from olp._base.rows import Batch, Rows, count_rows, to_matrix
 from olp._base.state import State, stored
 from olp._base.types import Array
 from olp._models.base import Model, ScoreEvidence, Steps, scored_buffer
+from olp._models.calibration import Goal
+from olp._models.effects.learning import Past, learn_stream
+from olp._models.effects.link import Link
 from olp._models.effects.pairs import learn_pairs, pair_log_odds
-from olp._models.effects.posterior import NO_PARTS, Link, Posterior
-from olp._models.effects.stream import FADE, NewEvents, learn_stream
+from olp._models.effects.posterior import NO_PARTS, Posterior
+from olp._models.effects.stream import NewEvents
 from olp._models.histogram import MIDDLES
 from olp._models.queries import stated_pairs
 from olp._models.ranking import PAIRS, STREAM, RankingModel
 from olp._models.settings import Setup
 from olp.buffers._reservoir import NO_WRITES, UNBOUNDED
 
-_SAMPLE_ROWS = 4096  # that the knots are placed by
+_KNOT_ROWS, _MEAN_ROWS = 4096, 2048  # that knots are placed by, and mean scores measured on
 _LONGEST_SPAN = 2**15  # rows between two refreshes
 _ONE = np.ones(1)
 
@@ -28,13 +33,17 @@ _ONE = np.ones(1)
 class EffectsModel(Model):
     """For two classes, or with ``two_classes`` False for graded labels."""
 
-    _fields = stored("refreshed_at", "reviewed_at", model="posterior")
+    _fields = stored("refreshed_at", "reviewed_at", "repeats", "kept_means", model="posterior")
+    _growing = ("kept_means",)
     _upkeep: tuple[object, int] = (None, 0)  # the last that was done, and the row of the next
 
     def __init__(self, setup: Setup, link: Link, n_groups: int, two_classes: bool) -> None:
         super().__init__(setup, 1, n_groups)
         self.posterior = Posterior(setup, link, two_classes)
+        self.repeats = Repeats()
         self.refreshed_at = self.reviewed_at = 0
+        self.kept_means = np.empty(0)  # `_stage_means`, once the buffered rows are gone
+        self._means = (-1, self.kept_means)  # and the row at which they were measured
         self.is_branch = False  # whose terms and knots must stay those of its siblings
         self._label, self._score = np.zeros((2, 1))  # room for `learn_row`
 
@@ -53,15 +62,14 @@ class EffectsModel(Model):
             self.publish(Steps(batch, scores=scores, is_moving=True))
 
     def learn_row(self, X: Rows, label: float) -> bool:
-        posterior, reservoir = self.posterior, self.reservoir
-        sampler = reservoir.sampler_of(label)
+        posterior, sampler = self.posterior, self.reservoir.sampler_of(label)
         if self.observers or not (
             posterior.has_followed and self._is_quiet() and sampler.will_pass()
         ):
             return False
         self._label[0] = label
         new = NewEvents(X, self._label, _ONE, self._score, NO_PARTS)
-        arguments = posterior.effects, posterior.stream, new, (0, 1), reservoir.view(), NO_WRITES, 0
+        arguments = posterior.effects, posterior.stream, new, (0, 1), self._past(NO_WRITES), 0
         kernel = posterior.direct.prepared(learn_stream, arguments)
         # Python looks for Ctrl-C only at calls, so nothing comes between these three lines.
         sampler.n_seen += 1
@@ -88,12 +96,13 @@ class EffectsModel(Model):
         return scores
 
     def _learn_piece(self, batch: Batch, new: NewEvents) -> None:
-        writes, n_written = self.reservoir.admit(batch), 0
-        model, buffers = self.posterior, self.reservoir.view()
+        past, n_written = self._past(self.reservoir.admit(batch)), 0
+        model = self.posterior
         for span in self._spans(len(batch)):
-            n_written = learn_stream(
-                model.effects, model.stream, new, span, buffers, writes, n_written
-            )
+            n_written = learn_stream(model.effects, model.stream, new, span, past, n_written)
+
+    def _past(self, writes: Array) -> Past:
+        return Past(self.reservoir.view(), writes, self.repeats.table, self.repeats.tally)
 
     def _spans(self, n_rows: int) -> Iterator[tuple[int, int]]:
         """Cut rows where a refresh is due. The caller learns each span before it asks for more."""
@@ -133,25 +142,29 @@ class EffectsModel(Model):
 
     def review(self) -> None:
         self.refresh()
-        rows = self.reservoir.contents()
-        if len(rows) > _SAMPLE_ROWS:
-            rows = rows.take(np.linspace(0, len(rows) - 1, _SAMPLE_ROWS).astype(np.int64))
-        sample = to_matrix(rows.X, self.setup.width)[:, : self.n_columns]
+        sample = to_matrix(self._sample(_KNOT_ROWS).X, self.setup.width)[:, : self.n_columns]
         self.posterior.review(sample.toarray() if self.setup.sparse else sample, self.n_seen)
         self.reviewed_at = self.n_seen
+
+    def _sample(self, n_rows: int) -> Batch:
+        """At most so many of the buffered rows."""
+        rows = self.reservoir.contents()
+        if len(rows) <= n_rows:
+            return rows
+        return rows.take(np.linspace(0, len(rows) - 1, n_rows).astype(np.int64))
 
     def score(self, X: Rows) -> Array:
         return self.posterior.score(X)
 
     def served(self) -> Array:
-        return self.posterior.cells.means(self.posterior.terms, self.posterior.totals[FADE])
+        return self.posterior.means()
 
     def class_totals(self) -> Array:
         return self.posterior.class_totals
 
     def score_evidence(self) -> ScoreEvidence:
         """No buffered rows: their scores change with every row, and hold their own labels."""
-        totals, histogram, centre = self.posterior.calibration_totals, self.posterior.scores, 0.0
+        totals, histogram, centre = self.posterior.scores.totals, self.posterior.scores.kept[0], 0.0
         if self.posterior.is_sorted and histogram.any(axis=1).all():
             # The scores' level has moved with the class shares. The buffer's mean shows where to,
             # since the fit raises one class about as much as it lowers the other.
@@ -163,6 +176,25 @@ class EffectsModel(Model):
                 centre = float(np.average(held - fresh, weights=totals[0]))
         return ScoreEvidence(totals, None, histogram, centre)
 
+    def cut_shifts(self, X: Rows, goal: Goal) -> Array | float:
+        if self.posterior.clock_column is None:
+            return 0.0
+        return self.posterior.faded(X) @ self.posterior.scores.cut_steps(goal, self._stage_means())
+
+    def _stage_means(self) -> Array:
+        if self._means[0] != self.n_seen:
+            rows = self._sample(_MEAN_ROWS)
+            has_both = len(np.unique(rows.y)) == 2
+            means = self.posterior.stage_means(rows) if has_both else self.kept_means
+            self._means = self.n_seen, means
+        return self._means[1]
+
+    def forget_rows(self) -> None:
+        if self.posterior.two_classes and self.posterior.clock_column is not None:
+            self.kept_means = self._stage_means()
+        super().forget_rows()
+        self.repeats = Repeats()
+
     def max_batch_rows(self) -> int:
         return 2**14
 
@@ -171,13 +203,9 @@ class EffectsModel(Model):
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        if (
-            not 0
-            <= self.reviewed_at
-            <= self.refreshed_at
-            <= self.n_seen
-            <= self.refreshed_at + _LONGEST_SPAN
-        ):
+        self._means = (-1, self.kept_means)
+        in_order = 0 <= self.reviewed_at <= self.refreshed_at <= self.n_seen
+        if not in_order or self.n_seen > self.refreshed_at + _LONGEST_SPAN:
             raise ValueError("the saved model's upkeep is not in step with its rows")
 
 

@@ -3,6 +3,8 @@
 from olp._base.jit import helper, kernel
 from olp._base.rows import Rows
 from olp._base.types import Array
+from olp._models.effects.clock import Moment
+from olp._models.effects.records import N_SCALES
 from olp._models.effects.step import (
     Effects,
     Reading,
@@ -28,7 +30,6 @@ from olp._models.effects.stream import (
     relative_weight,
     tick,
 )
-from olp._models.effects.tables import N_SCALES
 from olp._models.queries import Segments
 
 MAX_PARTNERS = 4  # of a row, among its query's earlier ones
@@ -51,7 +52,7 @@ def learn_pairs(
         ]
         unequal = partners[segments.y[partners] != y[i]]
         unpack(new.X, i, model, own)
-        moment, n_pairs = tick(model, totals, own), min(len(unequal), MAX_PARTNERS)
+        moment, n_pairs = tick(model, stream, own), min(len(unequal), MAX_PARTNERS)
         for k in range(max(n_pairs, 1)):
             unpack(new.X, i, model, own)
             look_up(model, own, moment, totals[FADE], True)
@@ -66,7 +67,7 @@ def learn_pairs(
                 weight = relative_weight(stream, 0.0, new.weight[i]) / n_pairs
                 weight *= relative_weight(stream, 0.0, segments.weight[row])
                 sign = 1.0 if y[i] > segments.y[row] else -1.0
-                _learn_pair(model, stream, own, other, sign, weight, moment.time)
+                _learn_pair(model, stream, own, other, sign, weight, moment)
 
 
 @kernel
@@ -76,7 +77,7 @@ def pair_log_odds(model: Effects, stream: EventStream, X: Rows, log_odds: Array)
     for i in range(2 * len(log_odds)):
         reading = own if i % 2 else other
         unpack(X, i, model, reading)
-        look_up(model, reading, moment_of(model, totals, reading), totals[FADE], True)
+        look_up(model, reading, moment_of(model, stream, reading), totals[FADE], True)
         if i % 2:
             mean, variance = _difference(model, own, other)
             log_odds[i // 2] = mean * certainty(variance)
@@ -90,7 +91,7 @@ def _learn_pair(
     other: Reading,
     sign: float,
     weight: float,
-    time: float,
+    moment: Moment,
 ) -> None:
     mean, variance = _difference(model, own, other)
     shrink = certainty(variance)
@@ -101,7 +102,7 @@ def _learn_pair(
     for k in range(2):
         side, at_side = (other, -gradient) if k else (own, gradient)
         weigh_evidence(model, side, at_side, curvature)
-        step_fading(model, side, at_side, curvature, time)
+        step_fading(model, side, at_side, curvature, moment)
         step_lasting(model, side, at_side, curvature, stream.totals[FADE])
 
 

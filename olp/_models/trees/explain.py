@@ -9,7 +9,7 @@ from olp._base.state import State
 from olp._base.types import Array
 from olp._models import shares
 from olp._models.effects.explain import effects_shares
-from olp._models.effects.step import CATEGORY, CLOCK, TEXT
+from olp._models.effects.views import CATEGORY, CLOCK, TEXT
 from olp._models.shares import (
     Shares,
     Term,

@@ -12,8 +12,8 @@ from olp._base.rows import Batch, Rows, count_rows
 from olp._base.state import stored
 from olp._base.types import Array
 from olp._models.base import Model, ScoreEvidence, Steps
+from olp._models.effects.link import Link
 from olp._models.effects.model import EffectsModel, EffectsRanking
-from olp._models.effects.posterior import Link
 from olp._models.settings import Setup
 from olp._models.trees.model import BoostedModel, BoostedRanking, BoostedTwoClassModel
 from olp.losses._loss import LOGISTIC, MarginLoss
