@@ -21,7 +21,7 @@ LAYERS = [
     {"_models"},
     {"_explain", "trackers"},
     {"_estimators"},
-    {"distributed", "export", "plot"},
+    {"_live", "distributed", "export", "plot"},
     {"_command"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(LAYERS) for room in rooms}

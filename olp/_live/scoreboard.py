@@ -1,0 +1,146 @@
+"""The scores as they were given, with their labels once the events are due.
+
+A histogram for each week covers the whole stream. Budgets need single events, so a ledger also
+holds the latest of those.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from olp._base.state import State, check_like
+from olp._base.types import Array
+from olp._live.waiting import HELD, NO_LABEL, WAITING, Pool, lengthened
+from olp._tables.columns import Columns
+
+REACH, BINS_A_UNIT = 16, 32  # of log-odds
+N_BINS = 2 * REACH * BINS_A_UNIT
+MIDDLES = (np.arange(N_BINS) + 0.5) / BINS_A_UNIT - REACH
+MAX_WEEKS = 520
+LEDGER_BYTES, MAX_ID_COLUMNS = 2**24, 16
+
+
+class ScoreLedger(NamedTuple):
+    days: Array
+    scores: Array
+    labels: Array  # NO_LABEL for an event that is not judged
+    ids: Array  # [event, column]: 32 bits of each cell; 0 if it is missing
+
+
+def bins_of(scores: Array) -> Array:
+    return ((scores.astype(float) + REACH) * BINS_A_UNIT).clip(0, N_BINS - 1).astype(np.intp)
+
+
+def week_of(days: Array) -> Array:
+    """Weeks begin on Monday."""
+    return (days.astype(np.int64) + 3) // 7
+
+
+class Scoreboard:
+    def __init__(self, columns: Columns) -> None:
+        kinds = {"category": 0, "empty": 1, "number": 2}
+        usable = [j for j, kind in enumerate(columns.kinds) if kind in kinds]
+        self.id_columns = sorted(usable, key=lambda j: kinds[columns.kinds[j]])[:MAX_ID_COLUMNS]
+        self.total = np.zeros((2, N_BINS), np.int64)  # [label, bin]
+        self.weeks: dict[int, Array] = {}
+        self.recent = np.zeros((2, N_BINS))  # fading, for thresholds
+        self.n_unranked = 0  # due events that were scored before there was a model
+        self.n_late = 0  # labels that came or changed after their event was judged
+        ids = np.zeros((0, len(self.id_columns)), np.uint32)
+        self.ledger = ScoreLedger(np.zeros(0, "i4"), np.zeros(0, "f4"), np.zeros(0, "i1"), ids)
+        self.n_entered = 0  # the ledger is a ring, by the events' `due_number`
+
+    @property
+    def _ring(self) -> int:
+        return LEDGER_BYTES // (9 + 4 * len(self.id_columns))
+
+    def post(self, pool: Pool, slots: Array) -> None:
+        """Bring due events up to date. Doing so twice, or sooner, changes nothing."""
+        events = pool.events
+        slots = slots[events["posted"][slots] != events["known"][slots]]
+        old, new = events["posted"][slots], events["known"][slots]
+        events["posted"][slots] = new
+        is_ranked = ~np.isnan(events["first"][slots])
+        self.n_unranked += int(np.count_nonzero(~is_ranked & (old == NO_LABEL)))
+        self.n_late += int(np.count_nonzero(old != NO_LABEL))
+        slots, old, new = slots[is_ranked], old[is_ranked], new[is_ranked]
+        if not len(slots):
+            return
+        bins, weeks = bins_of(events["score"][slots]), week_of(events["day"][slots])
+        for week in np.unique(weeks).tolist():
+            own = weeks == week
+            change = _histogram(new[own], bins[own]) - _histogram(old[own], bins[own])
+            self.total += change
+            self.weeks[week] = self.weeks.get(week, 0) + change
+        while len(self.weeks) > MAX_WEEKS:
+            del self.weeks[min(self.weeks)]
+        self._enter(events["due_number"][slots], self._lines(pool, slots))
+
+    def _lines(self, pool: Pool, slots: Array) -> ScoreLedger:
+        cells = pool.cells.take(slots, axis=0)[:, self.id_columns] + 0.0
+        bits = cells.view(np.uint64)
+        mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E37_79B9_7F4A_7C15) >> np.uint64(32)
+        ids = np.where(np.isnan(cells), 0, mixed | np.uint64(1)).astype(np.uint32)
+        return ScoreLedger(*(pool.events[name][slots] for name in ("day", "score", "posted")), ids)
+
+    def _enter(self, numbers: Array, lines: ScoreLedger) -> None:
+        n_entered = max(self.n_entered, int(numbers.max()) + 1)
+        if len(self.ledger.days) < min(n_entered, self._ring):
+            length = min(2 * n_entered, self._ring)
+            self.ledger = ScoreLedger(*(lengthened(part, length) for part in self.ledger))
+        passed = np.arange(max(self.n_entered, n_entered - self._ring), n_entered)
+        self.ledger.labels[passed % self._ring], self.n_entered = NO_LABEL, n_entered
+        is_kept = numbers >= n_entered - self._ring
+        for part, values in zip(self.ledger, lines, strict=True):
+            part[numbers[is_kept] % self._ring] = values[is_kept]
+
+    def follow(self, pool: Pool, slots: Array) -> None:
+        """Take in events as they are learned. About the last eighth of them counts."""
+        slots = slots[~np.isnan(pool.events["first"][slots])]
+        new = _histogram(pool.events["known"][slots], bins_of(pool.events["score"][slots]))
+        n_rarer = self.total.sum(axis=1).min()
+        memory = max(min(n_rarer / 8, 5000), 500) * self.total.sum() / max(n_rarer, 1)
+        self.recent *= np.exp(-len(slots) / max(memory, 1))
+        self.recent += new
+
+    def whole_days(self, pool: Pool) -> ScoreLedger:
+        """The ledger's events, and those of the same days that took a place in a budget too."""
+        known = ScoreLedger(*(part[: self.n_entered] for part in self.ledger))
+        is_judged = known.labels != NO_LABEL
+        if self.n_entered > self._ring:  # the oldest day has lost some of its events
+            is_judged &= known.days > known.days[is_judged].min(initial=2**31 - 1)
+        stages, events = pool.events["stage"], pool.events
+        others = np.flatnonzero((stages == WAITING) | (stages == HELD))
+        others = others[np.isin(events["day"][others], np.unique(known.days[is_judged]))]
+        pairs = zip(known, self._lines(pool, others), strict=True)
+        return ScoreLedger(*(np.concatenate([part[is_judged], more]) for part, more in pairs))
+
+    def get_state(self) -> State:
+        weeks = sorted(self.weeks)
+        return {
+            "id_columns": list(self.id_columns),
+            "total": self.total.copy(),
+            "weeks": weeks,
+            "histograms": np.array([self.weeks[w] for w in weeks], np.int64).reshape(-1, 2, N_BINS),
+            "recent": self.recent.copy(),
+            "n_unranked": self.n_unranked,
+            "n_late": self.n_late,
+            "n_entered": self.n_entered,
+            **{name: part[: self.n_entered].copy() for name, part in self.ledger._asdict().items()},
+        }
+
+    def set_state(self, state: State) -> None:
+        for name in ("total", "recent"):
+            check_like(name, state[name], getattr(self, name))
+            getattr(self, name)[:] = state[name]
+        self.id_columns = list(state["id_columns"])
+        self.weeks = dict(zip(state["weeks"], np.array(state["histograms"]), strict=True))
+        self.n_unranked, self.n_late = state["n_unranked"], state["n_late"]
+        self.ledger = ScoreLedger(*(np.array(state[name]) for name in ScoreLedger._fields))
+        self.n_entered = state["n_entered"]
+
+
+def _histogram(labels: Array, bins: Array) -> Array:
+    """[label, bin], without the rows that have NO_LABEL."""
+    counts = np.bincount((labels.astype(np.intp) + 1) * N_BINS + bins, minlength=3 * N_BINS)
+    return counts.reshape(3, N_BINS)[1:]
