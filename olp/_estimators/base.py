@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -113,8 +113,10 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
             lesson = Lesson(fitted, ModelLock(), weights, qid)
             lesson.learn(rows, y.__getitem__, 1, is_served=False)
             self._after_call(fitted, 0, qid=qid)
-            for _ in range(n_passes - 1):
-                lesson.learn(rows, y.__getitem__, 1, is_served=False)
+            is_calibrated = fitted.two_classes and n_passes > 1
+            with fitted.calibrator.relearning(fitted.model) if is_calibrated else nullcontext():
+                for _ in range(n_passes - 1):
+                    lesson.learn(rows, y.__getitem__, 1, is_served=False)
             self._check_learned(fitted)
         return self
 

@@ -83,15 +83,16 @@ class Explains:
             A row for each column, and a last one, ``(score)``. ``missing`` is the share of empty
             cells, and ``unseen`` that of a category's values that training never saw; each has
             its figure ``_in_training`` beside it. ``shift`` runs from 0, where the values are
-            spread as they were, to 1, where they have nothing in common. ``changed`` is True if
-            one of the three goes well beyond what the training stream did by itself.
+            spread as they were, to 1, where they have nothing in common. ``extreme`` is the
+            share of numbers above nearly all of training's, or below, and is usually about 0.01.
+            ``changed`` is True if one of the four goes well beyond what the training stream did by
+            itself.
         """
-        explainer, comparison = explainer_of(self._fitted), comparison_of(self._fitted, True)
+        explainer, comparison = explainer_of(self._fitted), comparison_of(self._fitted)
         for rows in readouts(self._fitted, X):
             comparison.add(rows, explainer.scores(rows.matrix))
         table = pd.DataFrame(map(asdict, comparison.changes()))
         names = ["(score)" if j == SCORE else explainer.column_name(j) for j in table.pop("column")]
-        table["changed"] = table.pop("plain").notna()
         return table.set_axis(pd.Index(names, name="column"))
 
     @locked

@@ -19,22 +19,21 @@ def overview_of(fitted: Fitted) -> State:
     return fitted.summary or overview(explainer_of(fitted), _sample(fitted))
 
 
-def comparison_of(fitted: Fitted, with_scores: bool = False) -> Comparison:
-    return Comparison(_profiles(fitted, with_scores), fitted.columns, fitted.model.n_seen)
+def comparison_of(fitted: Fitted) -> Comparison:
+    return Comparison(_profiles(fitted), fitted.columns, fitted.model.n_seen)
 
 
 def summarise(fitted: Fitted) -> State:
     found = overview_of(fitted)
     kept = {name: found[name][:_MAX_KEPT_TERMS] for name in ("names", "sizes")}
-    return found | kept | {"profiles": _profiles(fitted, with_scores=True)}
+    return found | kept | {"profiles": _profiles(fitted)}
 
 
-def _profiles(fitted: Fitted, with_scores: bool) -> list[State]:
+def _profiles(fitted: Fitted) -> list[State]:
     if fitted.summary is not None and fitted.summary["profiles"]:
         return list(fitted.summary["profiles"])
     sample = _sample(fitted)
-    scores = explainer_of(fitted).scores(sample.matrix, as_of_now=True) if with_scores else None
-    return profiles(sample, scores)
+    return profiles(sample, explainer_of(fitted).scores(sample.matrix, as_of_now=True))
 
 
 def _sample(fitted: Fitted) -> Sample:

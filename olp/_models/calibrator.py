@@ -6,6 +6,8 @@ rows are scored by the present model, but it has fitted them. Each counts for wh
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,7 +19,8 @@ from olp._models.base import Model, ScoreEvidence, scored_buffer
 from olp._models.calibration import Calibration, fit_sigmoid
 from olp._models.histogram import MIDDLES, WIDTHS
 
-_LEAST_SLOPE = 1e-3  # log-odds for each standard deviation of the scores
+_LEAST_SLOPE, _SMALL_SLOPE = 1e-3, 0.05  # log-odds for each standard deviation of the scores
+_LEAST_SLOPE_A_UNIT = 0.3  # of the scores, which most models learn as log-odds
 _CORRUPT = 1e4  # interquartile ranges from the median, past which a score says nothing
 _TIE_ROWS, _TIE_SHARE = 4, 1 / 256  # the least distinct rows, and share of a class, in a tie
 _SORTED = 0.1  # a class with under this share of the other's fresh scores a row came long ago
@@ -28,14 +31,23 @@ _BLANK = Calibration(1.0, 0.0, np.zeros(1), np.zeros(1), np.array([[1.0], [0.0]]
 class Calibrator(Stateful):
     """Works the calibration out when it is first read after a step."""
 
+    _fields = stored("least_slope", "n_relearned")
+
     def __init__(self) -> None:
         self.frozen: Calibration | None = None  # it holds until the next row is learned
+        self.least_slope = _LEAST_SLOPE_A_UNIT
+        self.n_relearned = 0  # rows that were learned once more, in later passes
         self._fitted, self._n_learned = _BLANK, 0
 
     def updated(self, model: Model) -> Calibration:
         """Quick enough for every prediction. For thresholds, see ``for_alerts``."""
         if self.frozen is None and self._n_learned != model.n_learned:
-            self._fitted, self._n_learned = _fit(model.score_evidence()), model.n_learned
+            evidence, n_passes = model.score_evidence(), 1.0
+            if self.n_relearned:
+                n_passes = model.n_seen / (model.n_seen - self.n_relearned)
+                optimism = min(evidence.optimism * n_passes, 1.0)
+                evidence = evidence._replace(totals=evidence.totals / n_passes, optimism=optimism)
+            self._fitted, self._n_learned = _fit(evidence, self.least_slope), model.n_learned
         return self.frozen or self._fitted
 
     def for_alerts(self, model: Model) -> Calibration:
@@ -43,13 +55,28 @@ class Calibrator(Stateful):
         fitted = self.updated(model)
         return fitted if self.frozen or not fitted.widths.any() else _tied(fitted, model)
 
+    @contextmanager
+    def relearning(self, model: Model) -> Iterator[None]:
+        """About later passes, whose scores say nothing of new rows. The first pass's are kept."""
+        n_seen, first = model.n_seen, model.score_evidence()
+        yield
+        self.n_relearned = model.n_seen - n_seen
+        if model.histogram is not None and first.histogram is not None:
+            last, stretch = model.score_evidence(), 1.0
+            # Where the unit does not follow the weights, the buffer shows how far scores have
+            # grown. About half of that growth is fit, which new rows will not share.
+            if last.unit == first.unit and _spread(first) and _spread(last):
+                stretch = math.sqrt(_spread(last) / _spread(first))
+            model.histogram.refill(first.histogram, stretch, model.class_totals())
+
     def freeze(self, model: Model) -> None:
         self.frozen = self.for_alerts(model)
 
     def _get_state(self) -> State:
-        return {"frozen": self.frozen and self.frozen._asdict()}
+        return super()._get_state() | {"frozen": self.frozen and self.frozen._asdict()}
 
     def _set_state(self, state: State) -> None:
+        super()._set_state(state)
         self.frozen = state["frozen"] and Calibration(**state["frozen"])
         self._fitted, self._n_learned = _BLANK, 0
 
@@ -65,7 +92,15 @@ class _Sample(NamedTuple):
 _NO_SAMPLE = _Sample(*np.empty((3, 0)))
 
 
-def _fit(evidence: ScoreEvidence) -> Calibration:
+def _spread(evidence: ScoreEvidence) -> float:
+    """Of the buffered rows' scores."""
+    rows = evidence.buffer
+    if rows is None or not len(rows.y):
+        return 0.0
+    return _moments(_Sample(rows.scores, np.zeros(len(rows.y)), rows.weight))[1]
+
+
+def _fit(evidence: ScoreEvidence, least_slope: float) -> Calibration:
     totals, samples = evidence.totals, _class_samples(evidence)
     sizes = [len(sample.scores) for sample in samples]
     if not any(sizes) or (evidence.buffer is None and not all(sizes)):
@@ -79,12 +114,16 @@ def _fit(evidence: ScoreEvidence) -> Calibration:
     slope, intercept = 1.0, 0.0
     if totals[WEIGHT].all():
         z, centre, spread = _standardise(scores, widths)
+        # The intercept is the base rate's log-odds over the slope, so a slope of nearly 0 would
+        # make it huge. One as small as its own standard error does the probabilities no harm.
+        error = max(max(totals[ROWS].min(), 1.0) ** -0.5, _SMALL_SLOPE)
+        least = max(min(least_slope * spread, error), _LEAST_SLOPE)
         if all(sizes):
             # Platt's targets: a class of n rows supports odds of only about n to 1.
             targets = np.array([1.0, totals[ROWS, 1] + 1]) / (totals[ROWS] + 2)
-            slope, offset = fit_sigmoid(z, targets[labels], masses, _LEAST_SLOPE)
+            slope, offset = fit_sigmoid(z, targets[labels], masses, least)
         else:  # a shared buffer that holds one class: only the prior is known
-            slope, offset = _LEAST_SLOPE, math.log(totals[WEIGHT, 1] / totals[WEIGHT, 0])
+            slope, offset = least, math.log(totals[WEIGHT, 1] / totals[WEIGHT, 0])
         slope /= spread
         intercept = offset / slope - centre
     return Calibration(slope, intercept, scores, widths, masses * [1 - labels, labels])

@@ -101,6 +101,15 @@ class ScoreHistogram(Stateful):
         self.bins.masses[:] = before.rows * fading(before.bins.clock[PAIRS], n_pairs, 1.0) + added
         self.bins.clock[:] = 1.0, n_pairs
 
+    def refill(self, rows: Array, stretch: float, totals: Array) -> None:
+        """Become these ``rows``, as new ones, with each score times ``stretch``."""
+        edges = np.append(EDGES[:-1] / stretch, np.inf)
+        for masses, given in zip(self.bins.masses, rows, strict=True):
+            masses[:] = np.diff(
+                np.interp(edges[1:], EDGES, np.append(0, given.cumsum())), prepend=0
+            )
+        self.bins.clock[:] = 1.0, count_pairs(totals)
+
     def _get_state(self) -> State:
         masses, clock = self.bins
         places = np.flatnonzero(masses).astype(np.uint16)

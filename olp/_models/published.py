@@ -10,8 +10,9 @@ from olp._base.jit import kernel
 from olp._base.rows import ROWS, WEIGHT, Batch, Rows, count_rows, dot_rows
 from olp._base.state import State, check_like, stored
 from olp._base.types import Array
-from olp._models.base import Model, Partners, Steps, needs_iterates
+from olp._models.base import Model, Partners, ScoreEvidence, Steps, needs_iterates, scored_buffer
 from olp._models.combining import Combiner, Weights, combiner_of
+from olp._models.histogram import Bins, ScoreHistogram, record, record_block
 from olp._models.queries import Segments, stated_pairs
 from olp._models.ranking import STREAM, RankingModel
 from olp._models.settings import Settings, Setup
@@ -137,6 +138,79 @@ def _means_after_each(before: Iterates, iterates: Array) -> Array:
     return means
 
 
+class PublishedClassifier(PublishedModel):
+    """It also scores each row before learning it, for the calibrator. No step depends on that.
+
+    The ``witness`` that scores is a copy of the served weights, taken four times in each doubling
+    of the stream. It has length 1, and ``centre`` is its score midway between the classes.
+    """
+
+    _fields = stored("histogram", "witness", "centre")
+    _growing = ("witness",)  # it is empty until there are weights
+    histogram: ScoreHistogram
+
+    def __init__(
+        self, setup: Setup, task: Task, loss: MarginLoss, n_groups: int, kind: type[OLP] = OLP
+    ) -> None:
+        super().__init__(setup, task, loss, setup.width, n_groups, kind)
+        self.histogram, self.witness, self.centre = ScoreHistogram(), np.empty(0), 0.0
+
+    def learn(self, batch: Batch) -> None:
+        is_due = len(batch) >= self._rows_to_next_witness()
+        super().learn(batch)
+        if is_due:
+            record_block(self.histogram.bins, 1.0, *np.empty((3, 0)), self.totals)  # it only fades
+            self.witness, self.centre = self._standard_weights()
+
+    def _count(self, batch: Batch) -> None:
+        self.n_seen += len(batch)
+        scores = np.empty(len(batch) if len(self.witness) else 0)
+        dot_rows(batch.X, self.witness, scores)
+        _count_and_record(
+            self.histogram.bins, scores - self.centre, batch.y, batch.weight, self.totals
+        )
+
+    def _rows_to_next_witness(self) -> int:
+        step = 1 << max(self.n_seen.bit_length() - 3, 4)
+        return step - self.n_seen % step
+
+    def max_batch_rows(self) -> int:
+        return min(super().max_batch_rows(), self._rows_to_next_witness())
+
+    @np.errstate(all="ignore")  # an overflow must not stop the run; `served` will name it
+    def _standard_weights(self) -> tuple[Array, float]:
+        h, held, rows = self.learner.h, self.reservoir.held(), self.reservoir.store.rows()
+        weights = h.mean() if self.setup.average else h.last
+        length = np.linalg.norm(weights)
+        if not 0 < length < np.inf or not len(held):
+            return np.empty(0), 0.0
+        scores, labels = np.empty(len(rows)), rows.y[held].astype(np.intp)
+        dot_rows(rows.X, weights := weights / length, scores)
+        return weights, float(np.average(scores[held], weights=1 / np.bincount(labels)[labels]))
+
+    def score_evidence(self) -> ScoreEvidence:
+        rows, length = scored_buffer(self), float(np.linalg.norm(self.served()))
+        n_ones = int(rows.y.sum())
+        n_rarer = min(n_ones, len(rows.y) - n_ones, *self.totals[ROWS].tolist())
+        optimism = min(1.0, np.count_nonzero(self.served()) / max(n_rarer, 1))
+        centre = length * self._standard_weights()[1]
+        return ScoreEvidence(self.totals, rows, self.histogram.rows, centre, length, optimism)
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if len(self.witness):
+            check_like("witness", self.witness, self.learner.h.last)
+
+
+@kernel(exact=True)
+def _count_and_record(bins: Bins, scores: Array, y: Array, weight: Array, totals: Array) -> None:
+    for i in range(len(y)):
+        totals[ROWS, int(y[i])] += 1.0
+        totals[WEIGHT, int(y[i])] += weight[i]
+        if len(scores):
+            record(bins, scores[i], y[i], weight[i], totals)
+
+
 class PublishedRanking(RankingModel, PublishedModel):
     def __init__(self, setup: Setup, task: Task, loss: MarginLoss) -> None:
         PublishedModel.__init__(self, setup, task, loss, setup.width)
@@ -233,6 +307,4 @@ def oam_model(setup: Setup, task: Task, settings: Settings) -> PublishedModel:
                 f'not apply. Leave it out, or use solver="olp".'
             )
     kind = OAMSequential if settings["solver"] == "oam-seq" else OAMGradient
-    return PublishedModel(
-        dataclasses.replace(setup, policy=RS()), task, HINGE, setup.width, 2, kind
-    )
+    return PublishedClassifier(dataclasses.replace(setup, policy=RS()), task, HINGE, 2, kind)

@@ -47,14 +47,34 @@ def _fitted(old: State, settings: State, encoder: State | None) -> State:
     fitted |= {"labels": _NO_LABELS, "has_queries": None, "summary": None, "encoder": encoder}
     # A pickled Scorer had neither of the first two.
     fitted |= {"trackers": [], "serving_only": False} | fields | {"calibrator": None}
+    fitted["trackers"] = list(map(_tracker_fields, fitted["trackers"]))
+    if fitted["summary"] is not None:
+        profiles = [_with_extremes(profile) for profile in fitted["summary"]["profiles"]]
+        fitted["summary"] = fitted["summary"] | {"profiles": profiles}
     if "intercept" in fitted:
         fitted["calibrator"] = fitted.pop("intercept")
     if "calibration" in fitted:
         fitted["calibrator"] = _calibrator(fitted.pop("calibration"), model, settings)
+        fitted["calibrator"] |= {"least_slope": 0.0, "n_relearned": 0}
+        if settings["solver"] != "adaptive":  # it calibrated on its buffered rows alone
+            model |= {"histogram": _NO_SCORES, "witness": np.empty(0), "centre": 0.0}
         fitted |= _positive_class(fitted["labels"], settings)
     if "scales" in model.get("model", ()):
         _complete_linear(fitted, settings)
     return fitted
+
+
+def _tracker(state: State) -> State:
+    return state | {"fitted": state["fitted"] and _tracker_fields(state["fitted"])}
+
+
+def _tracker_fields(fields: State) -> State:
+    return fields | {"repeats": None} if "recent" in fields else fields
+
+
+def _with_extremes(profile: State) -> State:
+    """No share of extreme values counted as a change."""
+    return profile | {"limits": np.append(profile["limits"], 1.0)}
 
 
 def _positive_class(labels: State, settings: State) -> State:
@@ -195,6 +215,6 @@ def _logistic_fit(z: Array, targets: Array, masses: Array) -> list[float]:
 TO_NEXT: dict[str, Callable[[State], State]] = {
     "file": _file,
     "estimator": _estimator,
-    "tracker": dict,
+    "tracker": _tracker,
     "encoder": format_2_tables.migrate_encoder,
 }

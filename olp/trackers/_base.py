@@ -8,8 +8,10 @@ from typing import Any, Self
 from sklearn.exceptions import NotFittedError
 
 from olp._base.checks import check_number
-from olp._base.state import FORMAT, State, Stateful
+from olp._base.repeats import Repeats
+from olp._base.state import FORMAT, State, Stateful, stored
 from olp._base.threads import HasLock, locked
+from olp._base.types import Array
 from olp._models.base import Model, Steps
 from olp._store.migrations import migrated
 
@@ -79,6 +81,38 @@ class Tracker(Stateful, HasLock):
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
         return f"{type(self).__name__}({arguments})"
+
+
+class LiveTracker(Tracker):
+    """Tests rows before they are learned. An event that is sent again is no test."""
+
+    _fields = stored(recent="_recent", history="_entries")
+    _repeats: Repeats | None = None
+    _entries: Array  # the figures behind the history
+
+    @property
+    @locked
+    def history(self) -> list[Any]:
+        """Earlier reports: up to four for each doubling of the count, from 16 on."""
+        self._check_started()
+        return [self._as_report(entry) for entry in self._entries]
+
+    def _as_report(self, entry: Array) -> Any:
+        raise NotImplementedError
+
+    def _find_repeats(self, keys: Array, y: Array) -> Array:
+        self._repeats = self._repeats or Repeats()
+        return self._repeats.mark(keys, y)
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"repeats": self._repeats and self._repeats._get_state()}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._repeats = None
+        if state["repeats"] is not None:
+            self._repeats = Repeats()
+            self._repeats._set_state(state["repeats"])
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +10,19 @@ import numpy as np
 from olp._base.checks import check_count, check_size
 from olp._base.intrinsics import prefetch
 from olp._base.jit import helper, kernel
-from olp._base.rows import Batch, Rows, dense_or_sparse, dot, entries
+from olp._base.repeats import row_keys
+from olp._base.rows import Batch, Rows, dense_or_sparse, dot, entries, is_sparse
 from olp._base.state import State, stored
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._models.base import Model, Steps
 from olp.bounds._regret import bernstein_interval
-from olp.trackers._base import Tracker, check_confidence, next_mark
+from olp.trackers._base import LiveTracker, check_confidence, next_mark
 
 # The tally. The rows of label 0 and of label 1 come first, so that a label indexes its count.
 ROUNDS, TOTAL, VARIATION, RUN_LENGTH, RUN_LABEL = range(2, 7)
 RUN_SCORES = 32
+REPEAT = 2.0  # added to the label of a repeated event, which is counted but joins no round
 FROZEN, CURRENT = -2, -1  # the models from before a batch, numbered on from its own copies
 
 
@@ -92,9 +94,10 @@ def _play(
     count, total, variation = tally[ROUNDS], tally[TOTAL], tally[VARIATION]
     place, first, n_high = int(count) % len(recent), i, 0.0
     while i < stop and (length > 0 or i < until):
-        n_high += y[i]
-        label = y[i] if length == 0 else label
-        if length < len(run) or y[i] != label:
+        is_new = y[i] < REPEAT
+        n_high += y[i] if is_new else y[i] - REPEAT
+        label = y[i] if length == 0 and is_new else label
+        if is_new and (length < len(run) or y[i] != label):
             score = filled_dot(X, i, weights, fills)
             if y[i] == label:
                 run[length] = score
@@ -118,6 +121,9 @@ def _play(
 
 _MARKS_PER_DOUBLING = 4
 _LEAST_LOT, _MOST_LOT = 16, 1024
+# Past this, a dense linear model cannot learn a row by heart, and looking for repeats would cost
+# as much as learning.
+_ROWS_A_WEIGHT = 1024
 
 
 @dataclass(frozen=True)
@@ -157,13 +163,14 @@ class AUCReport:
         )
 
 
-class LiveAUC(Tracker):
+class LiveAUC(LiveTracker):
     """The AUC of an :class:`olp.AUCClassifier` on rows that it had not yet learned.
 
     The stream is cut into rounds, each ending as soon as it holds both classes, and a round is
     scored by the model as it stood at the round's start. The interval covers the mean true AUC
     of those models, however often you look, if the rows are independent. It does not cover the
-    final model, future data, or a sorted or autocorrelated stream. Sample weights are ignored.
+    final model, future data, or a sorted or autocorrelated stream. Sample weights are ignored,
+    and an event that is sent again joins no round.
 
     The effects model changes with every row, so there each row has the score that it got on
     arrival, and the rounds are played on lots of up to 1,024 rows in a shuffled order. That is the
@@ -186,14 +193,7 @@ class LiveAUC(Tracker):
     """
 
     __module__ = "olp.trackers"
-    _fields = stored(
-        tally="_tally",
-        run="_run",
-        recent="_recent",
-        history="_entries",
-        positive="_positive",
-        lot="_lot",
-    )
+    _fields = stored(tally="_tally", run="_run", positive="_positive", lot="_lot")
     _growing = ("history", "run", "lot")
 
     def __init__(self, *, confidence: float = 0.95, window: int = 1000) -> None:
@@ -205,15 +205,8 @@ class LiveAUC(Tracker):
         """The figures for every row so far."""
         self._check_started()
         entry = self._entry()
-        entry[:2] += np.bincount(self._lot[:, 0].astype(np.intp), minlength=2)
+        entry[:2] += np.bincount(self._lot[:, 0].astype(np.intp) % 2, minlength=2)
         return self._as_report(entry)
-
-    @property
-    @locked
-    def history(self) -> list[AUCReport]:
-        """The reports as they stood after 16, 19, 23, 27, 32, … rows: four for each doubling."""
-        self._check_started()
-        return [self._as_report(entry) for entry in self._entries]
 
     def _start(self, model: Model, two_classes: bool) -> None:
         if not two_classes:
@@ -235,17 +228,18 @@ class LiveAUC(Tracker):
         self._positive = label
 
     def _observe(self, steps: Steps) -> None:
+        batch = self._with_repeats_marked(steps)
         if steps.scores is not None:
             if steps.is_moving:
-                self._observe_moving(steps.batch, steps.scores)
+                self._observe_moving(batch, steps.scores)
             else:
-                self._observe_scores(steps.batch, steps.scores, steps.model_rows)
+                self._observe_scores(batch, steps.scores, steps.model_rows)
             return
         weights = self._current[:0] if steps.served is None else steps.served
         fills = weights if steps.fills is None else steps.fills
-        for start, stop in self._spans(steps.batch, len(steps.batch)):
+        for start, stop in self._spans(batch, len(batch)):
             scorers = Scorers(self._frozen, self._current, steps.model_rows, weights, fills)
-            owner = play_rounds(self._rounds(), scorers, steps.batch.X, steps.batch.y, start, stop)
+            owner = play_rounds(self._rounds(), scorers, batch.X, batch.y, start, stop)
             if owner == CURRENT:
                 self._frozen = self._current
             elif owner != FROZEN:
@@ -253,11 +247,26 @@ class LiveAUC(Tracker):
         if len(weights):
             self._current = np.array([weights[-1], fills[-1]])
 
+    def _with_repeats_marked(self, steps: Steps) -> Batch:
+        batch, first = steps.batch, int(steps.batch.position[0])
+        start, stop = self._n_played + len(self._lot) - first, len(batch)
+        if steps.scores is None and not is_sparse(batch.X):
+            stop = min(stop, _ROWS_A_WEIGHT * batch.X.shape[1] - first)
+        if start >= stop:
+            return batch
+        new, y = batch.cut(start, stop), batch.y.copy()
+        y[start:stop] += REPEAT * self._find_repeats(row_keys(new.X), new.y)
+        return replace(batch, y=y)
+
+    @property
+    def _n_played(self) -> int:
+        return int(self._tally[0] + self._tally[1])
+
     def _observe_moving(self, batch: Batch, scores: Array) -> None:
         """In stream order, the row that ends a round would be scored by a model that has just
         learned the round's other class, and pure noise would get an AUC of 0.45.
         """
-        n_played = int(self._tally[0] + self._tally[1])
+        n_played = self._n_played
         new = slice(n_played + len(self._lot) - int(batch.position[0]), None)
         rows = np.concatenate([self._lot, np.array([batch.y[new], scores[new]]).T])
         while len(rows) >= (size := min(max(n_played // 4, _LEAST_LOT), _MOST_LOT)):
@@ -268,7 +277,7 @@ class LiveAUC(Tracker):
     @locked
     def flush(self) -> None:
         """Count the rows that wait for their lot to fill, as at the end of a file."""
-        n_played, size = int(self._tally[0] + self._tally[1]), len(self._lot)
+        n_played, size = self._n_played, len(self._lot)
         if size:
             y, scores = self._lot[np.random.default_rng(n_played).permutation(size)].T.copy()
             lot, self._lot = Batch(scores, y, y, n_played + np.arange(size)), np.empty((0, 2))
@@ -289,7 +298,7 @@ class LiveAUC(Tracker):
 
         Rows that waited for their block to close come twice, and are new the first time.
         """
-        first, n_seen = int(batch.position[0]), int(self._tally[0] + self._tally[1])
+        first, n_seen = int(batch.position[0]), self._n_played
         while n_seen < first + end:
             mark = next_mark(n_seen, _MARKS_PER_DOUBLING)
             start, n_seen = n_seen, min(mark, first + end)
@@ -332,7 +341,7 @@ class LiveAUC(Tracker):
             and self._run.dtype == float
             and self._run.ndim == 1
             and self._lot.shape[1:] == (2,)
-            and np.isin(self._lot[:, 0], (0, 1)).all()
+            and np.isin(self._lot[:, 0], range(4)).all()
             and 0 <= self._tally[ROUNDS] < 2**53
         ):
             raise ValueError("the saved LiveAUC is not in any round")

@@ -1,12 +1,15 @@
 """Test-then-train figures for a ranker: on stated pairs, and within queries."""
 
+import itertools
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from olp._base.checks import check_choice, check_count
+from olp._base.repeats import row_keys
 from olp._base.rows import Batch
 from olp._base.state import State, masked, stored
 from olp._base.threads import locked
@@ -14,10 +17,11 @@ from olp._base.types import Array
 from olp._models.base import Model
 from olp._models.ranking import PAIRS, QUERIES, RankingModel
 from olp.metrics import _query_ndcgs
-from olp.trackers._base import Tracker, next_mark
+from olp.trackers._base import LiveTracker, next_mark
 
 _OPEN_ROWS = 4096  # a query counts as ended once this many rows of others have followed it
 _MOST_OPEN_ROWS = 2**16
+_ALL_COUNT = 200  # pairs or rows
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,10 @@ class NDCGReport:
         )
 
 
-class LiveRanking(Tracker):
+class LiveRanking(LiveTracker):
     """Running means of some figures. The ranker has it test rows before it learns them."""
 
-    _fields = stored(sums="_sums", recent="_recent", history="_entries")
+    _fields = stored(sums="_sums")
     _growing: ClassVar[tuple[str, ...]] = ("recent", "history")
     _tests_rows = True
     _source: str  # the kind of rows that it measures
@@ -88,13 +92,6 @@ class LiveRanking(Tracker):
         """The figures for every row so far."""
         self._check_started()
         return self._as_report(self._entry(self._unsettled()))
-
-    @property
-    @locked
-    def history(self) -> list[Any]:
-        """Earlier reports, up to four for each doubling of the count."""
-        self._check_started()
-        return [self._as_report(entry) for entry in self._entries]
 
     def _start(self, model: Model, two_classes: bool) -> None:
         if not isinstance(model, RankingModel):
@@ -116,6 +113,10 @@ class LiveRanking(Tracker):
 
     def _unsettled(self) -> Array:
         return self._recent[:0]
+
+    def _are_new(self, keys: Array, y: Array, n_tested: float) -> Array:
+        """At first, rows that are equal by chance look like repeats, so all count."""
+        return np.asarray(~self._find_repeats(keys, y) | (n_tested < _ALL_COUNT))
 
     def _add(self, figures: Array) -> None:
         """One row of figures for each pair or query."""
@@ -168,7 +169,10 @@ class LivePreferences(LiveRanking):
         self.window = window
 
     def _test(self, model: Any, batch: Batch) -> None:
-        self._add(preference_figures(model.preferences(batch.X)))
+        # The same two rows in either order are twins, and the order is their label.
+        other, preferred = row_keys(batch.X).reshape(-1, 2).T
+        is_new = self._are_new(other + preferred, 1.0 * (other < preferred), self._sums[0])
+        self._add(preference_figures(model.preferences(batch.X)[is_new]))
 
 
 def preference_figures(log_odds: Array) -> Array:
@@ -213,9 +217,13 @@ class LiveNDCG(LiveRanking):
 
     def _test(self, model: Any, batch: Batch) -> None:
         assert batch.query is not None
-        self._ids += masked(batch.query.tolist())
-        self._rows = np.concatenate([self._rows, np.c_[batch.y, model.score(batch.X)]])
-        if len(self._ids) % _OPEN_ROWS >= len(batch) or len(self._ids) < 2 * _OPEN_ROWS:
+        ids = masked(batch.query.tolist())
+        salts = {name: zlib.crc32(str(name).encode(errors="replace")) for name in set(ids)}
+        keys = row_keys(batch.X) * np.array([2 * salts[name] + 1 for name in ids], np.uint64)
+        is_new = self._are_new(keys, batch.y, batch.position[0])
+        self._ids += itertools.compress(ids, is_new)
+        self._rows = np.concatenate([self._rows, np.c_[batch.y, model.score(batch.X)][is_new]])
+        if len(self._ids) % _OPEN_ROWS >= is_new.sum() or len(self._ids) < 2 * _OPEN_ROWS:
             return
         queries = self._queries()
         is_open = np.isin(queries, queries[-_OPEN_ROWS:]) & (len(queries) < _MOST_OPEN_ROWS)

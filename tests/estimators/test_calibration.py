@@ -139,6 +139,37 @@ def test_wide_short_data_is_not_overconfident(order):
     assert model.predict_proba(X_test + shift)[:, 1].mean() == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"n_passes": 10},
+        {"solver": "olp"},
+        {"solver": "olp", "n_passes": 3},
+        {"solver": "oam-seq"},
+        {"solver": "oam-gra"},
+        pytest.param({"features": "nonlinear", "n_passes": 2}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_passes_and_the_published_solvers_are_not_overconfident(params, layout):
+    """Calibrated on learned rows, their log-odds are 4 to 20 times too large."""
+    (X, y, _), (X_test, y_test, _) = rows(400, 400), rows(3000, 400, seed=1)
+    model = AUCClassifier(buffer_size=256, random_state=0, **params).fit(layout(X), y)
+    model.partial_fit(layout(X_test[:20]), y_test[:20])  # which must not undo it
+    assert 0.5 < overconfidence(model, X_test[20:], y_test[20:]) < 1.4
+    assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("features", ["linear", "effects"])
+def test_a_short_table_of_noise_has_moderate_scores(features):
+    for seed in range(10):
+        X, y = rows(300, seed=seed)[0], np.random.default_rng(seed + 99).random(300) < 0.1
+        model = learned(X, y, features=features)
+        assert np.abs(model.decision_function(X)).max() < 30
+        assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
+
+
 def y_first(y, label):
     """Every other row, from one of this label on, so that two parts number their classes apart."""
     ids = np.arange(label, len(y), 2)

@@ -39,6 +39,7 @@ def test_later_rows_of_the_same_kind_have_not_changed(features):
     ("column", "change"),
     [
         ("amount", lambda X: 100 * X.amount),
+        ("amount", lambda X: X.amount * np.where(X.index % 10, 1, 100)),
         ("amount", lambda X: 0),
         ("amount", lambda X: X.amount.where(X.index % 2 == 0)),
         ("city", lambda X: X.city.str[:2]),
@@ -64,6 +65,31 @@ def test_the_figures(features):
     assert found["shift"]["city"] == pytest.approx(0.2, abs=0.02)
     for name, read in (("amount", lambda X: X.amount), ("(score)", model.decision_function)):
         assert found["shift"][name] == pytest.approx(ks_2samp(read(old), read(new))[0], abs=0.05)
+
+
+@pytest.mark.parametrize("keeps_rows", [True, False])
+@pytest.mark.parametrize("factors", [[2], [0.5], [100] + [1] * 9, [0.01] + [1] * 9])
+def test_amounts_of_many_sizes_in_another_unit(factors, keeps_rows, tmp_path):
+    rng = np.random.default_rng(0)
+    X, new = rng.lognormal(3, 1, (5000, 20)), rng.lognormal(3, 1, (1000, 20))
+    model = olp.AUCClassifier(random_state=0).fit(X, rng.random(5000) < 0.05)
+    model.save(tmp_path / "model.olp", buffers=keeps_rows)
+    model = olp.load(tmp_path / "model.olp")
+    assert not any(model.drift(new[:n_rows]).changed.any() for n_rows in (1, 3, 10, 100, 1000))
+    new[:, 7] *= np.resize(factors, 1000)
+    assert changed(model, new) == ["feature 7"]
+    beyond = np.quantile(X[:, 7], [1 / 128, 127 / 128]).searchsorted(new[:, 7])
+    extreme = np.bincount(beyond, minlength=3)[::2].max() / 1000
+    assert model.drift(new).extreme["feature 7"] == pytest.approx(extreme, abs=0.015)
+
+
+def test_a_season_is_no_change_but_some_cents_in_it_are():
+    rng, days = np.random.default_rng(0), np.arange(8000) / 10
+    X = (100 + 40 * np.sin(days / 58) + rng.normal(0, 20, 8000))[:, None]
+    model = olp.AUCClassifier(random_state=0).fit(X[:7000], rng.random(7000) < 0.3)
+    assert not changed(model, X[7000:])
+    X[::10] *= 100
+    assert changed(model, X[7000:]) == ["feature 0"]
 
 
 def test_unseen_values_are_counted_among_very_many():

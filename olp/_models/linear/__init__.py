@@ -5,7 +5,7 @@ from olp._models.base import Model
 from olp._models.combining import combiner_of
 from olp._models.linear.merging import LinearCombiner
 from olp._models.linear.model import GradedModel, LinearModel, LinearRanking, TwoClassModel
-from olp._models.published import PublishedModel, PublishedRanking, oam_model
+from olp._models.published import PublishedClassifier, PublishedModel, PublishedRanking, oam_model
 from olp._models.settings import Settings, Setup, count_buffers, top_share, vector_norm
 from olp.losses._loss import ENTROPY, as_loss
 from olp.online.tasks import RankingTask, ResidualTask
@@ -21,7 +21,7 @@ def classifier(setup: Setup, settings: Settings) -> Model:
     if settings["max_fpr"] is not None:
         raise ValueError('max_fpr needs solver="adaptive".')
     if settings["solver"] == "olp":
-        return PublishedModel(setup, task, loss, setup.width, n_groups)
+        return PublishedClassifier(setup, task, loss, n_groups)
     return oam_model(setup, task, settings)
 
 
