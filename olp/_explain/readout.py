@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy  # which loads scipy.sparse only if it is used
 
+from olp._base.repeats import Repeats, row_keys
 from olp._base.rows import to_matrix
 from olp._base.types import Array, Matrix
 from olp._models.base import Model
@@ -110,8 +111,11 @@ class Sample(Readout):
     ``weights`` are the shares of the stream that they stand for.
     """
 
-    def __init__(self, model: Model, columns: Columns | None) -> None:
+    def __init__(self, model: Model, columns: Columns | None, with_repeats: bool = True) -> None:
         rows, places = sampled_rows(model)
+        if not with_repeats:
+            places = places[np.unique(rows.position[places], return_index=True)[1]]
+            places = places[~Repeats().mark(row_keys(rows.X)[places], rows.y[places])]
         shares = stream_shares(model, rows.y[places])
         _, firsts, copies = np.unique(rows.position[places], return_index=True, return_inverse=True)
         super().__init__(columns, to_matrix(rows.X, model.setup.width))

@@ -174,7 +174,8 @@ class Suspicions:
     ) -> list[ColumnWarning]:
         """The new warnings. With ``is_last``, these may be all the rows."""
         self._put_off(model.n_seen)
-        sample, found = Sample(model, columns), []
+        # Any column of distinct values would tell the label of a row that was sent twice.
+        sample, found = Sample(model, columns, with_repeats=False), []
         names = columns.names if columns else names
 
         def name_of(j: int) -> str:

@@ -189,7 +189,7 @@ def read_model(model: Any) -> PairModel:
             f"With features={features!r}, {name} is not linear in the given columns, so its "
             "weights do not say how far its loss can move within a cell."
         )
-    if getattr(getattr(getattr(model, "_columns", None), "slots", None), "blocks", None):
+    if not {"number", "ignore"}.issuperset(getattr(model, "kinds_", {}).values()):
         raise ValueError(
             f"{name} learned from a table that is not all numbers, so its weights are not those "
             "of the given columns. Convert the table to numbers first, as a TableEncoder does."

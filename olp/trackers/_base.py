@@ -5,6 +5,7 @@ import inspect
 import math
 from typing import Any, Self
 
+import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from olp._base.checks import check_number
@@ -14,6 +15,8 @@ from olp._base.threads import HasLock, locked
 from olp._base.types import Array
 from olp._models.base import Model, Steps
 from olp._store.migrations import migrated
+
+_FIRST_ROWS = 64  # among which rows that are equal by chance still look like repeats
 
 
 class Tracker(Stateful, HasLock):
@@ -100,9 +103,9 @@ class LiveTracker(Tracker):
     def _as_report(self, entry: Array) -> Any:
         raise NotImplementedError
 
-    def _find_repeats(self, keys: Array, y: Array) -> Array:
+    def _find_repeats(self, keys: Array, y: Array, positions: Array) -> Array:
         self._repeats = self._repeats or Repeats()
-        return self._repeats.mark(keys, y)
+        return np.asarray(self._repeats.mark(keys, y) & (positions >= _FIRST_ROWS))
 
     def _get_state(self) -> State:
         return super()._get_state() | {"repeats": self._repeats and self._repeats._get_state()}

@@ -21,7 +21,6 @@ from olp.trackers._base import LiveTracker, next_mark
 
 _OPEN_ROWS = 4096  # a query counts as ended once this many rows of others have followed it
 _MOST_OPEN_ROWS = 2**16
-_ALL_COUNT = 200  # pairs or rows
 
 
 @dataclass(frozen=True)
@@ -114,10 +113,6 @@ class LiveRanking(LiveTracker):
     def _unsettled(self) -> Array:
         return self._recent[:0]
 
-    def _are_new(self, keys: Array, y: Array, n_tested: float) -> Array:
-        """At first, rows that are equal by chance look like repeats, so all count."""
-        return np.asarray(~self._find_repeats(keys, y) | (n_tested < _ALL_COUNT))
-
     def _add(self, figures: Array) -> None:
         """One row of figures for each pair or query."""
         mark = next_mark(int(self._sums[0]), 4)
@@ -146,7 +141,7 @@ class LivePreferences(LiveRanking):
 
     It measures the pairs given to ``partial_fit_pairs``. A long call is tested and learned in lots
     of about a 500th of the stream so far, so the figures depend a little on how calls are cut.
-    The model does not. Sample weights are ignored.
+    The model does not. Sample weights are ignored, and so is a pair that is sent again.
 
     Parameters
     ----------
@@ -171,7 +166,8 @@ class LivePreferences(LiveRanking):
     def _test(self, model: Any, batch: Batch) -> None:
         # The same two rows in either order are twins, and the order is their label.
         other, preferred = row_keys(batch.X).reshape(-1, 2).T
-        is_new = self._are_new(other + preferred, 1.0 * (other < preferred), self._sums[0])
+        order = 1.0 * (other < preferred)
+        is_new = ~self._find_repeats(other + preferred, order, batch.position[::2] // 2)
         self._add(preference_figures(model.preferences(batch.X)[is_new]))
 
 
@@ -185,7 +181,8 @@ class LiveNDCG(LiveRanking):
 
     Give each query's rows together, in one call. Where they are apart, the later ones are scored
     after the earlier ones were learned, which can flatter the model. A long call is tested and
-    learned in lots of about a 500th of the stream so far. Sample weights are ignored.
+    learned in lots of about a 500th of the stream so far. Sample weights are ignored, and so is
+    a row that is sent again.
 
     Parameters
     ----------
@@ -220,7 +217,7 @@ class LiveNDCG(LiveRanking):
         ids = masked(batch.query.tolist())
         salts = {name: zlib.crc32(str(name).encode(errors="replace")) for name in set(ids)}
         keys = row_keys(batch.X) * np.array([2 * salts[name] + 1 for name in ids], np.uint64)
-        is_new = self._are_new(keys, batch.y, batch.position[0])
+        is_new = ~self._find_repeats(keys, batch.y, batch.position)
         self._ids += itertools.compress(ids, is_new)
         self._rows = np.concatenate([self._rows, np.c_[batch.y, model.score(batch.X)][is_new]])
         if len(self._ids) % _OPEN_ROWS >= is_new.sum() or len(self._ids) < 2 * _OPEN_ROWS:

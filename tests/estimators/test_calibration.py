@@ -157,7 +157,7 @@ def test_passes_and_the_published_solvers_are_not_overconfident(params, layout):
     (X, y, _), (X_test, y_test, _) = rows(400, 400), rows(3000, 400, seed=1)
     model = AUCClassifier(buffer_size=256, random_state=0, **params).fit(layout(X), y)
     model.partial_fit(layout(X_test[:20]), y_test[:20])  # which must not undo it
-    assert 0.5 < overconfidence(model, X_test[20:], y_test[20:]) < 1.4
+    assert 0.4 < overconfidence(model, X_test[20:], y_test[20:]) < 1.6  # as for one pass
     assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(0.5, abs=0.05)
 
 

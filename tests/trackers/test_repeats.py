@@ -19,6 +19,7 @@ def twice(n_rows, n_together):
     return np.tile(np.arange(n_rows).reshape(-1, n_together), 2).ravel()
 
 
+@pytest.mark.filterwarnings("error")  # nor may a column seem to give the label away
 @pytest.mark.parametrize("n_together", [1, 500])
 @pytest.mark.parametrize("form", ["dense", "sparse", "table"])
 def test_live_auc(form, n_together):
