@@ -69,7 +69,7 @@ def _tracker(state: State) -> State:
 
 
 def _tracker_fields(fields: State) -> State:
-    return fields | {"repeats": None} if "recent" in fields else fields
+    return fields | {"repeats": None, "n_excused": 0} if "recent" in fields else fields
 
 
 def _with_extremes(profile: State) -> State:

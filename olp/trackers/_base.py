@@ -16,7 +16,7 @@ from olp._base.types import Array
 from olp._models.base import Model, Steps
 from olp._store.migrations import migrated
 
-_FIRST_ROWS = 64  # among which rows that are equal by chance still look like repeats
+_N_EXCUSED = 20  # the first repeats, which may be rows that are equal by chance
 
 
 class Tracker(Stateful, HasLock):
@@ -89,8 +89,9 @@ class Tracker(Stateful, HasLock):
 class LiveTracker(Tracker):
     """Tests rows before they are learned. An event that is sent again is no test."""
 
-    _fields = stored(recent="_recent", history="_entries")
+    _fields = stored(recent="_recent", history="_entries", n_excused="_n_excused")
     _repeats: Repeats | None = None
+    _n_excused = 0
     _entries: Array  # the figures behind the history
 
     @property
@@ -103,9 +104,13 @@ class LiveTracker(Tracker):
     def _as_report(self, entry: Array) -> Any:
         raise NotImplementedError
 
-    def _find_repeats(self, keys: Array, y: Array, positions: Array) -> Array:
+    def _find_repeats(self, keys: Array, y: Array) -> Array:
         self._repeats = self._repeats or Repeats()
-        return np.asarray(self._repeats.mark(keys, y) & (positions >= _FIRST_ROWS))
+        is_repeat = self._repeats.mark(keys, y)
+        if self._n_excused < _N_EXCUSED:
+            excused = np.flatnonzero(is_repeat)[: _N_EXCUSED - self._n_excused]
+            is_repeat[excused], self._n_excused = False, self._n_excused + len(excused)
+        return is_repeat
 
     def _get_state(self) -> State:
         return super()._get_state() | {"repeats": self._repeats and self._repeats._get_state()}

@@ -255,7 +255,7 @@ class LiveAUC(LiveTracker):
         if start >= stop:
             return batch
         new, y = batch.cut(start, stop), batch.y.copy()
-        y[start:stop] += REPEAT * self._find_repeats(row_keys(new.X), new.y, new.position)
+        y[start:stop] += REPEAT * self._find_repeats(row_keys(new.X), new.y)
         return replace(batch, y=y)
 
     @property

@@ -167,7 +167,7 @@ class LivePreferences(LiveRanking):
         # The same two rows in either order are twins, and the order is their label.
         other, preferred = row_keys(batch.X).reshape(-1, 2).T
         order = 1.0 * (other < preferred)
-        is_new = ~self._find_repeats(other + preferred, order, batch.position[::2] // 2)
+        is_new = ~self._find_repeats(other + preferred, order)
         self._add(preference_figures(model.preferences(batch.X)[is_new]))
 
 
@@ -217,7 +217,9 @@ class LiveNDCG(LiveRanking):
         ids = masked(batch.query.tolist())
         salts = {name: zlib.crc32(str(name).encode(errors="replace")) for name in set(ids)}
         keys = row_keys(batch.X) * np.array([2 * salts[name] + 1 for name in ids], np.uint64)
-        is_new = ~self._find_repeats(keys, batch.y, batch.position)
+        # A query may well hold equal rows. They are tested together, before any is learned.
+        _, firsts, twins = np.unique(keys, return_index=True, return_inverse=True)
+        is_new = ~self._find_repeats(keys[firsts], batch.y[firsts])[twins]
         self._ids += itertools.compress(ids, is_new)
         self._rows = np.concatenate([self._rows, np.c_[batch.y, model.score(batch.X)][is_new]])
         if len(self._ids) % _OPEN_ROWS >= is_new.sum() or len(self._ids) < 2 * _OPEN_ROWS:

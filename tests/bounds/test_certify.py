@@ -426,3 +426,10 @@ def test_a_penalised_model_is_as_robust_as_the_examples_say(task, norm):
     before = robustness_constants(task, **sizes, penalty=0.1, norm=norm)
     assert 0 < result.grids[0].epsilon < before.epsilon
     assert result.training_risk < result.zero_model_risk
+
+
+def test_a_linear_model_of_categories_is_refused():
+    rows, y = [{"amount": k % 7, "shop": "ab"[k % 2]} for k in range(60)], np.arange(60) % 3 == 0
+    model = olp.AUCClassifier(features="linear").fit(rows, y)
+    with pytest.raises(ValueError, match="not all numbers"):
+        certify(model, np.zeros((60, model.coef_.size)), y)

@@ -10,6 +10,8 @@ import pytest
 import olp
 from olp._store.migrations import migrated
 from olp._store.model_file import read_model_file
+from olp.trackers import LiveAUC, LivePreferences
+from tests.estimators.common import stream
 from tests.persist.write_fixtures import CASES, FIXTURES, learned
 
 RECORDS = {}
@@ -100,5 +102,10 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model():
     columns = olp.AUCClassifier().partial_fit(rows, [1] * 5)._fitted.columns.get_state()
     columns["fields"][-1]["aliases"] = [["0.1", "0.10000000149011612"]]
     found.update(parts(columns, "columns"))
+    X, y = stream()
+    tested = olp.AUCClassifier(solver="olp", trackers=[LiveAUC()]).fit(X, y)
+    pairs = olp.PairwiseRanker(trackers=[LivePreferences()]).partial_fit_pairs(X, -X)
+    for model in (tested, pairs):
+        found.update(parts(model._fitted.get_state(), "fitted"))
     fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
     assert not sorted({*RECORDS, *fields} - found)
