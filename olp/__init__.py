@@ -13,6 +13,7 @@ _HOMES = {
     "LiveModel": "olp._live.model",
     "MetricLearner": "olp._estimators.metric",
     "PairwiseRanker": "olp._estimators.ranker",
+    "Recommender": "olp._estimators.recommender",
     "Scorer": "olp._estimators.scorer",
     "SimilarityLearner": "olp._estimators.similarity",
     "TableEncoder": "olp._estimators.encoder",
@@ -29,6 +30,7 @@ __all__ = [
     "LiveModel",
     "MetricLearner",
     "PairwiseRanker",
+    "Recommender",
     "Scorer",
     "SimilarityLearner",
     "TableEncoder",
@@ -47,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from olp._estimators.merging import merge
     from olp._estimators.metric import MetricLearner
     from olp._estimators.ranker import PairwiseRanker
+    from olp._estimators.recommender import Recommender
     from olp._estimators.scorer import Scorer
     from olp._estimators.similarity import SimilarityLearner
     from olp._readers.opening import read_table

@@ -50,6 +50,8 @@ def load(
 def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
     if contents["estimator"] == "LiveModel":
         return olp.LiveModel.from_contents(contents, handed_in)
+    if contents["estimator"] == "Recommender":
+        return olp.Recommender.from_contents(contents, handed_in)
     kind = own_class(olp, PairwiseEstimator, contents["estimator"])
     settings = restore_settings(contents["settings"], handed_in, contents["fitted"]["width"])
     names = inspect.signature(kind).parameters

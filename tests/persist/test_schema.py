@@ -11,6 +11,7 @@ import olp
 from olp._store.migrations import migrated
 from olp._store.model_file import read_model_file
 from olp.trackers import LiveAUC, LivePreferences
+from tests.choices.logs import clubs, shop, state_of
 from tests.estimators.common import stream
 from tests.persist.write_fixtures import CASES, FIXTURES, learned
 
@@ -107,5 +108,10 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model():
     pairs = olp.PairwiseRanker(trackers=[LivePreferences()]).partial_fit_pairs(X, -X)
     for model in (tested, pairs):
         found.update(parts(model._fitted.get_state(), "fitted"))
+    log = clubs(100).assign(time=lambda log: log.time.dt.strftime("%Y%m%d%H%M%S").astype(int))
+    recommender = state_of(shop(trackers=[olp.trackers.LiveHitRate(every=1)]).fit(log))
+    recommender["roles"]["day_first"] = True
+    assert not faults(recommender, "recommender", "")
+    found.update(parts(recommender, "recommender"))
     fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
     assert not sorted({*RECORDS, *fields} - found)

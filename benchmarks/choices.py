@@ -1,0 +1,84 @@
+"""How well the recommender names each user's next basket, beside tuned batch recommenders.
+
+The peers take about six minutes, so ``--cache`` keeps their results. The rest takes two.
+"""
+
+import argparse
+import pickle
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import olp
+from benchmarks.choice_peers import LOGS, PEERS, TEST, Log, Period, best_of, ndcg
+from benchmarks.harness import print_table
+from olp._models.choices.records import PARTS
+
+
+def replay(
+    log: Log, period: Period = TEST, without: Collection[str] = (), seed: int = 0, **settings
+) -> np.ndarray:
+    """Each basket's NDCG@10, from a model that has learned all the rows before it."""
+    table = log.table
+    model = olp.Recommender(random_state=seed, **settings).partial_fit(table[:1])
+    totals = model._learned.model.totals
+    for part in without:  # a weight of 0 that cannot move
+        totals["weights"][:, PARTS[part]], totals["squares"][:, PARTS[part]] = 0, np.inf
+    results, done = [], 1
+    for start, stop in log.baskets(period):
+        model.partial_fit(table[done:start])
+        top = model.recommend(table.user[start], at=table.time[start])
+        results.append(ndcg(top["item"], table.item[start:stop]))
+        done = start
+    return np.array(results)
+
+
+def peers_on(log: Log, cache: Path | None) -> dict[str, tuple]:
+    if cache and cache.exists():
+        return pickle.loads(cache.read_bytes())
+    results = {"popular": best_of(log, "popular", 0)}
+    window = results["popular"][1].window
+    results |= {peer: best_of(log, peer, window) for peer in PEERS if peer != "popular"}
+    if cache:
+        cache.write_bytes(pickle.dumps(results))
+    return results
+
+
+def gain_over(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """With its standard error over the baskets."""
+    error = np.std(ours - theirs) / np.sqrt(len(ours)) / theirs.mean()
+    return f"{ours.mean() / theirs.mean() - 1:+.1%} ± {error:.1%}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
+    parser.add_argument("--cache", type=Path, help="a folder for the peers' results")
+    parser.add_argument("--short", action="store_true", help="only the first table")
+    flags = parser.parse_args()
+    logs = [Log(flags.data, name) for name in LOGS]
+    caches = [flags.cache and flags.cache / f"choice-peers-{name}.pickle" for name in LOGS]
+    peers = list(map(peers_on, logs, caches))
+    ours = list(map(replay, logs))
+    best = [max((result[2] for result in each.values()), key=np.mean) for each in peers]
+    rows = [[peer, *(each[peer][2].mean() for each in peers)] for peer in PEERS]
+    rows += [["**olp**", *map(np.mean, ours)], ["over the best peer", *map(gain_over, ours, best)]]
+    print_table(["NDCG@10", *LOGS], rows)
+    for name, each in zip(LOGS, peers, strict=True):
+        print(*(f"{name}, {peer}: {result[:2]}" for peer, result in each.items()), sep="\n")
+    if flags.short:
+        return
+    names = list(PARTS)
+    trials = {"popularity alone": {"without": names[1:]}}
+    trials |= {f"and {name}": {"without": names[k:]} for k, name in enumerate(names[1:-1], 2)}
+    trials |= {f"all, with buffer={name!r}": {"buffer": name} for name in ("rs", "rsx", "rsx2")}
+    rows = [[name, *(replay(log, **how).mean() for log in logs)] for name, how in trials.items()]
+    rows.insert(len(names) - 1, ["and factors (the default)", *map(np.mean, ours)])
+    print_table(["NDCG@10", *LOGS], rows)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()

@@ -1,0 +1,1 @@
+"""Which item a user will choose next. Start with ``records``, ``score`` and ``step``."""
