@@ -212,6 +212,7 @@ class Columns:
                 own,
                 decimal=decimal or own.decimal,
                 date_format=own.date_format if own.epoch else date_format or own.date_format,
+                day_first=own.day_first if date_format in (None, own.date_format) else None,
                 missing=own.missing | words,
             )
         self._index()

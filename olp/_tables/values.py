@@ -265,10 +265,17 @@ class Notation:
         if self.epoch == "midnight":
             return times.read_time_of_day(folded) or math.inf
         own = times.read_formatted(text, self.date_format) if self.date_format else None
-        moment = own or times.read_date(folded, self.day_first)
+        moment = own or times.read_date(folded, self._is_day_first)
         if moment is None and not self.date_format and not self.dated:
             moment = times.read_recent(parse_number(folded, self.decimal))
         return moment or math.inf
+
+    @functools.cached_property
+    def _is_day_first(self) -> bool | None:
+        """A format also gives the order of a column that has the hour where it has none."""
+        orders = {"%d%m": True, "%m%d": False}
+        told = orders.get("".join(re.findall("%.", self.date_format or "")[:2]))
+        return told if self.day_first is None else self.day_first
 
     def category(self, value: Any) -> str:
         """The value's name, in its own letter case, or "" if it is missing."""

@@ -116,6 +116,17 @@ def test_flags_name_the_kinds_and_slots_make_the_model_linear():
     assert "zip has codes such as 0420" in run("train train.csv", TRAIN)
 
 
+@pytest.mark.parametrize("day", ["%d/%m/%Y", "%m/%d/%Y"])
+@pytest.mark.parametrize("trained_on", ["%Y-%m-%d", "%d/%m/%Y"])
+def test_one_date_format_serves_columns_with_and_without_the_hour(trained_on, day):
+    times = pd.date_range("2024-03-01", periods=600, freq="5h")
+    for name, form in (("train.csv", trained_on), ("new.csv", day)):
+        dates = {"day": times.strftime(f"{form} %H:%M"), "due": times[::-1].strftime(form)}
+        sales().assign(**dates).to_csv(name, index=False)
+    run("train train.csv", TRAIN)
+    assert_array_equal(scores("new.csv", f"--date-format {day}"), scores("train.csv"))
+
+
 def test_text_counts_as_one_feature():
     rng = np.random.default_rng(0)
     words = rng.choice(list("abcdefghij"), (600, 4))
