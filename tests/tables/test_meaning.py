@@ -288,7 +288,9 @@ def test_short_text_is_read_as_words_and_as_a_category(features):
 @pytest.mark.slow
 def test_text_that_is_empty_at_first_and_a_word_that_comes_late_in_it():
     (X, y), later = texts(6, 0), texts(6, 1)
-    model = new().partial_fit(X[:50].assign(q=None), y[:50]).partial_fit(X[50:], y[50:])
+    model = new().partial_fit(X[:50].assign(q=None), y[:50])
+    assert not [term for term in model.importances().index if "length" in term]
+    model.partial_fit(X[50:], y[50:])
     assert model.kinds_["q"] == "text" and model.score(*later) > 0.95
     assert new().fit(*texts(300, 0)).score(*texts(300, 1)) > 0.75
 

@@ -182,7 +182,11 @@ class Posterior(Stateful):
             self.has_ids[j] = self.n_knots[j, 1] > 2 and np.array_equal(values, np.floor(values))
         shares = (self.class_totals[0] + 1) / (self.class_totals[0].sum() + 2)
         entropy = -float(shares @ np.log(shares)) if self.two_classes else math.log(2)
-        review(self.terms, self.kinds.tolist(), self.has_ids, n_seen, entropy)
+        columns = self.columns
+        waiting = (
+            [j for j in columns.texts if not columns.used[j].notation.max_words] if columns else []
+        )
+        review(self.terms, self.kinds.tolist(), self.has_ids, waiting, n_seen, entropy)
         self.bind()
 
     def bind(self) -> None:

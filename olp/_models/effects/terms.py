@@ -176,10 +176,18 @@ _FINER = {
 
 
 def review(
-    terms: TermSet, kinds: Sequence[int], has_ids: Array, n_seen: int, entropy: float
+    terms: TermSet,
+    kinds: Sequence[int],
+    has_ids: Array,
+    waiting: list[int],
+    n_seen: int,
+    entropy: float,
 ) -> None:
-    """``has_ids`` marks the columns of numbers that may be ids."""
-    own, to_pair = _own_terms(kinds, has_ids)
+    """``has_ids`` marks the columns of numbers that may be ids.
+
+    The ``waiting`` texts are only room for the words of a column that has none yet.
+    """
+    own, to_pair = _own_terms(kinds, has_ids, waiting)
     old, rates, floor = terms.as_dict(), terms.rates(), WORTH * entropy
     joint = [term for term in filter(is_joint, old) if all(_exists(view, own) for view in term)]
     is_due = n_seen >= LEAST_ROWS
@@ -211,7 +219,9 @@ def review(
     terms.statistics[[SPARED, N_ROWS]] *= GAIN_MEMORY
 
 
-def _own_terms(kinds: Sequence[int], has_ids: Array) -> tuple[dict[Term, float], list[int]]:
+def _own_terms(
+    kinds: Sequence[int], has_ids: Array, waiting: list[int]
+) -> tuple[dict[Term, float], list[int]]:
     """The terms of single columns, with their first variances; and the views to pair first."""
     own: dict[Term, float] = {}
     to_pair: list[int] = []
@@ -223,14 +233,15 @@ def _own_terms(kinds: Sequence[int], has_ids: Array) -> tuple[dict[Term, float],
             tracked.append(view_index(j, VALUE))
         if kind in (DATE, CLOCK):
             views |= dict.fromkeys((HOUR_EVEN, HOUR_ODD, WEEKDAY), MAIN)
-        if kind in (NUMBER, TEXT, DATE):
+        if kind in (NUMBER, TEXT, DATE) and j not in waiting:
             views |= {RANK: OF_RANK, COARSE_EVEN: MAIN, COARSE_ODD: MAIN}
             views |= dict.fromkeys((FINE_EVEN, FINE_ODD), FINE_KNOT)
         own |= {(view_index(j, view),): variance for view, variance in views.items()}
         paired = {VALUE: VALUE, COARSE_EVEN: COARSE, HOUR_EVEN: HOUR, WEEKDAY: WEEKDAY}
         to_pair += [view_index(j, view) for known, view in paired.items() if known in views]
     own |= {(FADING - scale, view): FADES for view in tracked for scale in range(N_SCALES)}
-    own = {term: variance * min(1.0, FEW_COLUMNS / len(kinds)) for term, variance in own.items()}
+    share = min(1.0, FEW_COLUMNS / (len(kinds) - len(waiting)))
+    own = {term: variance * share for term, variance in own.items()}
     words = {(WORDS, view_index(j, VALUE)): WORD for j, kind in enumerate(kinds) if kind == TEXT}
     return {(): 1.0} | own | words, to_pair
 
