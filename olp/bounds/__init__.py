@@ -1,8 +1,7 @@
 """What the theory promises: regret, excess risk and robustness bounds, and certificates."""
 
 from olp.bounds._cells import CellCounts
-from olp.bounds._certificate import Certificate
-from olp.bounds._certify import certify
+from olp.bounds._certificate import Certificate, certify
 from olp.bounds._constants import Constants, loss_constants
 from olp.bounds._pairs import model_epsilon, robust_share
 from olp.bounds._regret import (

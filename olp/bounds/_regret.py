@@ -5,9 +5,6 @@ Regrets are means over the steps 2..n. docs/how/guarantees.md states and explain
 
 import math
 
-import numpy as np
-from scipy.optimize import brentq
-
 from olp._base.checks import check_choice, check_count, check_number
 from olp.bounds._constants import Constants
 from olp.bounds._result import Bound, check_delta, check_nonnegative
@@ -297,28 +294,3 @@ def _sum_of_inverse_roots(count: int) -> float:
         return sum(1 / math.sqrt(k) for k in range(1, count + 1))
     root = math.sqrt(count)  # Euler-Maclaurin, within 1e-11 from here on
     return _ZETA_OF_A_HALF + 2 * root + 1 / (2 * root) - 1 / (24 * root**3)
-
-
-_RATES = 0.8 * 2.0 ** -np.arange(16)
-_COSTS = -np.log1p(-_RATES) - _RATES
-
-
-def bernstein_interval(
-    count: int, total: float, variation: float, delta: float
-) -> tuple[float, float]:
-    """An interval that holds the mean of the values' conditional means, at every count at once.
-
-    ``total`` is the values' sum. ``variation`` sums each value's squared distance from the guess
-    ``(1/2 + total) / (count + 1)``, made from the values before it.
-    """
-    if count == 0:
-        return 0.0, 1.0
-    level = math.log(2 * len(_RATES) / delta)
-
-    def excess(radius: float) -> float:
-        return float(np.logaddexp.reduce(_RATES * radius - _COSTS * variation)) - level
-
-    # One term alone reaches the level here; the 1 keeps rounding from hiding the sign change.
-    beyond = float(np.min((level + _COSTS * variation) / _RATES)) + 1
-    radius = float(brentq(excess, 0.0, beyond))
-    return max(0.0, (total - radius) / count), min(1.0, (total + radius) / count)

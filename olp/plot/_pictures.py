@@ -15,8 +15,13 @@ from olp.trackers._base import Tracker
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from olp.bounds import Certificate
 
-def get_axes(ax: "Axes | None") -> "Axes":
+_NAMES = {"fifo": "FIFO", "rs": "RS", "rsx": "RS-x", "rsx2": "RS-x²", "all": "unbounded"}
+_CHUNK_ROWS = 2**16
+
+
+def _get_axes(ax: "Axes | None") -> "Axes":
     """The given axes, or those of a new figure."""
     if ax is not None:
         return ax
@@ -30,14 +35,10 @@ def get_axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(figsize=(7, 4), layout="constrained")[1]
 
 
-def add_legend(ax: "Axes", place: Literal["best", "lower right"] = "best") -> None:
+def _add_legend(ax: "Axes", place: Literal["best", "lower right"] = "best") -> None:
     """Labels are the user's text, so dollar signs in them are not mathematics."""
     for text in ax.legend(loc=place, fontsize="small", frameon=False).get_texts():
         text.set_parse_math(False)
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def live_auc(tracker: LiveAUC, *, ax: "Axes | None" = None, label: str = "live AUC") -> "Axes":
@@ -57,7 +58,7 @@ def live_auc(tracker: LiveAUC, *, ax: "Axes | None" = None, label: str = "live A
     reports = [report for report in _reports(tracker, LiveAUC) if report.n_rounds]
     if not reports:
         raise ValueError("There is no live AUC to draw until both classes have appeared.")
-    ax = get_axes(ax)
+    ax = _get_axes(ax)
     rows, auc, low, high, recent = _columns(reports, "auc", "low", "high", "recent_auc")
     color = ax.plot(rows, auc, linewidth=2, label=label)[0].get_color()
     band = f"{100 * tracker.confidence:g}% interval, valid at all times"
@@ -68,7 +69,7 @@ def live_auc(tracker: LiveAUC, *, ax: "Axes | None" = None, label: str = "live A
     ax.set(xscale="log", xlabel="rows seen", ylabel="AUC on rows not yet learned")
     ax.set_ylim(bottom if len(ax.collections) == 1 else min(bottom, ax.get_ylim()[0]), 1.005)
     ax.margins(x=0)
-    add_legend(ax, "lower right")
+    _add_legend(ax, "lower right")
     return ax
 
 
@@ -94,7 +95,7 @@ def regret(
     reports = [r for r in _reports(tracker, BufferRegret, AllPairsRegret) if r.n_samples > 1]
     if not reports:
         raise ValueError("There is no regret to draw until two rows have been learned.")
-    ax = get_axes(ax)
+    ax = _get_axes(ax)
     label = label or ("buffer regret" if isinstance(tracker, BufferRegret) else "all-pairs regret")
     rows, values, low, high, bounds = _columns(reports, "regret", "low", "high", "bound")
     color = ax.plot(rows, values, marker="o", markersize=3, label=label)[0].get_color()
@@ -105,7 +106,7 @@ def regret(
     ax.set(xscale="log", xlabel="rows learned", ylabel="regret per step")
     ax.set_yscale("symlog", linthresh=1e-3, linscale=0.5)
     ax.autoscale(axis="y")
-    add_legend(ax)
+    _add_legend(ax)
     return ax
 
 
@@ -119,13 +120,6 @@ def _reports(tracker: Tracker, *kinds: type[Tracker]) -> list[Any]:
 
 def _columns(reports: list[Any], *names: str) -> list[list[Any]]:
     return [[getattr(report, name) for report in reports] for name in ("n_samples", *names)]
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_NAMES = {"fifo": "FIFO", "rs": "RS", "rsx": "RS-x", "rsx2": "RS-x²", "all": "unbounded"}
-_CHUNK_ROWS = 2**16
 
 
 def auc_by_buffer_size(
@@ -155,7 +149,7 @@ def auc_by_buffer_size(
                 f"aucs[{name!r}] has shape {table.shape}, but needs a row for each of the "
                 f"{len(sizes)} sizes."
             )
-    ax, order = get_axes(ax), np.argsort(sizes)
+    ax, order = _get_axes(ax), np.argsort(sizes)
     rising = sorted(sizes)
     for name, table in tables.items():
         splits = table.reshape(len(sizes), -1)[order]
@@ -165,7 +159,7 @@ def auc_by_buffer_size(
     ax.set(xscale="log", xlabel="buffer size", ylabel="test AUC")
     ax.set_xticks(rising, [f"{size:,}" for size in rising])
     ax.set_xticks([], minor=True)
-    add_legend(ax, "lower right")
+    _add_legend(ax, "lower right")
     return ax
 
 
@@ -195,7 +189,7 @@ def kept_positions(
     n_rows, seed = check_count("n_rows", n_rows), draw_seed(random_state)
     policies = [policies] if isinstance(policies, str | BufferPolicy) else policies
     buffers = [Buffer(policy, buffer_size, seed) for policy in policies]
-    ax, labels = get_axes(ax), []
+    ax, labels = _get_axes(ax), []
     for line, (policy, buffer) in enumerate(zip(policies, buffers, strict=True)):
         for start in range(0, n_rows, _CHUNK_ROWS):
             buffer.extend(np.zeros((min(_CHUNK_ROWS, n_rows - start), 1)))
@@ -210,12 +204,6 @@ def kept_positions(
     ax.set(xlim=(-0.01 * n_rows, 1.01 * n_rows), xlabel="position in the stream")
     ax.set_title(f"What {buffer_size:,} slots hold after {n_rows:,} rows")
     return ax
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from olp.bounds import Certificate
 
 
 def certificate(result: "Certificate", *, ax: "Axes | None" = None) -> "Axes":
@@ -233,7 +221,7 @@ def certificate(result: "Certificate", *, ax: "Axes | None" = None) -> "Axes":
     -------
     matplotlib.axes.Axes
     """
-    ax = get_axes(ax)
+    ax = _get_axes(ax)
     bins, risk = [grid.bins for grid in result.grids], result.training_risk
     top = 4 * result.loss_bound or 1.0
     bottom = max(min(risk, result.zero_model_risk) / 2, top * 1e-5)

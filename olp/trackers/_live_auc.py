@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from olp._base.checks import check_count, check_size
 from olp._base.intrinsics import prefetch
@@ -16,7 +17,6 @@ from olp._base.state import State, stored
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._models.base import Model, Steps
-from olp.bounds._regret import bernstein_interval
 from olp.trackers._base import LiveTracker, check_confidence, next_mark
 
 # The tally. The rows of label 0 and of label 1 come first, so that a label indexes its count.
@@ -117,6 +117,31 @@ def _play(
     tally[ROUNDS], tally[TOTAL], tally[VARIATION] = count, total, variation
     tally[RUN_LENGTH], tally[RUN_LABEL] = length, label
     return i
+
+
+_RATES = 0.8 * 2.0 ** -np.arange(16)
+_COSTS = -np.log1p(-_RATES) - _RATES
+
+
+def bernstein_interval(
+    count: int, total: float, variation: float, delta: float
+) -> tuple[float, float]:
+    """An interval that holds the mean of the values' conditional means, at every count at once.
+
+    ``total`` is the values' sum. ``variation`` sums each value's squared distance from the guess
+    ``(1/2 + total) / (count + 1)``, made from the values before it.
+    """
+    if count == 0:
+        return 0.0, 1.0
+    level = math.log(2 * len(_RATES) / delta)
+
+    def excess(radius: float) -> float:
+        return float(np.logaddexp.reduce(_RATES * radius - _COSTS * variation)) - level
+
+    # One term alone reaches the level here; the 1 keeps rounding from hiding the sign change.
+    beyond = float(np.min((level + _COSTS * variation) / _RATES)) + 1
+    radius = float(brentq(excess, 0.0, beyond))
+    return max(0.0, (total - radius) / count), min(1.0, (total + radius) / count)
 
 
 _MARKS_PER_DOUBLING = 4

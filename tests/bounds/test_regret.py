@@ -16,7 +16,7 @@ from olp.bounds import (
     loss_constants,
     risk_bound,
 )
-from olp.bounds._regret import bernstein_interval
+from olp.trackers._live_auc import bernstein_interval
 
 WORKED = Constants(rademacher=2, loss_bound=3, gradient_bound=2, diameter=2, zero_loss=0.5)
 N = 100_000
