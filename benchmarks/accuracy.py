@@ -19,7 +19,7 @@ Scorer = Callable[[Any, np.ndarray, Any], np.ndarray]
 
 
 def ours(X: Any, y: np.ndarray, X_test: Any, **params: Any) -> np.ndarray:
-    return AUCClassifier(random_state=0, **params).fit(X, y).decision_function(X_test)
+    return AUCClassifier(random_state=0, **params).partial_fit(X, y).decision_function(X_test)
 
 
 def on_sorted(scorer: Scorer, direction: int) -> Scorer:

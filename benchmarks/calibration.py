@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -74,9 +75,8 @@ def short_streams(folder: Path, families: list[str]) -> Iterator[Row]:
                 train, test = order[:n_rows], order[n_rows : n_rows + 6000]
                 by_label = train[np.argsort(y[train] * (-1) ** seed, kind="stable")]
                 model = AUCClassifier(features=features, random_state=seed)
-                runs.append(
-                    [faults(model.fit(X[r], y[r]), X[test], y[test]) for r in (train, by_label)]
-                )
+                streamed = (clone(model).partial_fit(X[r], y[r]) for r in (train, by_label))
+                runs.append([faults(one, X[test], y[test]) for one in streamed])
             (mixed, rate), (ordered, ordered_rate) = np.mean(runs, axis=0)
             row.append(f"{mixed:.1f}, {rate:.1f} ({ordered:.1f}, {ordered_rate:.1f})")
         yield row

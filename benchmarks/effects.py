@@ -27,7 +27,7 @@ def frozen_auc(frame: pd.DataFrame, y: np.ndarray, sign: int = 0, **params: obje
     """With a ``sign`` of 1 the negatives come first, and with −1 the positives."""
     cut = step_and_cut(len(y))[1]
     order = np.argsort(sign * y[:cut], kind="stable")
-    model = AUCClassifier(random_state=0, **params).fit(frame.iloc[order], y[order])
+    model = AUCClassifier(random_state=0, **params).partial_fit(frame.iloc[order], y[order])
     return model.score(frame[cut:], y[cut:])
 
 

@@ -20,7 +20,8 @@ NCA_ROWS = 3000  # its time and memory grow with the square of the rows
 def measure(transformer: Any, train: Data, test: Data, rows: Any = slice(None)) -> list[float]:
     """The accuracy in percent, and the milliseconds of a fit on these rows."""
     (X, y), start = train, time.process_time()
-    transformer.fit(X[rows], y[rows])
+    # A stream keeps its order, which `fit` would mend.
+    getattr(transformer, "partial_fit", transformer.fit)(X[rows], y[rows])
     milliseconds = 1e3 * (time.process_time() - start)
     neighbours = KNeighborsClassifier(3, algorithm="brute").fit(transformer.transform(X), y)
     return [100 * neighbours.score(transformer.transform(test[0]), test[1]), milliseconds]

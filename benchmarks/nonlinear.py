@@ -85,7 +85,7 @@ def orders(folder: Path) -> None:
             # The splits take turns at which end comes first.
             by_label = np.argsort(y if seed % 2 else -y, kind="stable")
             shuffled, ordered = (
-                measure(ours(seed).fit(X[order], y[order]), test)[0]
+                measure(ours(seed).partial_fit(X[order], y[order]), test)[0]
                 for order in (slice(None), by_label)
             )
             runs.append([shuffled, ordered, shuffled - ordered])

@@ -260,7 +260,7 @@ def grouped_ndcg(
     queries = (
         np.zeros(len(scores), np.intp) if qid is None else as_codes(qid, "qid", len(scores))[0]
     )
-    values = query_ndcgs(relevance, scores, queries, k, gain)
+    values = _query_ndcgs(relevance, scores, queries, k, gain)
     if not len(values):
         warnings.warn("NDCG is undefined: no query has two rows and a relevant one.", stacklevel=2)
     result = NDCG(np.mean(values) if len(values) else math.nan)
@@ -268,7 +268,9 @@ def grouped_ndcg(
     return result
 
 
-def query_ndcgs(relevance: Array, scores: Array, queries: Array, k: int | None, gain: str) -> Array:
+def _query_ndcgs(
+    relevance: Array, scores: Array, queries: Array, k: int | None, gain: str
+) -> Array:
     """Of the queries that have two rows and a relevant one."""
     relevance, sizes = relevance.clip(min=0), np.bincount(queries)
     best = np.zeros(len(sizes))

@@ -16,7 +16,7 @@ from olp._base.threads import locked
 from olp._base.types import Array
 from olp._models.base import Model
 from olp._models.ranking import PAIRS, QUERIES, RankingModel
-from olp.metrics import query_ndcgs
+from olp.metrics import _query_ndcgs
 from olp.trackers._base import LiveTracker, next_mark
 
 _OPEN_ROWS = 4096  # a query counts as ended once this many rows of others have followed it
@@ -244,4 +244,4 @@ class LiveNDCG(LiveRanking):
         if not len(rows):
             return np.empty((0, 1))
         codes = np.unique(queries, return_inverse=True)[1]
-        return query_ndcgs(rows[:, 0], rows[:, 1], codes, self.k, self.gain)[:, None]
+        return _query_ndcgs(rows[:, 0], rows[:, 1], codes, self.k, self.gain)[:, None]
