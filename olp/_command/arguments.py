@@ -75,6 +75,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--qid", metavar="COL", help="pair rows only within the queries of this column")
     _pair(parser)
     add("--weight", metavar="COL", help="the column of row weights")
+    late = _late_labels(parser)
+    late("--wait", metavar="TIME", help="how long one may take, such as 7d; or a deadlines' column")
+    late("--id", metavar="COL", help="the events' ids, by which those that wait can be labelled")
     add("--ignore", action="append", metavar="COL", help="leave a column out; may be repeated")
     add("--categorical", action="append", metavar="COL", help="read it as categories")
     for kind, meaning in (("number", "numbers"), ("text", "free text"), ("date", "dates")):
@@ -110,6 +113,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         goals.add_argument(flag(name), type=_share, metavar="SHARE", help=meaning)
     reasons = "add each row's N weightiest terms, with their shares of its score"
     parser.add_argument("--reasons", type=_at_least(1), metavar="N", help=reasons)
+    _late_labels(parser)("--target", metavar="COL", help="labels to play; default: as in training")
     _reading(parser, labelled=False)
 
 
@@ -120,6 +124,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--qid", metavar="COL", help="default: as in training")
     _pair(parser)
     parser.add_argument("--weight", metavar="COL", help="how many rows each one stands for")
+    _late_labels(parser)
     _report(parser)
     _reading(parser, labelled=True)
 
@@ -144,6 +149,12 @@ def _pair(parser: argparse.ArgumentParser) -> None:
         help="rows are pairs, and these two columns hold NAME for each side; the first side is "
         "preferred, unless --target says who won; may be repeated, and may hold a *",
     )
+
+
+def _late_labels(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    add = parser.add_argument_group("labels that come late").add_argument
+    add("--known", metavar="COL", help="when each label arrived; default: at the end of its wait")
+    return add
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

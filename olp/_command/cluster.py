@@ -32,7 +32,7 @@ except ImportError:
 def check_flags(flags: Flags, is_resuming: bool) -> None:
     if is_resuming:
         raise ValueError("--scheduler starts a new model. Leave out either it or --resume.")
-    for name in {"checkpoint_every", "fresh_input", "pair"} & flags.keys():
+    for name in {"checkpoint_every", "fresh_input", "pair", "wait"} & flags.keys():
         raise ValueError(f"{flag(name)} does not apply with --scheduler. Leave it out.")
     if any(map(is_pipe, flags.get("files", []))):
         raise ValueError("With --scheduler the workers read the input, so it must be files.")

@@ -167,11 +167,12 @@ def _positive_label(scoring: Scoring) -> str:
 
 def _scored(scoring: Scoring, task: ClassTask, chunks: Iterator[FileRows]) -> Scored:
     """The rows that have a weight. Only a report needs their probabilities."""
+    in_full = "report" in scoring.flags or task.plays_in_time
     columns = _gathered(
         [
             rows.y == task.schema.classes[1],
             np.ones(len(rows)) if rows.weight is None else rows.weight,
-            *(task.results(rows).values() if "report" in scoring.flags else [task.scores(rows)]),
+            *(scoring.results(rows).values() if in_full else [task.scores(rows)]),
         ]
         for rows in chunks
     )

@@ -142,6 +142,7 @@ class Feed:
     """
 
     _label_names, _no_label = staticmethod(label_names), "the label is missing"
+    _no_class: tuple[str, ...] = ()  # labels that count as neither
 
     def __init__(
         self, model: Any, schema: Schema, flags: Flags, labelled: bool, numbers: Sequence[str] = ()
@@ -171,6 +172,9 @@ class Feed:
         if self._columns and name != self.schema.weight:
             return not self._columns.wants_text(self._feature_name(name))
         return self._notation.decimal != ","
+
+    def _may_lack(self, name: str) -> bool:
+        return self._kinds().get(name) == "empty"
 
     def _feature_name(self, column: str) -> str:
         return column
@@ -212,12 +216,12 @@ class Feed:
         self, reader: Reader, wanted: list[str], headless: bool, piped: bool
     ) -> dict[str, str]:
         """For each column that is needed, its name in this input."""
-        names, kinds = reader.columns, self._kinds()
+        names = reader.columns
         if headless and isinstance(reader, DelimitedReader):
             names = self._names_by_position(reader)
         found = dict(zip(wanted, find_columns(wanted, names), strict=True))
         source = {name: reader.columns[at] for name, at in found.items() if at is not None}
-        absent = [name for name in wanted if name not in source and kinds.get(name) != "empty"]
+        absent = [name for name in wanted if name not in source and not self._may_lack(name)]
         if reader.is_open_ended and (source or not names):
             if absent and not piped:
                 note(f"the first rows of {reader.name} lack {some(absent)}, which count as missing")
@@ -231,7 +235,7 @@ class Feed:
                 f"the model needs. It has {some(names)}. Add what is missing (cells may be "
                 f"empty){mend * isinstance(reader, DelimitedReader)}."
             )
-        ids = self.flags.get("id") or []
+        ids = [] if self._labelled else self.flags.get("id", [])  # to be copied to the output
         if reader.is_open_ended and piped:  # the first record may lack any key
             self.ids = list(ids)
             return source | {name: name for name in ids}
@@ -349,9 +353,9 @@ class Feed:
         self, cells: pa.Table, target: str, codes: Array, names: list[str]
     ) -> None:
         known = (self.schema.positive, self.schema.negative)
-        if self.schema.negative is None or set(names) <= set(known):
+        if self.schema.negative is None or set(names) <= {*known, *self._no_class}:
             return
-        third = np.array([name not in known for name in names], dtype=bool)[codes]
+        third = np.array([name not in known + self._no_class for name in names], dtype=bool)[codes]
         problem = f"is a third label, beside {' and '.join(map(self.schema.shown, known))}"
         # Where these rows spell the positive label otherwise, that flag would make them one class.
         mend = ("positive", str(self.schema.positive), "to set that one against all others")

@@ -63,7 +63,7 @@ def facts(task: Task, record: Record | None) -> Facts:
     if record is None:
         lines = [
             ("rows seen", f"{model.n_samples_seen_:,}"),
-            ("features", f"{model.n_features_in_:,}"),
+            ("features", f"{model.n_features_in_:,}" if hasattr(model, "n_features_in_") else ""),
             ("labels", some([str(label) for label in getattr(model, "classes_", ())])),
         ]
     else:
@@ -72,6 +72,7 @@ def facts(task: Task, record: Record | None) -> Facts:
         blocks = columns.slots.blocks.items()
         if full := [columns.names[j] for j, block in blocks if len(block.keys) == block.n_named]:
             lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
+    lines.append(("history", some(list(dict.fromkeys(getattr(model, "history_", ()))))))
     lines += task.live_figures()
     if record and len(record.inputs) > 1:
         measured = [entry for entry in record.inputs if entry.live_auc is not None]
@@ -98,7 +99,11 @@ def _run_facts(model: Any, record: Record) -> Facts:
     ]
     if (positive := schema.positive) is not None:
         share = record.n_positive / max(1, record.n_rows)
-        others = [f"{schema.shown(name)} ({n:,})" for name, n in record.labels if name != positive]
+        others = [
+            f"{schema.shown(name) if name else 'unreported'} ({n:,})"
+            for name, n in record.labels
+            if name != positive
+        ]
         lines.append(
             ("positive", f"{schema.shown(positive)} ({record.n_positive:,}, or {share:.2%})")
         )
@@ -119,7 +124,7 @@ def weightiest(task: Task, record: Record | None, n: int) -> Weightiest:
         meaning, terms = record.importance
         return Weightiest(meaning, [(name, abs(size)) for name, size in terms[:n]], [])
     try:
-        found = model.overview() if hasattr(model, "overview") else _moves(model)
+        found = _overview(model)
     except ValueError as error:  # such as a model that holds no rows to measure them on
         return Weightiest(str(error), [], [])
     terms = zip(found["names"][:n], found["sizes"][:n].tolist(), strict=True)
@@ -128,6 +133,15 @@ def weightiest(task: Task, record: Record | None, n: int) -> Weightiest:
         [(rename(name), size) for name, size in terms if size],
         [effect | {"name": rename(effect["name"])} for effect in found.get("effects", ())],
     )
+
+
+def _overview(model: Any) -> State:
+    if hasattr(model, "overview"):
+        return dict(model.overview())
+    if hasattr(model, "importances"):
+        sizes = model.importances()
+        return {"names": sizes.index.tolist(), "sizes": sizes.to_numpy()}
+    return _moves(model)
 
 
 def _moves(model: Any) -> State:
@@ -159,6 +173,11 @@ def _deviations(model: Any) -> Array:
 
 
 def write_training_page(path: str, task: Task, record: Record) -> None:
+    title = f"Training of {os.path.basename(path)}"
+    if task.plays_in_time:
+        with writing_text(record.flags["report"]) as file:
+            file.write(task.model.report().to_html(title))
+        return
     parts, figures = [page.table(facts(task, record))], []
     if record.sorted_by_label:
         parts.append(page.paragraph(f"{SORTED.capitalize()}.", stands_out=True))
@@ -178,7 +197,6 @@ def write_training_page(path: str, task: Task, record: Record) -> None:
         parts.append(page.paragraph(caveat))
     elif record.schema.task == "auc":
         parts.append(page.paragraph("Too few rows of one class were scored to draw curves from."))
-    title = f"Training of {os.path.basename(path)}"
     write_page(record.flags["report"], title, [*parts, page.side_by_side(figures)], task, record)
 
 

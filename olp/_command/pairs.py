@@ -9,7 +9,6 @@ import pyarrow as pa
 from olp._base.types import Array
 from olp._base.wording import some
 from olp._command.feed import Feed, FileRows, column_named, label_names, refuse_cells
-from olp._command.record import Schema
 from olp._readers.base import Reader
 from olp._tables.arrays import Column
 from olp._tables.sources import Pairs, Source
@@ -146,7 +145,3 @@ class PairFeed(Feed):
         problem = f"does not say who won; write 1, yes or {first}, and 0, no or {second}"
         refuse_cells(cells, target, won < 0, problem)
         return np.asarray(won)
-
-
-def feed_type(schema: Schema) -> type[Feed]:
-    return PairFeed if schema.pairs else Feed

@@ -67,9 +67,13 @@ def _scored(scoring: Scoring, chunk: Chunk) -> Iterator[tuple[Chunk, dict[str, A
         yield chunk, chunk.fault
     if not n_rows:
         return
+    if n_rows > 1 and scoring.is_row_by_row:  # a row must not be played twice
+        for row in np.arange(n_rows)[:, None]:
+            yield from _scored(scoring, cut_chunk(chunk, row))
+        return
     try:
         rows = scoring.feed.rows(chunk)
-        results = scoring.task.results(rows, scoring.flags)
+        results = scoring.results(rows)
     except ValueError as error:
         if not is_pipe(scoring.flags["file"]):
             raise

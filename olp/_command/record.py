@@ -45,6 +45,7 @@ class Schema:
     weight: str | None = None
     header: bool | None = None
     pairs: list[list[str]] = field(default_factory=list)  # a feature, and its two columns
+    late: dict[str, str] = field(default_factory=dict)  # the columns of --known, --id and --wait
     # For the AUC task: labels in canonical form, and what the estimator calls the two classes.
     # While there is a ``negative``, a third label is refused.
     positive: str | None = None
@@ -182,8 +183,10 @@ class Record:
 
     @property
     def sorted_by_label(self) -> bool:
-        return not self.on_cluster and in_long_runs(
-            self.n_rows, self.n_positive, self.n_label_changes
+        return (
+            self.schema.task == "auc"
+            and not self.on_cluster
+            and in_long_runs(self.n_rows, self.n_positive, self.n_label_changes)
         )
 
     def count_passed_over(self, chunk: Chunk, n_kept: int) -> None:

@@ -1,4 +1,4 @@
-"""Files that are sorted by label, or whose queries are interleaved, in the order of ``fit``.
+"""Files in another order: as ``fit`` takes sorted labels and interleaved queries, or by time.
 
 Only labels, queries and times are held in memory. The rows wait in a temporary file.
 """
@@ -55,6 +55,13 @@ def better_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
     return np.append(np.flatnonzero(has_label)[order], np.flatnonzero(~has_label))
 
 
+def time_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
+    """As ``replay`` would take all the rows in one call, or None if they are in that order."""
+    times = _times(task.model, feed, paths)
+    assert times is not None
+    return times.argsort(kind="stable") if (np.diff(times) < 0).any() else None
+
+
 def _numbered(values: Array, codes: defaultdict[Any, int]) -> Array:
     return np.fromiter(map(codes.__getitem__, values.tolist()), np.float64, len(values))
 
@@ -71,7 +78,7 @@ def _times(model: Any, feed: Feed, paths: list[str]) -> Array | None:
     notation = next(field.notation for field in model.columns_.fields if field.name == clock)
     columns = (arrays.whole(chunk.cells[clock]) for chunk in _chunks(feed, paths))
     microseconds = [arrays.read_microseconds(column, notation) for column in columns]
-    return np.asarray(np.concatenate(microseconds) / 1e6)
+    return np.asarray(np.concatenate([np.empty(0), *microseconds]) / 1e6)
 
 
 def in_order(

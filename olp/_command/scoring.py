@@ -1,6 +1,7 @@
 """A saved model and a file, as ``predict`` and ``evaluate`` need them."""
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,9 +15,10 @@ from olp._base.wording import note
 from olp._command.arguments import Flags
 from olp._command.console import progress
 from olp._command.feed import FileRows, column_named, cut, joined, read_options
-from olp._command.pairs import feature_names, feed_type, find_pairs
+from olp._command.pairs import feature_names, find_pairs
 from olp._command.record import Record, Schema, label_name
-from olp._command.tasks import Task, task_name, task_type
+from olp._command.reorder import in_order, time_order
+from olp._command.tasks import Results, Task, task_name, task_type
 from olp._readers.base import Chunk, Expected, Reader
 from olp._readers.opening import fingerprint, is_pipe, name_of, open_reader
 from olp._readers.sparse import LABEL, QUERY, LibsvmReader
@@ -41,6 +43,7 @@ class Scoring:
         self.model, self.record = load_with_record(flags["model"])
         self.flags, self._labelled = flags, labelled
         self.n_rows = 0
+        self._played: Results | None = None
 
     @property
     def has_learned_the_file(self) -> bool:
@@ -63,10 +66,38 @@ class Scoring:
                 reader = stack.enter_context(open_reader(path, read_options(flags), expected))
             schema, numbers = self._schema(reader), self._numbers(reader)
             self.task = task_type(schema)(self.model, schema)
-            self.feed = feed_type(schema)(self.model, schema, flags, self._labelled, numbers)
-            self._drift = DriftWatch(self.task, name_of(path), is_pipe(path))
+            self.feed = self.task.feed(self.model, schema, flags, self._labelled, numbers)
+            as_trained = copy.deepcopy(self.task) if self.task.plays_in_time else self.task
+            self._drift = DriftWatch(as_trained, name_of(path), is_pipe(path))
             chunks = stack.enter_context(self.feed.open(path, opened=reader, known=known))
             yield self._followed(name_of(path), chunks)
+
+    def results(self, rows: FileRows) -> Results:
+        """Of the file's next rows."""
+        if self.task.plays_in_time and not self.n_rows and not is_pipe(self.flags["file"]):
+            self._played = self._play_in_time_order()
+        if self._played is None:
+            return self._results(rows)
+        return {name: its[self.n_rows :][: len(rows)] for name, its in self._played.items()}
+
+    def _results(self, rows: FileRows) -> Results:
+        if not self.is_row_by_row:
+            return self.task.results(rows, self.flags)
+        return _in_one([self.task.results(rows[k : k + 1], self.flags) for k in range(len(rows))])
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """A live model's reasons for a row depend on the row before it."""
+        return self.task.plays_in_time and "reasons" in self.flags
+
+    def _play_in_time_order(self) -> Results | None:
+        """The results of all rows, unless the file can be played as it is read."""
+        paths, feed = [self.flags["file"]], self.feed
+        if (order := time_order(self.task, feed, paths)) is None:
+            return None
+        chunks = in_order(feed, paths, order, lambda chunk: self.task.check(feed.rows(chunk)), None)
+        played, ranks = _in_one([self._results(feed.rows(one)) for one in chunks]), order.argsort()
+        return {name: column[ranks] for name, column in played.items()}
 
     def count(self, rows: FileRows) -> None:
         """Take note of rows that have been scored."""
@@ -95,7 +126,14 @@ class Scoring:
         else:
             assert reader is not None
             schema = _schema_from_python(model, reader, flags)
-        if schema.task == "auc" and (not self.record or model.classes_.tolist() != schema.classes):
+        if "known" in flags:
+            if schema.task != "live":
+                raise ValueError(
+                    "--known is for a model that was trained with --wait. Leave it out."
+                )
+            schema.late = schema.late | {"known": flags["known"]}
+        is_refitted = schema.task == "auc" and model.classes_.tolist() != schema.classes
+        if is_refitted or (self.record is None and schema.task in ("auc", "live")):
             # Its labels were given in Python.
             schema.positive = label_name(model.pos_label_)
             schema.negative = min(set(map(label_name, model.classes_)) - {schema.positive})
@@ -135,12 +173,19 @@ class Scoring:
         return names
 
 
+def _in_one(parts: list[Results]) -> Results:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def _schema_from_python(model: Any, reader: Reader, flags: Flags) -> Schema:
     schema = Schema(
         task_name(model), [] if reader.is_open_ended else reader.columns, header=flags.get("header")
     )
     for role in flags.keys() & {"target", "qid"}:
         setattr(schema, role, column_named(flags[role], role, reader))
+    if schema.task == "live":
+        schema.classes = [False, True]
+        schema.late = {"wait": model.wait} if model.wait in model.kinds_ else {}
     if isinstance(reader, LibsvmReader) and model.columns_ is None:
         schema.target, schema.n_features = LABEL, model.n_features_in_
         schema.qid = QUERY if QUERY in reader.columns and schema.task == "rank" else None

@@ -1,6 +1,7 @@
 """From the flags and the first rows to a new model: the columns' roles, and the labels."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -55,7 +56,7 @@ class Start:
         self.model = task_type(schema).new_model(flags, schema)
         head = self._sparse_head() if head is None else head
         target = schema.target or ""
-        if schema.task == "auc":
+        if schema.task in ("auc", "live"):
             target += ", " + self._choose_labels(head)
         positive = None if schema.positive is None else schema.classes[1]
         if head.features is None:
@@ -63,7 +64,8 @@ class Start:
         else:
             no_rows = head.features[:0]
             self.model.begin(no_rows.toarray() if schema.dense else no_rows, positive=positive)
-        for role, name in (("target", target), ("queries", schema.qid), ("weights", schema.weight)):
+        told = {"target": target, "queries": schema.qid, "weights": schema.weight} | schema.late
+        for role, name in (told | {"wait": flags.get("wait")}).items():
             if name:
                 self._tell(role, name)
 
@@ -91,13 +93,14 @@ class Start:
     def _roles(self) -> dict[str, str]:
         reader, flags = self._reader, self._flags
         own = {"target": LABEL, "qid": QUERY, "weight": WEIGHT}
+        named = [role for role in (*own, "known", "id") if role in flags]
         roles = {role: name for role, name in own.items() if name in reader.columns}
         roles = roles if reader.is_sparse else {}
-        roles |= {role: column_named(flags[role], role, reader) for role in own if role in flags}
+        roles |= {role: column_named(flags[role], role, reader) for role in named}
         if "target" not in roles and "pair" not in flags:
             raise ValueError(f"Name the label's column with --target: {some(reader.columns)}.")
         if len(set(roles.values())) < len(roles):
-            raise ValueError("--target, --qid and --weight must name different columns.")
+            raise ValueError(f"{some(list(map(flag, roles)))} must name different columns.")
         return roles
 
     def _new_schema(self) -> Schema:
@@ -114,15 +117,36 @@ class Start:
             raise ValueError(f"--qid is for --task rank, not {task}. Use --ignore for the column.")
         if task != "auc" and "positive" in flags:
             raise ValueError(f"--positive is for --task auc, not {task}. Leave it out.")
+        late = self._late_columns(roles)
         return Schema(
-            task,
+            "live" if "wait" in flags else task,
             reader.columns,
             target=roles.get("target"),
             qid=roles.get("qid") if task == "rank" else None,
             weight=roles.get("weight"),
             header=flags.get("header"),
+            late=late,
             pairs=with_twins(pairs, [n for n in reader.columns if n not in roles.values()]),
         )
+
+    def _late_columns(self, roles: dict[str, str]) -> dict[str, str]:
+        flags, late = self._flags, {role: roles[role] for role in ("known", "id") if role in roles}
+        if "wait" not in flags:
+            for role in late:
+                raise ValueError(f"{flag(role)} is for labels that come late. Pass --wait too.")
+            return {}
+        if self._reader.is_sparse:
+            raise ValueError(f"--wait needs a table with times, not {self._reader.description}.")
+        unfit = flags.keys() & {"qid", "pair", "weight", "slots", "no_buffers", "skip_unlabelled"}
+        for name in unfit | ({"task"} if flags.get("task", "auc") != "auc" else set()):
+            raise ValueError(f"{flag(name)} does not apply with --wait. Leave it out.")
+        if not re.match(r"\s*[-+.\d]", flags["wait"]):
+            late["wait"] = column_named(flags["wait"], "wait", self._reader)
+            if late["wait"] in roles.values():
+                raise ValueError(
+                    "A deadline must not depend on the label. Name another for --wait."
+                )
+        return late
 
     # Sparse rows
 
@@ -226,7 +250,7 @@ class Start:
         return feature_names(self.schema.pairs, names)
 
     def _tell_columns(self, left_out: dict[str, str]) -> None:
-        kinds, family = self.model.kinds_, getattr(self.model, "features_", "metric")
+        kinds, family = self.model.kinds_, getattr(self.model, "features_", self.schema.task)
         for kind, topic in _TOPICS.items():
             if names := [name for name, its in kinds.items() if its == kind]:
                 self._tell(topic, some(names, 30))
@@ -237,7 +261,7 @@ class Start:
         self._tell("model", family)
         for hint, text in _HINTS.items():
             names = [name for name, its in self.model.columns_.hints.items() if its == hint]
-            if names and (hint != "ids" or family != "effects"):
+            if names and (hint != "ids" or family not in ("effects", "live")):
                 self._tell("note", text.format(f"{'each of ' * (len(names) > 1)}{some(names, 30)}"))
         if kinds.get(copy := f"{self.schema.target}.1", "ignore") != "ignore":
             self._tell("note", f"{copy} may be a copy of the label; if it is, pass --ignore")
@@ -258,6 +282,9 @@ class Start:
         is_whole = False
         if chosen is None and not found.is_settled and not is_pipe(self._flags["files"][0]):
             found, is_whole = self._count_in_files()
+        if chosen is None and schema.task == "live" and len(found.counts) == 1:
+            (only,) = found.counts  # where only positives are reported
+            chosen = None if says_yes([only, "?"]) == "?" else found.spellings[only]
         if chosen is not None:
             schema.positive = label_name(chosen)
         elif len(found.counts) == 2:
@@ -269,7 +296,7 @@ class Start:
         spellings = found.spellings
         if schema.positive not in spellings and len(spellings) > 1:
             self._tell("note", f"the first rows have no {chosen!r}, only {some(list(spellings))}")
-        schema.classes = _classes(schema.positive, spellings, self._reader.is_sparse)
+        schema.classes = _classes(schema, spellings)
         schema.spellings = [*map(spelled, islice(spellings.values(), 50)), spelled(chosen or "")]
         against = "all others" if schema.negative is None else schema.shown(schema.negative)
         return f"positive label {schema.shown(schema.positive)}, against {against}"
@@ -366,11 +393,13 @@ class LabelCounts:
         return is_mixed and 3 * n_rarer < n_rows
 
 
-def _classes(positive: str, spellings: dict[str, str], is_sparse: bool) -> list[Any]:
+def _classes(schema: Schema, spellings: dict[str, str]) -> list[Any]:
     """The labels as pandas would read them, if the positive sorts last; otherwise 0 and 1.
 
-    An estimator's scores rise with its last class, and should agree with the command's.
+    An estimator's scores rise with its last class, and should agree with the command's. A live
+    model's rise with its positive class, whichever that is.
     """
+    positive, is_sparse = str(schema.positive), schema.n_features is not None
     others = [name for name in spellings if name != positive]
     if len(others) == 1 and positive in spellings:
         names = [others[0], positive]
@@ -379,8 +408,10 @@ def _classes(positive: str, spellings: dict[str, str], is_sparse: bool) -> list[
             return [False, True]
         are_whole = all(name.removeprefix("-").isdecimal() and len(name) < 19 for name in names)
         classes = list(map(int, names)) if are_whole else classes
-        if classes == sorted(classes) and (are_whole or not is_sparse):
+        if schema.task == "live" or (classes == sorted(classes) and (are_whole or not is_sparse)):
             return classes
+    if schema.task == "live" and positive in spellings and says_yes([positive, "?"]) is None:
+        return ["other", spellings[positive]]
     # Python must not take the file's own 0 or 1 for a stand-in with the opposite meaning.
     is_ambiguous = positive in ("0", "false") or not {"1", "true"}.isdisjoint(others)
     return ["other", "positive"] if is_ambiguous else [0, 1]

@@ -1,16 +1,24 @@
 """How the command drives each kind of model. A new kind is a ``Task``, and a line in ``TASKS``."""
 
+import contextlib
+import re
 import warnings
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import logit
 
 import olp
 from olp._base.types import Array
 from olp._base.wording import flag
 from olp._command.arguments import ALERT_GOALS, PARAMETERS, Flags
-from olp._command.feed import FileRows, located
+from olp._command.feed import Feed, FileRows, located
+from olp._command.late import LateFeed
+from olp._command.pairs import PairFeed
 from olp._command.record import Schema
+from olp._tables.batches import TableRows
+from olp._tables.sources import Source
 from olp.trackers import LiveAUC, LiveNDCG, LivePreferences
 
 Results = dict[str, Array]  # the columns that `olp predict` writes
@@ -21,6 +29,8 @@ class Task:
     """A model, with what its files mean. A subclass brings ``_learn`` and ``_results``."""
 
     estimator: ClassVar[str]
+    feed: ClassVar[type[Feed]] = Feed
+    plays_in_time = False  # whether rows must come in time order, and change it as they are scored
 
     def __init__(self, model: Any, schema: Schema) -> None:
         self.model, self.schema = model, schema
@@ -63,7 +73,7 @@ class Task:
     def check_asked(self, flags: Flags) -> None:
         """Refuse flags of ``olp predict`` that this model cannot serve."""
         kind = type(self.model).__name__
-        if not hasattr(self.model, "predict") and not hasattr(self.model, "transform"):
+        if not any(hasattr(self.model, name) for name in ("predict", "replay", "transform")):
             raise ValueError(f"A {kind} does not score single rows. Use it in Python.")
         if (goal := flags.keys() & ALERT_GOALS) and not hasattr(self.model, "alerts"):
             raise ValueError(
@@ -155,6 +165,71 @@ class ClassTask(Task):
         return 0.0 - scores if self._is_turned else scores
 
 
+class LiveTask(ClassTask):
+    """Learning and scoring are both a replay. Only ``olp train`` saves what comes of it."""
+
+    estimator, feed, plays_in_time = "LiveModel", LateFeed, True
+    _is_turned = minds_the_order = False
+    _cut: float | None = None  # for alerts: as it was before the first row
+
+    @classmethod
+    def new_model(cls, flags: Flags, schema: Schema) -> Any:
+        estimator = ClassTask.new_model(flags, schema).set_params(trackers=None)
+        try:
+            return olp.LiveModel(estimator, wait=schema.late.get("wait", flags["wait"]))
+        except ValueError as error:
+            raise ValueError(str(error).replace("wait=", "--wait ")) from None
+
+    def _learn(self, rows: FileRows) -> None:
+        self._replay(rows)
+
+    def _replay(self, rows: FileRows) -> Array:
+        """A column that the file lacks has only nulls."""
+        known, ids = (self.schema.late.get(role) for role in ("known", "id"))
+        given = {"known": known and rows.X[known], "ids": ids and rows.X[ids]}
+        given = {name: its for name, its in given.items() if its and its.type != "null"}
+        with _at_its_line(rows):
+            return np.asarray(self.model.replay(rows.X, rows.y, **given))
+
+    def check(self, rows: FileRows) -> None:
+        with located(rows.place), warnings.catch_warnings(action="ignore"):
+            list(TableRows(self.model.columns_, Source(rows.X)).to_score(0))
+
+    def results(self, rows: FileRows, flags: Flags | None = None) -> Results:
+        """Reasons hold for one row at a time, since each row enters the next one's history."""
+        flags = flags or {}
+        goal = {name: flags[name] for name in ALERT_GOALS if name in flags}
+        if goal and self._cut is None:
+            self._cut = self.model.threshold_for(**goal)
+        with located(rows.place):
+            reasons = self._reasons(rows, flags["reasons"]) if "reasons" in flags else {}
+            chances = self._replay(rows)
+        alerts = {"alert": (chances > self._cut).astype(np.int8)} if goal else {}
+        return {"score": logit(chances), "probability": chances} | alerts | reasons
+
+    def tracker(self, kind: type) -> None:
+        return None
+
+    def live_figures(self) -> Facts:
+        found = self.model.report().overall
+        figures = [("waiting", f"{found['waiting']:,}")]
+        if not np.isnan(found["auc"]):
+            text = "{auc:.4f} (95% interval {auc_low:.4f} to {auc_high:.4f}), with labels as late "
+            figures.insert(0, ("live AUC", text.format(**found) + "as they came"))
+        return figures
+
+
+@contextlib.contextmanager
+def _at_its_line(rows: FileRows) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        text = re.sub(r"\b[Rr]ow (\d+)", lambda row: rows.place(int(row[1])), str(error), count=1)
+        raise ValueError(text) from None
+
+
 class RankTask(Task):
     estimator = "PairwiseRanker"
 
@@ -170,7 +245,7 @@ class RankTask(Task):
 
 
 class PairTask(Task):
-    estimator = "PairwiseRanker"
+    estimator, feed = "PairwiseRanker", PairFeed
 
     @staticmethod
     def _trackers(schema: Schema) -> list[Any]:
@@ -202,7 +277,12 @@ class EmbedTask(Task):
         return [f"component_{k}" for k in range(len(self.model.get_feature_names_out()))]
 
 
-TASKS: dict[str, type[Task]] = {"auc": ClassTask, "rank": RankTask, "metric": EmbedTask}
+TASKS: dict[str, type[Task]] = {
+    "auc": ClassTask,
+    "live": LiveTask,
+    "rank": RankTask,
+    "metric": EmbedTask,
+}
 
 
 def task_type(schema: Schema) -> type[Task]:

@@ -26,10 +26,9 @@ from olp._command.arguments import CHECKPOINT_EVERY, KIND_FLAGS, Flags
 from olp._command.console import progress, say, warn
 from olp._command.feed import FileRows, read_options, spell_flag
 from olp._command.inspect import SORTED, facts, weightiest, write_training_page
-from olp._command.pairs import feed_type
 from olp._command.plan import bad_rows, checkpoint_path, keep_what_is_replaced, plan_path
 from olp._command.record import Input, Record
-from olp._command.reorder import better_order, in_order
+from olp._command.reorder import better_order, in_order, time_order
 from olp._command.scoring import DriftWatch
 from olp._command.start import Start
 from olp._command.tasks import ClassTask, Task, task_type
@@ -51,6 +50,8 @@ def run(flags: Flags) -> None:
     say("Learned", *(f"  {topic:<12}{text}" for topic, text in facts(task, record)))
     if record.sorted_by_label:
         say(f"  {'note':<12}{SORTED}")
+    if task.plays_in_time:
+        say("", *str(task.model.report()).splitlines(), "")
     say(f"Saved {path}")
     if "report" in record.flags:
         write_training_page(path, task, record)
@@ -71,7 +72,7 @@ def train(flags: Flags, tell: Callable[..., None] = say) -> tuple[Task, Record]:
         raise ValueError(f"{lack}Name the files to train on, or - for standard input.")
     if flags["resume"]:
         tell(f"There is no {path} yet, so this run starts at the first row.")
-    roles = [flags[role] for role in ("target", "qid", "weight") if role in flags]
+    roles = [flags[role] for role in ("target", "qid", "weight", "known") if role in flags]
     expected = Expected(roles, patience=_PATIENCE)
     with open_reader(flags["files"][0], read_options(flags), expected) as reader:
         start = Start(reader, flags)
@@ -105,7 +106,7 @@ class Training:
     ) -> None:
         schema = record.schema
         self._task, self._record = task_type(schema)(model, schema), record
-        self._feed = feed_type(schema)(model, schema, record.flags, labelled=True)
+        self._feed = self._task.feed(model, schema, record.flags, labelled=True)
         self._path, self._checkpoint, self._is_resumed = path, checkpoint, bool(resumed_from)
         self._every = record.flags.get("checkpoint_every", CHECKPOINT_EVERY)
         self._is_sampling = "report" in record.flags and type(self._task) is ClassTask
@@ -142,13 +143,16 @@ class Training:
         if any(entry.mark for entry in entries):
             entries = [entry for entry in entries if entry.reordered]
         are_files = entries and all(entry.fingerprint for entry in entries)
-        if not are_files or not self._task.minds_the_order:
+        task, paths = self._task, [entry.path for entry in entries]
+        if not are_files or not (task.minds_the_order or task.plays_in_time):
             return None
-        order = better_order(self._task, self._feed, [entry.path for entry in entries])
+        order = (time_order if task.plays_in_time else better_order)(task, self._feed, paths)
         for entry in entries:
             entry.reordered = order is not None
         if order is not None:
-            say("The rows are sorted by label, or their queries lie apart, so they are reordered.")
+            fault = "sorted by label, or their queries lie apart"
+            fault = "not in time order" if task.plays_in_time else fault
+            say(f"The rows are {fault}, so they are reordered.")
         return order
 
     def _learn_file(self, entry: Input, opened: Reader | None, order: Array | None) -> None:
@@ -283,7 +287,7 @@ class Training:
         if record.flags.get("no_buffers") and not hasattr(model, "overview"):
             record.importance = weightiest(self._task, record, _N_KEPT_FEATURES)[:2]
         with DeferredInterrupt():
-            self._save(self._path, buffers=not record.flags.get("no_buffers"))
+            self._save(self._path, **{"buffers": False} if record.flags.get("no_buffers") else {})
             for leftover in (checkpoint_path(self._path), plan_path(self._path)):
                 Path(leftover).unlink(missing_ok=True)
 

@@ -64,27 +64,16 @@ def settings_of(estimator: AUCClassifier) -> dict[str, Any]:
     return settings | {"features": features, "pos_label": 1}
 
 
-def _survey(source: Source, settings: dict[str, Any], deadline: str | None) -> Columns:
+def _survey(
+    source: Source, options: Options, settings: dict[str, Any], deadline: str | None
+) -> Columns:
     """A log need not be in order, so its only date is its clock."""
     kinds = dict(settings["columns"] or {}) | ({deadline: "ignore"} if deadline else {})
-    columns = table_inputs(source, Options(), settings | {"columns": kinds}).columns
+    columns = table_inputs(source, options, settings | {"columns": kinds}).columns
     assert columns is not None
     if columns.clock is None and columns.kinds.count("date") == 1:
         columns.clock = columns.kinds.index("date")
     return columns
-
-
-def _as_begun(columns: Columns, deadline: str | None) -> Columns:
-    """A copy of those that ``begin`` settled, without the deadlines."""
-    fields = [
-        replace(field, kind="ignore", twice=False) if field.name == deadline else replace(field)
-        for field in columns.fields
-    ]
-    dates = [field.name for field in fields if field.kind == "date"]
-    clock = None if columns.clock is None else columns.names[columns.clock]
-    own = Columns(fields, clock if clock in dates else dates[0] if len(dates) == 1 else None, None)
-    own.is_chosen = columns.is_chosen
-    return own
 
 
 class FirstStage(Explains):
@@ -98,18 +87,21 @@ class FirstStage(Explains):
             raise ValueError(
                 "A LiveModel needs the time of each event, but "
                 + (f"none of {some(dates)} runs in order" if dates else "the table has no dates")
-                + '. Name the column, as in LiveModel(AUCClassifier(columns={"time": "clock"}), …).'
+                + '. Name it, as in LiveModel(AUCClassifier(columns={"time": "clock"}), …), '
+                + "or with the command's --clock."
             )
 
     @classmethod
     def begin(
-        cls, estimator: AUCClassifier, source: Source, deadline: str | None, seed: int
+        cls,
+        estimator: AUCClassifier,
+        source: Source,
+        options: Options,
+        deadline: str | None,
+        seed: int,
     ) -> "FirstStage":
         settings = settings_of(estimator)
-        if estimator.__sklearn_is_fitted__() and estimator.columns_ is not None:
-            columns = _as_begun(estimator.columns_, deadline)
-        else:
-            columns = _survey(source, settings, deadline)
+        columns = _survey(source, options, settings, deadline)
         names = np.array([field.name for field in columns.fields], dtype=object)
         inputs = Inputs(columns.width, columns.sparse, names, columns, settings["features"])
         fitted = start(_KIND, settings, inputs, seed)

@@ -26,7 +26,7 @@ from olp._live.play import FIRST, LABEL, LABEL_AT, OWN_DEADLINE, SCORE, TIME
 from olp._live.report import LiveReport
 from olp._live.waiting import NO_LABEL
 from olp._store.model_file import write_model_file
-from olp._tables.columns import Columns, Field
+from olp._tables.columns import Columns, Field, Options
 from olp._tables.sources import Source, is_table
 from olp._tables.values import shown
 
@@ -88,6 +88,13 @@ class LiveModel(HasLock, BaseEstimator):
         return estimator, inputs.read_wait(self.wait)
 
     # Events and labels
+
+    @locked
+    def begin(self, X: Any, options: Options | None = None, positive: Any = None) -> "LiveModel":
+        """Forget everything, and settle how events are read; see :meth:`AUCClassifier.begin`."""
+        self._engine, self._deadlines = self._begin(Source(X), options)
+        self._classes = self._first_classes() if positive is None else Classes(None, positive)
+        return self
 
     @locked
     def replay(self, X: Any, y: Any, known: Any = None, ids: Any = None) -> Array:
@@ -174,17 +181,15 @@ class LiveModel(HasLock, BaseEstimator):
         return chances
 
     def _first_classes(self) -> Classes:
-        estimator = self._settings()[0]
-        is_begun = estimator.__sklearn_is_fitted__()
-        positive = estimator.pos_label_ if is_begun else estimator.pos_label
+        positive = self._settings()[0].pos_label
         return Classes(None, positive.item() if isinstance(positive, np.generic) else positive)
 
-    def _begin(self, source: Source) -> tuple[Engine, Field | None]:
+    def _begin(self, source: Source, options: Options | None = None) -> tuple[Engine, Field | None]:
         """An engine for events like these, and how their deadlines are read."""
         estimator, wait = self._settings()
         column = inputs.column_of_deadlines(wait, source) if isinstance(wait, str) else None
         seed = draw_seed(estimator.random_state if self.random_state is None else self.random_state)
-        first = FirstStage.begin(estimator, source, column, seed)
+        first = FirstStage.begin(estimator, source, options or Options(), column, seed)
         engine = Engine(first, math.nan if isinstance(wait, str) else wait, seed)
         return engine, None if column is None else first.dates_named(column)
 

@@ -8,7 +8,13 @@ def migrate(fitted: State, notes: State | None) -> tuple[State, State | None]:
     if not notes or "command" not in notes:
         return fitted, notes
     run = {"n_headers": 0} | notes["command"]
-    schema = {"pairs": [], "hashed": False, "hashed_names": [], "is_guess": False} | run["schema"]
+    schema = {
+        "pairs": [],
+        "late": {},
+        "hashed": False,
+        "hashed_names": [],
+        "is_guess": False,
+    } | run["schema"]
     for side in ("positive", "negative"):
         schema[side] = schema[side] and schema[side].removesuffix(".")
     run["labels"] = [[name.removesuffix("."), count] for name, count in run["labels"]]

@@ -188,7 +188,9 @@ def test_weights_and_parameters_reach_the_estimator():
 
 def test_every_parameter_is_a_flag():
     names = {
-        name for task in TASKS.values() for name in getattr(olp, task.estimator)().get_params()
+        name
+        for task in map(TASKS.get, ("auc", "rank", "metric"))
+        for name in getattr(olp, task.estimator)().get_params()
     }
     # --seed and --positive; the command brings its own tracker, and a pass is a FILE.
     assert names - {"random_state", "pos_label", "trackers", "n_passes", "columns"} == set(
