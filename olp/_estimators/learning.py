@@ -116,7 +116,9 @@ class Lesson:
         """``targets`` may be the row's label as the model takes it. True if it took a short cut."""
         self._check_room(1)
         fitted, rows = self.fitted, None
-        clock = row.columns.clock if isinstance(row, Event) and fitted.late_watch else None
+        time = None
+        if fitted.late_watch and isinstance(row, Event) and row.columns.clock is not None:
+            time = row.cells[row.columns.clock]
         if isinstance(targets, float):
             # Most rows change so little that Ctrl-C cannot leave it half done.
             if isinstance(row, Event):
@@ -125,8 +127,8 @@ class Lesson:
                 rows = row
             if rows is not None and fitted.model.learn_row(rows, targets):
                 fitted.count(targets)
-                if clock is not None:
-                    fitted.late_watch.look_at_row(row.cells[clock], targets)
+                if time is not None:
+                    fitted.late_watch.look_at_row(time, targets)
                 return True
         if not isinstance(row, Event):
             check_values(fitted, row)
@@ -136,8 +138,8 @@ class Lesson:
                 if rows is None:
                     rows = learn_cells(row) if isinstance(row, Event) else row
                 self._learn_batch(self._batch(rows, y, slice(1)))
-                if clock is not None:
-                    fitted.late_watch.look_at_row(row.cells[clock], y.item())
+                if time is not None:
+                    fitted.late_watch.look_at_row(time, y.item())
         return False
 
     def _check_room(self, n_rows: int) -> None:

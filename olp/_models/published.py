@@ -159,7 +159,8 @@ class PublishedClassifier(PublishedModel):
         is_due = len(batch) >= self._rows_to_next_witness()
         super().learn(batch)
         if is_due:
-            record_block(self.histogram.bins, 1.0, *np.empty((3, 0)), self.totals)  # it only fades
+            no_rows = np.empty(0)  # so that the past only fades
+            record_block(self.histogram.bins, 1.0, no_rows, no_rows, no_rows, self.totals)
             self.witness, self.centre = self._standard_weights()
 
     def _count(self, batch: Batch) -> None:
