@@ -64,14 +64,16 @@ def by_id(ledger: ScoreLedger, k: int) -> ScoreLedger:
     return ScoreLedger(ledger.days[rows[starts]], scores, labels, ledger.ids[:0])
 
 
-def within_budget(ledger: ScoreLedger, budget: int) -> pd.DataFrame:
-    """By week: how many of each day's highest were judged, were positive, and all the positives."""
+def ranked(ledger: ScoreLedger) -> pd.DataFrame:
+    """Each judged line's week, label, and place among its day's scores."""
     order = np.lexsort((-ledger.scores, ledger.days))
     days, labels = ledger.days[order], ledger.labels[order]
-    is_flagged = np.arange(len(days)) - np.searchsorted(days, days) < budget
-    marks = {
-        "flagged": is_flagged & (labels >= 0),
-        "caught": is_flagged & (labels == 1),
-        "positives": labels == 1,
-    }
-    return pd.DataFrame(marks).groupby(week_of(days)).sum()
+    places = np.arange(len(days)) - np.searchsorted(days, days)
+    return pd.DataFrame({"week": week_of(days), "label": labels, "place": places})[labels >= 0]
+
+
+def within_budget(lines: pd.DataFrame, budget: int) -> pd.DataFrame:
+    """By week: each day's highest lines, the positives among them, and all the positives."""
+    is_flagged, is_positive = lines["place"] < budget, lines["label"] == 1
+    marks = {"flagged": is_flagged, "caught": is_flagged & is_positive, "positives": is_positive}
+    return pd.DataFrame(marks).groupby(lines["week"]).sum()

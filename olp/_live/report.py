@@ -10,7 +10,7 @@ import pandas as pd
 
 from olp._base.wording import printable
 from olp._explain import page
-from olp._live import figures
+from olp._live import figures, report_page
 from olp._live.clock import DAY, is_silent
 from olp._live.engine import Engine
 from olp._live.inputs import time_text
@@ -20,6 +20,17 @@ from olp._live.waiting import WAITING
 
 EVENTS = "events"
 _MOST_IDS, _MOST_WEEKS, _N_FEATURES = 2, 26, 8  # that are shown
+_QUARTERS = (1, 2, 4, 8, 20)  # of the budget
+_METHOD = (
+    "Each event is judged by the score that it got at the time, from the labels known by then. It "
+    "counts once its deadline has passed, as negative if nothing was reported."
+)
+_BUDGETS = (
+    "Precision is the share of the checks that find a positive, and recall the share of the "
+    "positives that are found. By an id, one check covers all its events of that day."
+)
+_WEEKS = "AP is the average precision. Expected is the mean probability, to set beside Positive."
+_FEATURES = "The parts of the ids' history that move the scores most, in log-odds."
 
 
 class LiveReport:
@@ -45,7 +56,7 @@ class LiveReport:
     """
 
     def __init__(self, engine: Engine | None, budget: int, per: Sequence[str] | None) -> None:
-        self.budget, self.notes = budget, []
+        self.budget = budget
         self._total, self._weeks = np.zeros((2, N_BINS)), {}
         self._waiting, self._sizes = np.empty(0, np.int32), {}
         self._ledger: ScoreLedger | None = None
@@ -120,7 +131,7 @@ class LiveReport:
     # Data
 
     @functools.cached_property
-    def _within_budget(self) -> dict[str, pd.DataFrame]:
+    def _ranked(self) -> dict[str, pd.DataFrame]:
         if self._ledger is None or not len(self._ledger.days):
             return {}
         ledgers = {name: figures.by_id(self._ledger, k) for name, k in self._per.items()}
@@ -129,7 +140,11 @@ class LiveReport:
             many = [(name, ids) for name, ids in ledgers.items() if len(ids.days) > least]
             ledgers = dict(many[:_MOST_IDS])
         ledgers = {EVENTS: self._ledger} | ledgers
-        return {name: figures.within_budget(one, self.budget) for name, one in ledgers.items()}
+        return {name: figures.ranked(ledger) for name, ledger in ledgers.items()}
+
+    @functools.cached_property
+    def _within_budget(self) -> dict[str, pd.DataFrame]:
+        return {name: figures.within_budget(one, self.budget) for name, one in self._ranked.items()}
 
     @functools.cached_property
     def budgets(self) -> pd.DataFrame:
@@ -203,9 +218,9 @@ class LiveReport:
             "positive_rate": ("Positive", _percent),
         }
         for name in list(self._within_budget)[:2]:
-            suffix, whose = ("", "") if name == EVENTS else (f"_per_{name}", f" by {name}")
+            suffix = "" if name == EVENTS else f"_per_{name}"
             for rate in ("precision", "recall"):
-                shown[rate + suffix] = rate.title() + whose, _percent
+                shown[rate + suffix] = rate.title() + _by(name), _percent
         weeks = self.weeks[self.weeks["events"].cumsum() > 0].tail(_MOST_WEEKS)
         rows = [
             [
@@ -232,9 +247,50 @@ class LiveReport:
 
     def to_html(self, title: str = "Live report") -> str:
         """One page, with no scripts and no links."""
-        parts = [page.paragraph(note, stands_out=True) for note in self.notes]
-        parts.append(page.table(self._summary()))
+        overall, parts = self.overall, [report_page.STYLE]
+        if overall["as_of"]:
+            parts.append(page.paragraph(f"Up to {overall['as_of'][:16]}. {_METHOD}"))
+        parts += [page.paragraph(note, stands_out=True) for note in self.notes]
+        if math.isnan(overall["auc"]):
+            return page.page(title, [*parts, page.table(self._summary())])
+        top, n = self.budgets.reindex([EVENTS]).iloc[0], f"{self.budget:,}"
+        rate = _percent(overall["positive_rate"])
+        tiles = [
+            (_percent(top["recall"]), f"of all positives were caught by the top {n} events a day"),
+            (_percent(top["precision"]), f"of those events were positive, against {rate} of all"),
+            (f"{overall['auc']:.3f}", "AUC: the chance that a positive ranks above a negative"),
+            (f"{overall['waiting']:,}", "events still wait for their deadline, and are not judged"),
+        ]
+        charts = report_page.weekly_charts(self.weeks, self.budget)
+        parts += [
+            report_page.tiles(tiles),
+            page.table(self._summary()),
+            page.side_by_side([*charts, *report_page.curves(self._total)]),
+            page.heading("What another budget would give"),
+            page.paragraph(_BUDGETS),
+            report_page.grid(*self._by_budget()),
+            page.heading("Week by week"),
+            page.paragraph(f"{_WEEKS} Precision and recall are of the top {n} a day."),
+            report_page.grid(*self._by_week()),
+        ]
+        sizes = sorted(self._sizes.items(), key=lambda item: -item[1])[:_N_FEATURES]
+        if sizes and sizes[0][1]:
+            parts.append(page.top_features(_FEATURES, sizes))
         return page.page(title, parts)
+
+    def _by_budget(self) -> tuple[list[str], list[list[str]]]:
+        heads, budgets = ["Checks a day"], sorted({self.budget * k // 4 or 1 for k in _QUARTERS})
+        rows = [[f"{budget:,}"] for budget in budgets]
+        for name, lines in self._ranked.items():
+            heads += [rate + _by(name) for rate in ("Precision", "Recall")]
+            for row, budget in zip(rows, budgets, strict=True):
+                sums = figures.within_budget(lines, budget).sum().to_frame().T
+                row += map(_percent, _rates(sums).iloc[0])
+        return heads, rows
+
+
+def _by(name: str) -> str:
+    return "" if name == EVENTS else f" by {name}"
 
 
 def _rates(table: pd.DataFrame) -> pd.DataFrame:
@@ -245,6 +301,8 @@ def _rates(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _percent(share: float) -> str:
+    if math.isnan(share):
+        return "–"
     return f"{share:.0%}" if share >= 0.0995 or not share else f"{100 * share:.2g}%"
 
 
