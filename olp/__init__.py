@@ -52,6 +52,7 @@ if _typing.TYPE_CHECKING:
     from olp._estimators.recommender import Recommender
     from olp._estimators.scorer import Scorer
     from olp._estimators.similarity import SimilarityLearner
+    from olp._live.model import LiveModel
     from olp._readers.opening import read_table
 else:
 

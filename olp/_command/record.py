@@ -95,7 +95,8 @@ class Input:
     n_learned: int = 0
     # It stopped at a bad row, so what follows the checkpoint may have been mended.
     faulty: bool = False
-    reordered: bool = False  # with the other such files; the first of them has their mark
+    # With the other such files, the first of which has their mark. None until it is judged.
+    reordered: bool | None = None
     rounds_before: list[float] | None = None  # the `live_rounds` at its first row
     live_auc: float | None = None  # of its own rows, once it is done
 

@@ -30,7 +30,15 @@ def _chunks(feed: Feed, paths: list[str]) -> Iterator[Chunk]:
 
 
 def better_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
-    """The files' rows as they should be learned, or None as soon as their own order proves good."""
+    """The files' rows as the model should meet them, or None if their own order is good."""
+    if task.plays_in_time:  # as one `replay` would take them all
+        times: Any = _times(task.model, feed, paths)
+        return times.argsort(kind="stable") if (np.diff(times) < 0).any() else None
+    return _mixing_order(task, feed, paths) if task.minds_the_order else None
+
+
+def _mixing_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
+    """It reads no further than it takes to see that the order is good."""
     reach, parts, n_rows, n_judged = task.model.buffer_size, [], 0, 0
     label_codes: defaultdict[Any, int] = defaultdict(lambda: len(label_codes))
     query_codes: defaultdict[Any, int] = defaultdict(lambda: len(query_codes))
@@ -53,13 +61,6 @@ def better_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
     if order is None or (np.diff(order) > 0).all():
         return None
     return np.append(np.flatnonzero(has_label)[order], np.flatnonzero(~has_label))
-
-
-def time_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
-    """As ``replay`` would take all the rows in one call, or None if they are in that order."""
-    times = _times(task.model, feed, paths)
-    assert times is not None
-    return times.argsort(kind="stable") if (np.diff(times) < 0).any() else None
 
 
 def _numbered(values: Array, codes: defaultdict[Any, int]) -> Array:

@@ -17,7 +17,7 @@ from olp._command.console import progress
 from olp._command.feed import FileRows, column_named, cut, joined, read_options
 from olp._command.pairs import feature_names, find_pairs
 from olp._command.record import Record, Schema, label_name
-from olp._command.reorder import in_order, time_order
+from olp._command.reorder import better_order, in_order
 from olp._command.tasks import Results, Task, task_name, task_type
 from olp._readers.base import Chunk, Expected, Reader
 from olp._readers.opening import fingerprint, is_pipe, name_of, open_reader
@@ -93,7 +93,7 @@ class Scoring:
     def _play_in_time_order(self) -> Results | None:
         """The results of all rows, unless the file can be played as it is read."""
         paths, feed = [self.flags["file"]], self.feed
-        if (order := time_order(self.task, feed, paths)) is None:
+        if (order := better_order(self.task, feed, paths)) is None:
             return None
         chunks = in_order(feed, paths, order, lambda chunk: self.task.check(feed.rows(chunk)), None)
         played, ranks = _in_one([self._results(feed.rows(one)) for one in chunks]), order.argsort()

@@ -130,7 +130,8 @@ class Start:
         )
 
     def _late_columns(self, roles: dict[str, str]) -> dict[str, str]:
-        flags, late = self._flags, {role: roles[role] for role in ("known", "id") if role in roles}
+        flags = self._flags
+        late: dict[str, str] = {role: roles[role] for role in ("known", "id") if role in roles}
         if "wait" not in flags:
             for role in late:
                 raise ValueError(f"{flag(role)} is for labels that come late. Pass --wait too.")
@@ -226,7 +227,8 @@ class Start:
                 "Name it in another --pair, or pass --ignore. If it holds for both sides, name "
                 "its kind, as with --number or --categorical."
             )
-        options = Options(kinds, *map(flags.get, ("decimal", "date_format", "missing", "slots")))
+        given = flags.keys() & {"decimal", "date_format", "missing", "slots"}
+        options = Options(kinds, **{name: flags[name] for name in given})
         with located(lambda row: head.place(row // (2 if pairs else 1)), settled=False):
             self.model.begin(cells, options, positive)
         self._tell_columns(left_out)

@@ -169,7 +169,7 @@ class LiveTask(ClassTask):
     """Learning and scoring are both a replay. Only ``olp train`` saves what comes of it."""
 
     estimator, feed, plays_in_time = "LiveModel", LateFeed, True
-    _is_turned = minds_the_order = False
+    _is_turned = False
     _cut: float | None = None  # for alerts: as it was before the first row
 
     @classmethod

@@ -28,7 +28,7 @@ from olp._command.feed import FileRows, read_options, spell_flag
 from olp._command.inspect import SORTED, facts, weightiest, write_training_page
 from olp._command.plan import bad_rows, checkpoint_path, keep_what_is_replaced, plan_path
 from olp._command.record import Input, Record
-from olp._command.reorder import better_order, in_order, time_order
+from olp._command.reorder import better_order, in_order
 from olp._command.scoring import DriftWatch
 from olp._command.start import Start
 from olp._command.tasks import ClassTask, Task, task_type
@@ -118,9 +118,8 @@ class Training:
         _reword_column_warnings(record)
         try:
             with bad_rows(lambda: self._feed.n_rows_read):  # a wrong flag shows in the first rows
-                order = self._better_order()
                 while record.pending:
-                    self._learn_file(record.pending[0], first, order)
+                    self._learn_next(first)
                     first = None
         except KeyboardInterrupt:
             if record.n_rows > n_before:
@@ -137,16 +136,11 @@ class Training:
         self._finish()
         return self._task, record
 
-    def _better_order(self) -> Array | None:
-        """For the files that were being learned in such an order, or for all if none has begun."""
-        entries = self._record.pending
-        if any(entry.mark for entry in entries):
-            entries = [entry for entry in entries if entry.reordered]
-        are_files = entries and all(entry.fingerprint for entry in entries)
-        task, paths = self._task, [entry.path for entry in entries]
-        if not are_files or not (task.minds_the_order or task.plays_in_time):
-            return None
-        order = (time_order if task.plays_in_time else better_order)(task, self._feed, paths)
+    def _better_order(self, entries: list[Input]) -> Array | None:
+        """Files that were named together are judged together, once."""
+        task, order = self._task, None
+        if all(entry.fingerprint for entry in entries) and entries[0].reordered is not False:
+            order = better_order(task, self._feed, [entry.path for entry in entries])
         for entry in entries:
             entry.reordered = order is not None
         if order is not None:
@@ -155,17 +149,21 @@ class Training:
             say(f"The rows are {fault}, so they are reordered.")
         return order
 
-    def _learn_file(self, entry: Input, opened: Reader | None, order: Array | None) -> None:
-        record, name = self._record, os.path.basename(name_of(entry.path))
+    def _learn_next(self, opened: Reader | None) -> None:
+        """The next file, or all the files whose rows are reordered together."""
+        record, entry = self._record, self._record.pending[0]
+        entries = [one for one in record.pending if one.reordered == entry.reordered]
+        order, name = self._better_order(entries), os.path.basename(name_of(entry.path))
         start, n_skipped = Mark(*entry.mark) if entry.mark else None, entry.n_learned
         drift = None
         if start is None and not n_skipped:
             entry.rounds_before = self._live_rounds()
             if self._is_resumed:
                 drift = DriftWatch(copy.deepcopy(self._task), name, not entry.fingerprint)
-        entries = [one for one in record.pending if one.reordered] if entry.reordered else [entry]
-        reading: Any = self._feed.open(entry.path, start, opened)
-        if entry.reordered and order is not None:
+        reading: contextlib.AbstractContextManager[Iterator[Chunk]]
+        if order is None:
+            entries, reading = [entry], self._feed.open(entry.path, start, opened)
+        else:
             paths = [one.path for one in entries]
             reading = contextlib.closing(in_order(self._feed, paths, order, self._check, start))
         with reading as chunks, progress(entry.path, self._status) as show:

@@ -108,7 +108,7 @@ def main_effects(effects: Sequence[State]) -> str:
     )
     caption = paragraph(
         "What each column adds to the score by itself, the weightiest first. Each has a scale of "
-        "its own. Bars show the frequent values and words that matter most."
+        "its own. Bars show the frequent values that matter most."
     )
     return f'{heading("Main effects")}{caption}<div class="charts effects">{figures}</div>'
 

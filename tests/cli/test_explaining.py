@@ -44,7 +44,8 @@ def test_reasons_importances_and_pictures(features):
     assert_allclose(written.share_1, expected.share_1, rtol=1e-3)
     shown = run("inspect m.olp --top 4")
     assert re.search(r"city=Oslo \(\+", shown)
-    assert re.search(r'note has "urgent" \(\+', shown)
+    assert re.search(r"\d  note\n", shown)
+    assert "urgent" not in shown + Path("r.html").read_text("utf-8")  # a word may be a name
 
     parts = re.findall(
         "<h3><bdi>(.*?)</bdi></h3>(.*?)</section>", Path("r.html").read_text("utf-8")
@@ -96,10 +97,10 @@ def test_inspect_takes_a_metric_whose_buffer_holds_no_raw_rows():
 def test_training_names_the_flags_for_suspect_columns():
     X, y = shops()
     write("a.csv", X.assign(**{"closed on": np.where(y, 3.0, np.nan)}), y)
-    leak, ids = sorted(notes(TRAIN))
+    leak, ids = sorted(notes(TRAIN, "--features linear"))
     assert re.search("by being missing.* --ignore 'closed on'", leak)
     assert ids.endswith("--categorical shop.")
-    assert not notes(TRAIN, ["--ignore", "closed on"], "--number shop")
+    assert not notes(TRAIN, ["--ignore", "closed on"], "--number shop --features linear")
 
 
 @pytest.mark.slow
