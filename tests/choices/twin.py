@@ -18,7 +18,7 @@ class Twin:
         self.weights, self.squares = weights.astype(float), np.zeros(weights.shape)
         self.factors, self.factor_squares, self.words = {}, defaultdict(lambda: np.zeros(2)), {}
         self.links, self.baskets = defaultdict(Counter), Counter()
-        self.log, self.tick = [], 0.0
+        self.follows, self.log, self.tick = defaultdict(Counter), [], 0.0
 
     def recent(self, user):
         return list(dict.fromkeys(row.item for row in self.log[::-1] if row.user == user))
@@ -45,12 +45,16 @@ class Twin:
         items = items[: r.N_CONTEXT]
         shares = np.power(r.SPANS, np.arange(len(items))[:, None])
         shares /= shares.sum(axis=0) if n else 1
+        shares[:, 0] = 0
         near, liking = defaultdict(lambda: np.zeros(4)), Counter()
         for item, share in zip(items, shares, strict=True):
             for other, link in self.links[item].items():
                 linked = self.links[item].total() + float(score.PRIOR_LINKS)
                 near[other] += share * float(score.NEAR_SCALE) * link / linked
             liking.update(dict.fromkeys(self.words[item], share[r.TASTE_SPAN]))
+        for other, count in self.follows[items[0]].items() if items else ():
+            total = self.follows[items[0]].total() + score.PRIOR_FOLLOWS
+            near[other][0] = score.FOLLOW_SCALE * count / total
         shares = shares[:, r.TASTE_SPAN]
         return SimpleNamespace(
             user=user,
@@ -113,6 +117,7 @@ class Twin:
             if earlier != item:
                 strength = votes * float(counting.LINK_FADE) ** back
                 self.links[earlier][item] += strength
+                self.follows[earlier][item] += votes * (back == 0)
                 self.links[item][earlier] += strength * float(counting.BACKWARD)
         row = {"user": user, "item": item, "time": time, "tick": self.tick, "basket": basket}
         self.log.append(SimpleNamespace(**row, votes=votes))

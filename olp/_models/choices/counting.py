@@ -11,7 +11,7 @@ from olp._base.types import Array
 from olp._models.choices import records as r
 from olp._models.choices.keyed import BLANK, add, find, first_place, scramble
 from olp._models.choices.records import Choices, Memory
-from olp._models.choices.score import LATELY, ONE, clear, f4, fade, fetch, pair_key, spread
+from olp._models.choices.score import LATELY, ONE, ZERO, clear, f4, fade, fetch, pair_key, spread
 from olp._models.choices.step import close_basket, enter, open_basket
 
 USERS, ITEMS, PAIRS, NONE = range(4)
@@ -20,7 +20,7 @@ WINDOW = 6  # a choice is linked with so many of the user's recent items,
 LINK_FADE = f4(0.75)  # each with this share of the strength of the one after it
 BACKWARD = f4(0.7)  # the strength from the later item to the earlier
 INHERITED = f4(0.4)  # of the link whose place a new neighbour takes
-MOST_LINKED = f4(2000)  # an item's links are halved here, so that they can follow a change
+MOST_LINKED = f4(500)  # an item's links are halved here, so that they can follow a change
 FIRST_FACTORS = 0.1
 ACTIVITY_HORIZON = 30 * r.DAY
 LEAST_CAP, CAP_RATIO = 100.0, 8.0
@@ -79,7 +79,7 @@ def _count_item(item: Any, slot: int, time: float, votes: float, totals: Any) ->
 
 
 @helper(lean=True, inline=False)
-def _link(item: Any, neighbour: int, key: int, strength: Any) -> None:
+def _link(item: Any, neighbour: int, key: int, strength: Any, follows: Any) -> None:
     """A new neighbour takes the place of the weakest in its set."""
     start, links = (key >> 32) & (r.N_NEIGHBOURS - r.N_WAYS), item["links"]
     way = int64(first_equal(item["neighbours"], unsigned(start), np.uint32(neighbour)))
@@ -89,12 +89,15 @@ def _link(item: Any, neighbour: int, key: int, strength: Any) -> None:
             way = j if links[start + j] < weakest else way
             weakest = min(links[start + j], weakest)
         item["neighbours"][start + way], links[start + way] = neighbour, INHERITED * weakest
+        item["follows"][start + way] = 0
     links[start + way] += strength
+    item["follows"][start + way] += follows
     item["linked"] += strength
     if item["linked"] > MOST_LINKED:
         item["linked"] *= f4(0.5)
         for j in range(r.N_NEIGHBOURS):
             links[j] *= f4(0.5)
+            item["follows"][j] *= f4(0.5)
 
 
 @helper(lean=True)
@@ -103,8 +106,8 @@ def _add_to_history(user: Any, slot: int, strength: Any, items: Array) -> None:
     for k in range(min(user["n_recent"], WINDOW)):
         earlier = int64(user["recent"][k])
         if earlier != slot:
-            _link(items[earlier], slot, item["key"], strength)
-            _link(item, earlier, items[earlier]["key"], strength * BACKWARD)
+            _link(items[earlier], slot, item["key"], strength, strength * f4(k == 0))
+            _link(item, earlier, items[earlier]["key"], strength * BACKWARD, ZERO)
         strength *= LINK_FADE
     moved = np.uint32(slot)
     for k in range(r.N_RECENT):
@@ -172,7 +175,7 @@ def _look_ahead(memory: Memory, choices: Choices, row: int) -> None:
         prefetch(users.places, first_place(users.places, choices.users[row + 2]))
         prefetch(users.rows, users.places[first_place(users.places, choices.users[row + 1])])
         slot = items.places[first_place(items.places, choices.items[row + 1])]
-        fetch(items.rows[slot], int64(9))
+        fetch(items.rows[slot], int64(11))
         leaving = totals["buffer"][(totals["n_choices"] + 1) % r.BUFFER_SIZE]
         fetch(items.rows[leaving], int64(2))
 

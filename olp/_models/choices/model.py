@@ -126,7 +126,8 @@ class ChoiceModel:
         users, items = in_use(memory.users), in_use(memory.items)
         for named in _lists_of_items(users, items, memory.totals):
             named[:] = slots[named]
-        items["links"] *= items["neighbours"] != BLANK
+        for name in ("links", "follows"):
+            items[name] *= items["neighbours"] != BLANK
         totals["standings"] *= totals["popular"] != BLANK
         recent = users["recent"]
         recent[:] = np.take_along_axis(recent, np.argsort(recent == BLANK, kind="stable"), axis=1)

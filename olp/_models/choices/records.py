@@ -29,7 +29,8 @@ HOUR, DAY = 3600.0, 86_400.0
 # The age at which a choice counts 1/e towards popularity: three in seconds, and two in ticks.
 HORIZONS, N_TIMED = (HOUR, DAY, 14 * DAY, 2e3, 3e5), 3
 N_HORIZONS = len(HORIZONS)
-# Each item of the context counts so much of the one after it. The first span is the last item.
+# Each item of the context counts so much of the one after it. The first span is the last item
+# alone, and in place of its links it takes how often each neighbour came right after it.
 SPANS = (0.0, 0.35, 0.8, 0.97)
 N_SPANS = len(SPANS)
 TASTE_SPAN = 2  # the one for factors and words
@@ -92,6 +93,7 @@ ITEM = _record(
     factors=("f4", N_FACTORS),
     neighbours=("u4", N_NEIGHBOURS),
     links=("f4", N_NEIGHBOURS),
+    follows=("f4", N_NEIGHBOURS),  # how often each was the very next choice
     cells=("u2", N_COLUMNS),  # a hash of the last value that it had in each other column
     description="i4",  # a hash of the cells that `words` are from
 )
@@ -124,6 +126,7 @@ CONTEXT = _record(
     shares=("f8", (N_CONTEXT, N_SPANS)),
     neighbours=("u4", (N_CONTEXT, N_NEIGHBOURS)),
     links=("f4", (N_CONTEXT, N_NEIGHBOURS)),
+    follows=("f4", N_NEIGHBOURS),
     words=("u2", (N_CONTEXT, N_WORDS)),
     taste=("f4", N_FACTORS),
     weights=("f4", N_FEATURES),

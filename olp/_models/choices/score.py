@@ -22,12 +22,14 @@ ZERO, ONE = f4(0), f4(1)
 
 SESSION = 600.0  # seconds of quiet after which a user counts as coming back
 LATELY = f4(0.15)  # OWN_LATELY fades by this rate with each basket
-PRIOR_LINKS = f4(30)  # so that an item with few links says little
+PRIOR_LINKS, PRIOR_FOLLOWS = f4(30), f4(5)  # so that an item with few links says little
 # The sizes at which a feature's logarithm bends, as their inverses.
 COUNT_SCALE, NEAR_SCALE, LIFT_SCALE, SHARE_SCALE = f4(2), f4(400), f4(300), f4(20)
+FOLLOW_SCALE = f4(100)
 
+# [length − 1, item, span]: each item's share of a context. Links have none in the first span.
 _POWERS = np.power(r.SPANS, np.arange(r.N_CONTEXT)[:, None])
-_SUMS = np.cumsum(_POWERS, axis=0)
+_SHARES = _POWERS / np.cumsum(_POWERS, axis=0)[:, None] * (np.arange(N_SPANS) > 0)
 
 
 @helper(lean=True)
@@ -97,7 +99,7 @@ def set_context(context: Any, user: Any, slot: int, time: float, items: Array, t
         context["items"][k] = user["recent"][k]
         item = items[user["recent"][k]]
         for s in range(N_SPANS):
-            context["shares"][k, s] = _POWERS[k, s] / _SUMS[length - 1, s]
+            context["shares"][k, s] = _SHARES[length - 1, k, s]
         scale = NEAR_SCALE / (item["linked"] + PRIOR_LINKS)
         for j in range(r.N_NEIGHBOURS):
             # An empty place adds 0 somewhere. All to one slot, each would wait for the last.
@@ -112,6 +114,11 @@ def set_context(context: Any, user: Any, slot: int, time: float, items: Array, t
         for f in range(r.N_FACTORS):
             context["taste"][f] += root * item["factors"][f]
     context["fame"], context["age"] = fame, age
+    follows, total = items[user["recent"][0]]["follows"], PRIOR_FOLLOWS
+    for j in range(r.N_NEIGHBOURS):
+        total += follows[j]
+    for j in range(r.N_NEIGHBOURS):
+        context["follows"][j] = FOLLOW_SCALE * follows[j] / total
 
 
 @helper(lean=True, inline=False)
@@ -126,6 +133,8 @@ def spread(context: Any, nearness: Array, liking: Array) -> None:
             if not context["words"][k, j]:
                 break
             liking[context["words"][k, j]] += f4(context["shares"][k, r.TASTE_SPAN])
+    for j in range(r.N_NEIGHBOURS if context["length"] else 0):
+        nearness[context["neighbours"][0, j], 0] += context["follows"][j]
 
 
 @helper(lean=True, inline=False)
