@@ -273,6 +273,11 @@ def _in_words(change: Any, column: str) -> str:
             f"{change.unseen:.0%} of the values of {column} were never seen in training; check "
             "that they are written as they were then"
         )
+    if change.extreme > 0.03 and change["shift"] < 0.35:
+        return (
+            f"{change.extreme:.0%} of the values of {column} lie beyond nearly all in training; "
+            "check their unit and their source"
+        )
     return (
         f"the values of {column} have shifted since training, by {change['shift']:.2f} on a scale "
         "from 0 to 1; check their unit and their source"

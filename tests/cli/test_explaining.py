@@ -116,6 +116,15 @@ def test_a_column_that_has_changed_is_mentioned(command):
     assert "100% of the values of 'city' were never seen" in unseen
 
 
+def test_a_few_amounts_in_another_unit_are_mentioned():
+    run(TRAIN)
+    X, y = orders(600, seed=2)
+    write("c.csv", X.assign(amount=X.amount.mask(X.index % 10 == 0, 1000 * X.amount)), y)
+    assert re.search(
+        r"1\d% of the values of 'amount' lie beyond", *notes("predict c.csv --model m.olp")
+    )
+
+
 @pytest.mark.slow
 def test_a_change_in_a_pipe_is_mentioned(monkeypatch):
     run(TRAIN)

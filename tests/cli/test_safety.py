@@ -293,5 +293,18 @@ def test_a_row_of_totals_is_named():
     assert re.search(r"'Total' is at .*line 602\. Remove that row", refusal(TRAIN))
 
 
+def test_the_date_flags_concern_only_the_columns_that_they_fit():
+    times = pd.Series(pd.date_range("2014-10-21", periods=600, freq="h", unit="s"))
+    table = sales().drop(columns="day").assign(price=14102100 + 7 * np.arange(600) % 90)
+    table.assign(t=times).to_csv("a.csv", index=False)
+    run(TRAIN)
+    expected = predictions("a.csv --model m.olp").score
+    packed = times.dt.strftime("%y%m%d%H")
+    for cells, flags in ((times.astype(int), "--date t"), (packed, "--date-format %y%m%d%H")):
+        table.assign(t=cells).to_csv("a.csv", index=False)
+        assert "dates       t\n" in run(TRAIN, flags)
+        assert_array_equal(predictions("a.csv --model m.olp").score, expected)
+
+
 def test_the_live_auc_says_what_it_assumes():
     assert re.search("live AUC .* labels are known at once", run(TRAIN))
