@@ -176,7 +176,7 @@ class LiveTask(ClassTask):
     def new_model(cls, flags: Flags, schema: Schema) -> Any:
         estimator = ClassTask.new_model(flags, schema).set_params(trackers=None)
         try:
-            return olp.LiveModel(estimator, wait=schema.late.get("wait", flags["wait"]))
+            return olp.LiveModel(estimator, wait=schema.late.get("wait") or flags["wait"])
         except ValueError as error:
             raise ValueError(str(error).replace("wait=", "--wait ")) from None
 
