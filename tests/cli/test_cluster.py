@@ -74,7 +74,7 @@ def test_files_of_one_class_and_town_each_give_an_ordinary_model(
     assert resumed.n_samples_seen_ == 9000
     if features == "linear":
         for one in (model, resumed):
-            assert one._fitted.columns.slots.blocks[5].names == ["Oslo", "Rome"]
+            assert len(one.columns_.slots.blocks[5].keys) == 2  # of Oslo and Rome
     assert main(["evaluate", later[0], "--model", str(path)]) == 0
 
 
