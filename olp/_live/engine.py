@@ -32,21 +32,22 @@ from olp._live.play import (
     LiveState,
 )
 from olp._live.scoreboard import BINS_A_UNIT, MIDDLES, N_BINS, Scoreboard, bins_of
-from olp._live.tracks import LEAST_ROWS, TRIAL_SHARE, Tracks, candidates
+from olp._live.tracks import LEAST_EVIDENCE, TRIAL_SHARE, Candidates, Tracks
 from olp._live.waiting import (
     FREE,
     LEARNED,
+    LOT,
     NO_LABEL,
     WAITING,
     WaitingRoom,
     as_bytes,
     from_bytes,
     slots_of,
+    taken,
 )
 from olp._models.calibration import Calibration
 from olp._tables.columns import Field
 
-LOT = 1024  # events between two lessons, at most
 MAX_WAITING_BYTES = 4 * 2**30
 _N_LATEST, _N_SCORES = 2048, 2**16
 _LESSON_ROWS = 2**14  # that are copied at a time
@@ -78,6 +79,7 @@ class Engine:
         self.lesson = np.array([1.0, np.inf])  # when the next is due; see `play`
         self.review_at = self.forgot_at = 0
         self._one = np.zeros(1, np.uint64), new_facts(1)
+        self.tracks.make_room(0.0)
         self._review()
         self._make_room()
 
@@ -205,10 +207,11 @@ class Engine:
         ready = room.ready_slots()
         for start in range(0, len(ready), _LESSON_ROWS):
             slots = ready[start : start + _LESSON_ROWS]
+            events = taken(pool.events, slots)
             words = [room.words.get(slot, b"") for slot in slots.tolist()] if room.words else []
             self.board.post(pool, slots)
-            self.board.follow(pool, slots)
-            self.first.learn(pool.cells.take(slots, axis=0), words, pool.events["known"][slots])
+            self.board.follow(events)
+            self.first.learn(pool.cells.take(slots, axis=0), words, events["known"])
             learn_events(self.second.network, self.second.training, pool, slots)
             pool.events["stage"][slots] = LEARNED
         room.counts["ready"] = 0
@@ -224,7 +227,7 @@ class Engine:
             self._review()
             self._bind()
         self.tracks.warm(clock["elapsed"])
-        if self.tracks.make_room(LOT, clock["now"]):
+        if self.tracks.make_room(clock["now"]):
             self._bind()
         self._make_room()
         lot = min(max(clock["n_events"] // 64, 16), LOT)
@@ -237,8 +240,9 @@ class Engine:
         if n_events <= 2 * _N_LATEST:
             self.tracks.set_scales(clock["wait"], clock["gap"])
         self.second.network.is_number[:] = [kind == "number" for kind in columns.kinds]
-        found = candidates(columns.kinds, columns.clock, self.latest[:n_events])
-        gains = self.second.gains(max(LEAST_ROWS, TRIAL_SHARE * self.second.n_learned))
+        found = Candidates(columns.kinds, columns.clock, self.latest[:n_events])
+        least_rows = max(LEAST_EVIDENCE / self.second.entropy, TRIAL_SHARE * self.second.n_learned)
+        gains = self.second.gains(least_rows)
         is_new = self.tracks.review(found, gains, clock)
         self.second.start_afresh(is_new)
         stored = slice(np.flatnonzero(pool.events["stage"] != FREE).max(initial=-1) + 1)

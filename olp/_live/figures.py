@@ -61,6 +61,7 @@ def by_id(ledger: ScoreLedger, k: int) -> ScoreLedger:
     order = pairs.argsort()
     rows, starts = rows[order], np.flatnonzero(np.diff(pairs[order], prepend=pairs[order][:1] - 1))
     scores, labels = (np.maximum.reduceat(part[rows], starts) for part in ledger[1:3])
+    labels[np.minimum.reduceat(ledger.labels[rows], starts) < 0] = -1  # some of its events wait
     return ScoreLedger(ledger.days[rows[starts]], scores, labels, ledger.ids[:0])
 
 

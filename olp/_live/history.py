@@ -18,7 +18,7 @@ from olp._live.clock import DAY
 N_TRACKS, N_AMOUNTS, N_SCALES, N_RECENT = 8, 2, 4, 16
 RECORD = np.dtype(
     [
-        ("key", "u4"),  # 0 if unused
+        ("key", "u4"),
         ("track", "u1"),
         ("n_recent", "u1"),
         ("recent", "u2"),  # the latest labels, one a bit
@@ -40,6 +40,9 @@ RECORD = np.dtype(
     ]
 )
 
+RECORD_BYTES = RECORD.itemsize
+BLANK = 0  # the first record, which stands for a value that has none
+
 # A track's features come in groups, which are judged and explained as wholes.
 PACE, LABELS, AMOUNT = 0, 1, 2
 GROUP_STARTS = (0, 7, 18, 21, 24)
@@ -47,13 +50,14 @@ N_GROUPS, N_FEATURES = len(GROUP_STARTS) - 1, GROUP_STARTS[-1]
 # A feature is kept in a byte, in sixteenths.
 MISSING, STEPS = -128, 16.0
 
-_WINDOW = 8  # places that a key may take
 _MEMORY = 64.0  # events that make an amount usual
 _LARGEST = 1e30  # amount, since records hold float32
 
 
 class History(NamedTuple):
-    records: Array  # as many as a power of two
+    records: Array
+    words: Array  # the same memory
+    index: Array  # [line, key or record], with linear probing; its length is a power of two
     n_used: Array  # one element
     salts: Array  # [track]; 0 for one that is not in use
     columns: Array  # [track, k], padded with −1
@@ -72,11 +76,6 @@ def scrambled(bits: Any) -> Any:
 
 
 @helper(lean=True)
-def _home(records: Array, key: Any) -> int:
-    return int64(key) & (len(records) - 1)
-
-
-@helper(lean=True)
 def fill_keys(history: History, cells: Array, time: float, keys: Array) -> None:
     """A track's key is 0 if all its cells are missing."""
     for k in range(N_TRACKS):
@@ -89,60 +88,48 @@ def fill_keys(history: History, cells: Array, time: float, keys: Array) -> None:
         part = int(time % DAY / DAY * history.day_parts[k])
         key = max(scrambled(bits + np.uint64(part)) >> np.uint64(32), np.uint64(1))
         keys[k] = key if history.salts[k] and (n_filled or not n_columns) else 0
-    fetch(history, keys)
+
+
+@helper(lean=True)
+def _line_of(index: Array, key: Any) -> int:
+    """Where the index has this key, or would put it."""
+    line = int64(key) & (len(index) - 1)
+    while index[line, 0] and index[line, 0] != key:
+        line = (line + 1) & (len(index) - 1)
+    return line
+
+
+@helper(lean=True)
+def find(history: History, key: Any) -> int:
+    """The key's record, or the BLANK one."""
+    return int64(history.index[_line_of(history.index, key), 1]) if key else BLANK
 
 
 @helper(lean=True)
 def fetch(history: History, keys: Array) -> None:
+    """Start loading all these records, so that their waits for memory overlap."""
     for key in keys:
-        prefetch(history.records, _home(history.records, key))
-
-
-@helper(lean=True)
-def find(records: Array, key: Any) -> int:
-    """The key's place, or −1."""
-    for step in range(_WINDOW if key else 0):
-        place = (_home(records, key) + step) & (len(records) - 1)
-        if records[place]["key"] == key:
-            return place
-        if not records[place]["key"]:
-            break
-    return -1
-
-
-@helper(lean=True)
-def _vacate(history: History, key: Any, time: float) -> int:
-    """An unused place, or else that of the record with the fewest recent events."""
-    records, chosen, least = history.records, 0, np.inf
-    for step in range(_WINDOW):
-        place = (_home(records, key) + step) & (len(records) - 1)
-        if not records[place]["key"]:
-            history.n_used[0] += 1
-            return place
-        age = abs(time - records[place]["seen_at"]) / history.scales[-1]
-        worth = records[place]["counts"][N_SCALES - 1] / (1.0 + age * (1.0 + age))
-        if worth < least or not step:
-            chosen, least = place, worth
-    return chosen
+        prefetch(history.index, 2 * (int64(key) & (len(history.index) - 1)))
+    for key in keys:
+        start = find(history, key) * (RECORD_BYTES // 8)
+        for word in (0, 8, 15):
+            prefetch(history.words, start + word)
 
 
 @kernel
-def move_records(old: Array, history: History, is_kept: Array, now: float) -> None:
-    """Into the history's empty table. ``is_kept`` is by track."""
-    for k in range(len(old)):
-        if old[k]["key"] and is_kept[old[k]["track"] % N_TRACKS]:
-            history.records[_vacate(history, old[k]["key"], now)] = old[k]
+def fill_index(history: History) -> None:
+    for place in range(BLANK + 1, history.n_used[0]):
+        key = history.records[place]["key"]
+        line = _line_of(history.index, key)
+        history.index[line, 0], history.index[line, 1] = key, place
 
 
-def _blank() -> Array:
+def blank_record() -> Array:
     record = np.zeros(1, RECORD)
     record["seen_at"] = record["labelled_at"] = -np.inf
     record["gap"] = record["since_positive"] = record["since_run"] = np.inf
     record["last_score"] = np.nan
     return record
-
-
-BLANK = _blank()
 
 
 @helper(lean=True)
@@ -223,11 +210,12 @@ def describe(history: History, k: int, record: Any, cells: Array, time: float, o
 
 @helper(lean=True)
 def add_event(history: History, k: int, key: Any, cells: Array, time: float, score: float) -> None:
-    place = find(history.records, key)
-    if place < 0:
-        place = _vacate(history, key, time)
-        history.records[place] = BLANK[0]
-    record = history.records[place]
+    line = _line_of(history.index, key)
+    if not history.index[line, 0]:
+        history.index[line, 0], history.index[line, 1] = key, history.n_used[0]
+        history.records[history.n_used[0]] = history.records[BLANK]
+        history.n_used[0] += 1
+    record = history.records[history.index[line, 1]]
     gap = max(time - record["seen_at"], 0.0)
     record["key"], record["track"] = key, k
     record["seen_at"], record["gap"], record["last_score"] = time, gap, score

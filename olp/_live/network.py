@@ -29,7 +29,8 @@ from olp._live.waiting import Pool
 N_HISTORY = N_TRACKS * N_FEATURES
 N_OWN = 3  # inputs before the row's numbers: the first stage's score, and the time of day twice
 N_UNITS, BATCH, N_EXAMPLES = 32, 32, 2**15
-STEP, SHRINKAGE, AVERAGING = 0.005, 0.01, 0.002
+STEP, SHRINKAGE, AVERAGING = 0.005, 0.085, 0.005
+EVIDENCE_MEMORY = 0.7  # from one review to the next
 LARGEST = 30.0  # log-odds
 # The group of each input from the history.
 GROUP_OF = np.repeat(np.arange(N_TRACKS * N_GROUPS), np.tile(np.diff(GROUP_STARTS), N_TRACKS))
@@ -38,6 +39,7 @@ WEIGHTS, GRADIENT, SQUARES = range(3)
 MEAN, SCALE, USUAL, VARIANCE, N_VALUES = range(5)
 N_ROWS, N_POSITIVE, N_KEPT, N_STEPPED, N_BLENDED, BASE, SEED = range(7)
 _ZERO, _ONE = np.float32(0.0), np.float32(1.0)
+_TINY = np.float32(1e-15)  # keeps what decays out of the denormal numbers, which are slow
 
 
 class Network(NamedTuple):
@@ -71,9 +73,9 @@ class Workspace(NamedTuple):
 @helper
 def new_workspace(network: Network) -> Workspace:
     n_inputs = network.hidden.shape[1]
-    floats = np.empty((4, max(n_inputs, N_UNITS + 1)), np.float32)
+    floats = np.empty((4, n_inputs), np.float32)
     own = floats[0, : n_inputs - N_HISTORY - 1]
-    return Workspace(own, floats[1, :n_inputs], floats[2], floats[3, :n_inputs])
+    return Workspace(own, floats[1], floats[2], floats[3])
 
 
 @helper(lean=True)
@@ -92,7 +94,7 @@ def fill_own(network: Network, cells: Array, time: float, first: float, own: Arr
 @helper(lean=True)
 def standardise(network: Network, features: Array, own: Array, z: Array) -> None:
     """A missing input takes the mean."""
-    inputs, reach = network.inputs, np.float32(6.0)
+    inputs, reach = network.inputs, np.float32(4.0)
     for j in range(N_HISTORY):
         value = (np.float32(features[j]) - inputs[MEAN, j]) * inputs[SCALE, j]
         z[j] = clip(value, -reach, reach) if features[j] != MISSING else _ZERO
@@ -206,7 +208,7 @@ def learn_events(network: Network, training: Trainer, pool: Pool, slots: Array) 
         standardise(network, training.features[k], training.own[k], room.z)
         _add_gradient(network, training, room, k)
         if totals[N_KEPT] % (BATCH // 2) == 0.0:
-            _step(network, training)
+            _step(network, training, room)
             forward(network.hidden, network.output, network.inputs[USUAL], usual_sums)
 
 
@@ -307,37 +309,47 @@ def _add_gradient(network: Network, training: Trainer, room: Workspace, k: int) 
 
 
 @helper(lean=True)
-def _step(network: Network, training: Trainer) -> None:
+def _step(network: Network, training: Trainer, room: Workspace) -> None:
+    """Most inputs are idle. So each is shrunk as a whole, and steps as far as it has mattered."""
     network.totals[N_STEPPED] += 1.0
     n_steps = min(network.totals[N_STEPPED], 2.0**16)  # so that it can follow a changing stream
     size = STEP / math.sqrt(1.0 + n_steps / 1000.0)
     rates = max(1.0 / n_steps, 0.002), min(max(10.0 / n_steps, AVERAGING), 1.0)
-    hidden, output = training.hidden, training.output
+    hidden, output, sizes, kept = training.hidden, training.output, room.slopes, room.z
+    sizes[:] = _TINY
+    for h in range(N_UNITS + 1):
+        for j in range(len(sizes)):
+            sizes[j] += hidden[WEIGHTS, h, j] * hidden[WEIGHTS, h, j]
+    mean = 0.0
+    for j in range(len(sizes)):
+        mean += math.sqrt(sizes[j]) / len(sizes)
+    for j in range(len(sizes)):
+        norm = math.sqrt(sizes[j])
+        sizes[j] = size * min(0.2 + 0.8 * norm / mean, 4.0)
+        kept[j] = max(1.0 - SHRINKAGE * sizes[j] / norm, 0.0)
     for h in range(N_UNITS + 1):
         parts = hidden[WEIGHTS, h], hidden[GRADIENT, h], hidden[SQUARES, h]
-        _step_weights(parts, network.hidden[h], size, SHRINKAGE * size, rates)
+        _step_weights(parts, network.hidden[h], sizes, kept, rates)
+    sizes[:], kept[:] = size, _ONE
     parts = output[WEIGHTS], output[GRADIENT], output[SQUARES]
-    _step_weights(parts, network.output, size, 0.0, rates)
+    _step_weights(parts, network.output, sizes, kept, rates)
 
 
 @helper(lean=True, inline=False)
 def _step_weights(
     parts: tuple[Array, Array, Array],
     served: Array,
-    size: float,
-    shrinkage: float,
+    sizes: Array,
+    kept: Array,
     rates: tuple[float, float],
 ) -> None:
-    """Shrinking towards 0 keeps the many idle inputs out."""
-    (weights, gradient, squares), step, pull = parts, np.float32(size), np.float32(shrinkage)
-    forgetting, averaging, tiny = np.float32(rates[0]), np.float32(rates[1]), np.float32(1e-15)
+    weights, gradient, squares = parts
+    forgetting, averaging = np.float32(rates[0]), np.float32(rates[1])
     for j in range(len(weights)):
         g, gradient[j] = gradient[j], _ZERO
-        squares[j] += forgetting * (g * g + tiny - squares[j])
-        weight = weights[j] + step * g / np.sqrt(squares[j] + np.float32(1e-3))
-        weights[j] = weight - clip(weight, -pull, pull)
-        # Without `tiny`, what decays would end among the denormal numbers, which are slow.
-        served[j] += averaging * (weights[j] + tiny - served[j])
+        squares[j] += forgetting * (g * g + _TINY - squares[j])
+        weights[j] = kept[j] * weights[j] + sizes[j] * g / np.sqrt(squares[j] + np.float32(1e-3))
+        served[j] += averaging * (weights[j] + _TINY - served[j])
 
 
 class SecondStage:
@@ -348,20 +360,20 @@ class SecondStage:
         n_inputs = N_HISTORY + n_own + 1
         hidden, output = np.zeros((3, N_UNITS + 1, n_inputs), "f4"), np.zeros((3, N_UNITS), "f4")
         draws = np.random.default_rng(seed).normal(size=(N_UNITS, n_inputs))
-        hidden[WEIGHTS, :N_UNITS] = 0.5 * draws / math.sqrt(n_inputs)
+        hidden[WEIGHTS, :N_UNITS] = 0.25 * draws / math.sqrt(n_inputs)
         output[WEIGHTS] = np.resize([0.1, -0.1], N_UNITS)
         self.network = Network(
             np.zeros_like(hidden[WEIGHTS]),
             np.zeros_like(output[WEIGHTS]),
             np.zeros((5, n_inputs), np.float32),
             np.zeros(n_columns, bool),
-            np.array([0.0, 0.5, 0.5]),
+            np.array([0.0, 0.0, 1.0]),
             np.array([0.0] * SEED + [seed % 2**52]),
         )
         self.training = Trainer(
             hidden,
             output,
-            0.02 * np.eye(3),
+            0.03 * np.eye(3),
             np.zeros((N_EXAMPLES, N_HISTORY), np.int8),
             np.zeros((N_EXAMPLES, n_own), np.float32),
             np.zeros((N_EXAMPLES, 2), np.float32),
@@ -372,15 +384,21 @@ class SecondStage:
     def n_learned(self) -> int:
         return int(self.network.totals[N_ROWS])
 
+    @property
+    def entropy(self) -> float:
+        """Of a label, in nats."""
+        rate = sigmoid(self.network.totals[BASE])
+        return -rate * math.log(rate) - (1 - rate) * math.log(1 - rate)
+
     def gains(self, least_rows: float) -> Array:
         """[track, group]: the loss lately spared a row, or NaN if it has had too few rows."""
         spared, n_rows = self.training.evidence.reshape(2, N_TRACKS, N_GROUPS)
         return np.asarray(spared / np.where(n_rows >= least_rows, n_rows, np.nan))
 
     def start_afresh(self, is_new: Array) -> None:
-        """Forget the groups that now mean something else, and half the evidence on the others."""
+        """Forget the groups that now mean something else, and fade the others' evidence."""
         inputs, n_kept = np.flatnonzero(is_new.ravel()[GROUP_OF]), int(self.network.totals[N_KEPT])
-        self.training.evidence[:] *= np.where(is_new.ravel(), 0.0, 0.5)
+        self.training.evidence[:] *= np.where(is_new.ravel(), 0.0, EVIDENCE_MEMORY)
         if self.n_learned:
             self.training.features[:n_kept, inputs] = MISSING
             for array in (self.network.hidden, self.network.inputs, self.training.hidden):

@@ -78,8 +78,8 @@ def _count_label(pool: Pool, history: History, slot: int, label: int, time: floa
     event, keys = pool.events[slot], pool.keys[slot]
     fetch(history, keys)
     for key in keys:
-        place = find(history.records, key)
-        if place >= 0:
+        place = find(history, key)
+        if place != BLANK:
             add_label(history, history.records[place], event, label, time)
     if event["known"] == NO_LABEL:
         event["known_at"] = time
@@ -171,12 +171,10 @@ def _score(
     # A stray far ahead may be the first event after a pause, so it reads the history as of then.
     time = facts[TIME] if facts[TIME] > now else believed(stream.clock[0], facts[TIME], now)
     fill_keys(history, cells, facts[TIME], keys)
+    fetch(history, keys)
     for k in range(N_TRACKS):
-        place = find(history.records, keys[k])
-        if place >= 0:
-            describe(history, k, history.records[place], cells, time, features)
-        elif keys[k]:
-            describe(history, k, BLANK[0], cells, time, features)
+        if keys[k]:
+            describe(history, k, history.records[find(history, keys[k])], cells, time, features)
         else:
             features[k * N_FEATURES : (k + 1) * N_FEATURES] = MISSING
     first = np.float32(facts[FIRST])
@@ -273,7 +271,7 @@ def peek(
             slot = entries[n_done]["slot"]
             old_events[n_done] = pool.events[slot]
             for k in range(N_TRACKS):
-                old_records[n_done, k] = records[find(records, pool.keys[slot, k])]
+                old_records[n_done, k] = records[find(stream.history, pool.keys[slot, k])]
             _happen(stream, entries[n_done])
             n_done += 1
         _score(stream, new.cells[i], new.facts[i], now, (features, keys), room)
@@ -281,11 +279,10 @@ def peek(
             for j in range(len(room.z)):
                 z[i, j] = room.z[j]
             for k in range(N_TRACKS):
-                place = find(records, keys[k])
-                seen[i, k] = records[place] if place >= 0 else BLANK[0]
+                seen[i, k] = records[find(stream.history, keys[k])]
     for done in range(n_done - 1, -1, -1):
         slot = entries[done]["slot"]
         pool.events[slot] = old_events[done]
         for k in range(N_TRACKS):
-            records[find(records, pool.keys[slot, k])] = old_records[done, k]
+            records[find(stream.history, pool.keys[slot, k])] = old_records[done, k]
     stream.feed[0], pool.counts[0] = feed[0], counts[0]

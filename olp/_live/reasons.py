@@ -15,11 +15,18 @@ from olp._live.clock import DAY
 from olp._live.engine import Engine
 from olp._live.history import AMOUNT, LABELS, N_GROUPS, PACE
 from olp._live.play import FIRST, SCORE, TIME
-from olp._live.tracks import Track
+from olp._live.tracks import DAY_PARTS, Track
 from olp._models import shares
 from olp._models.shares import Shares, Term, numbered, summed
 from olp._tables.keys import shortened
 
+_TIMES_OF_DAY = dict(
+    zip(
+        DAY_PARTS,
+        ("", " at this hour", " at this quarter hour", " at this time of day"),
+        strict=True,
+    )
+)
 _MOST_NAMED = 3  # columns of a track
 _HIGH = 0.15  # of a record's `excess`: about one of its last few amounts was twice the usual
 
@@ -44,7 +51,7 @@ def track_name(track: Track, names: list[str], values: list[str] | None = None) 
     parts = [names[j] for j in track.columns]
     parts = parts if values is None else [f"{a}={b}" for a, b in zip(parts, values, strict=True)]
     name = "identical events" if len(parts) > _MOST_NAMED else " × ".join(parts) or "all events"
-    return f"{name} at this time of day" if track.day_parts else name
+    return name + _TIMES_OF_DAY[track.day_parts]
 
 
 def _group_name(group: Group, names: list[str]) -> str:

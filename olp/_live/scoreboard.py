@@ -10,7 +10,7 @@ import numpy as np
 
 from olp._base.state import State, check_like
 from olp._base.types import Array
-from olp._live.waiting import HELD, NO_LABEL, WAITING, Pool, lengthened
+from olp._live.waiting import HELD, NO_LABEL, WAITING, Pool, lengthened, taken
 from olp._tables.columns import Columns
 
 REACH, BINS_A_UNIT = 16, 32  # of log-odds
@@ -56,32 +56,32 @@ class Scoreboard:
 
     def post(self, pool: Pool, slots: Array) -> None:
         """Bring due events up to date. Doing so twice, or sooner, changes nothing."""
-        events = pool.events
-        slots = slots[events["posted"][slots] != events["known"][slots]]
-        old, new = events["posted"][slots], events["known"][slots]
-        events["posted"][slots] = new
-        is_ranked = ~np.isnan(events["first"][slots])
-        self.n_unranked += int(np.count_nonzero(~is_ranked & (old == NO_LABEL)))
-        self.n_late += int(np.count_nonzero(old != NO_LABEL))
-        slots, old, new = slots[is_ranked], old[is_ranked], new[is_ranked]
-        if not len(slots):
+        events = taken(pool.events, slots)
+        pool.events["posted"][slots] = events["known"]
+        is_new, is_ranked = events["posted"] == NO_LABEL, ~np.isnan(events["first"])
+        is_changed = events["posted"] != events["known"]
+        self.n_unranked += int(np.count_nonzero(is_new & ~is_ranked))
+        self.n_late += int(np.count_nonzero(is_changed & ~is_new))
+        if not len(rows := np.flatnonzero(is_changed & is_ranked)):
             return
-        bins, weeks = bins_of(events["score"][slots]), week_of(events["day"][slots])
-        for week in np.unique(weeks).tolist():
+        events, slots = taken(events, rows), slots[rows]
+        bins, weeks = bins_of(events["score"]), week_of(events["day"])
+        for week in set(weeks.tolist()):
             own = weeks == week
-            change = _histogram(new[own], bins[own]) - _histogram(old[own], bins[own])
+            change = _histogram(events["known"][own], bins[own])
+            change -= _histogram(events["posted"][own], bins[own])
             self.total += change
             self.weeks[week] = self.weeks.get(week, 0) + change
         while len(self.weeks) > MAX_WEEKS:
             del self.weeks[min(self.weeks)]
-        self._enter(events["due_number"][slots], self._lines(pool, slots))
+        lines = events["day"], events["score"], events["known"], self._ids(pool, slots)
+        self._enter(events["due_number"], ScoreLedger(*lines))
 
-    def _lines(self, pool: Pool, slots: Array) -> ScoreLedger:
-        cells = pool.cells.take(slots, axis=0)[:, self.id_columns] + 0.0
+    def _ids(self, pool: Pool, slots: Array) -> Array:
+        cells = pool.cells.take(slots, axis=0).take(self.id_columns, axis=1) + 0.0
         bits = cells.view(np.uint64)
         mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E37_79B9_7F4A_7C15) >> np.uint64(32)
-        ids = np.where(np.isnan(cells), 0, mixed | np.uint64(1)).astype(np.uint32)
-        return ScoreLedger(*(pool.events[name][slots] for name in ("day", "score", "posted")), ids)
+        return np.asarray((mixed.astype(np.uint32) | 1) * (cells == cells))
 
     def _enter(self, numbers: Array, lines: ScoreLedger) -> None:
         n_entered = max(self.n_entered, int(numbers.max()) + 1)
@@ -90,17 +90,18 @@ class Scoreboard:
             self.ledger = ScoreLedger(*(lengthened(part, length) for part in self.ledger))
         passed = np.arange(max(self.n_entered, n_entered - self._ring), n_entered)
         self.ledger.labels[passed % self._ring], self.n_entered = NO_LABEL, n_entered
-        is_kept = numbers >= n_entered - self._ring
+        kept = np.flatnonzero(numbers >= n_entered - self._ring)
+        places = numbers[kept] % self._ring
         for part, values in zip(self.ledger, lines, strict=True):
-            part[numbers[is_kept] % self._ring] = values[is_kept]
+            part[places] = values.take(kept, axis=0)
 
-    def follow(self, pool: Pool, slots: Array) -> None:
+    def follow(self, events: Array) -> None:
         """Take in events as they are learned. About the last eighth of them counts."""
-        slots = slots[~np.isnan(pool.events["first"][slots])]
-        new = _histogram(pool.events["known"][slots], bins_of(pool.events["score"][slots]))
+        labels = np.where(np.isnan(events["first"]), NO_LABEL, events["known"])
+        new = _histogram(labels, bins_of(events["score"]))
         n_rarer = self.total.sum(axis=1).min()
         memory = max(min(n_rarer / 8, 5000), 500) * self.total.sum() / max(n_rarer, 1)
-        self.recent *= np.exp(-len(slots) / max(memory, 1))
+        self.recent *= np.exp(-len(events) / max(memory, 1))
         self.recent += new
 
     def whole_days(self, pool: Pool) -> ScoreLedger:
@@ -112,7 +113,8 @@ class Scoreboard:
         stages, events = pool.events["stage"], pool.events
         others = np.flatnonzero((stages == WAITING) | (stages == HELD))
         others = others[np.isin(events["day"][others], np.unique(known.days[is_judged]))]
-        pairs = zip(known, self._lines(pool, others), strict=True)
+        lines = (events[name][others] for name in ("day", "score", "posted"))
+        pairs = zip(known, (*lines, self._ids(pool, others)), strict=True)
         return ScoreLedger(*(np.concatenate([part[is_judged], more]) for part, more in pairs))
 
     def get_state(self) -> State:

@@ -3,6 +3,8 @@
 The agenda is a heap of what is yet to happen: deadlines, and labels whose time has not come.
 """
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +37,7 @@ NO_LABEL, DEADLINE = -1, 2
 # What happens is a label, 0 or 1, or the DEADLINE. Ties go by the event's number, and then by that.
 ENTRY = np.dtype([("time", "f8"), ("rank", "i8"), ("slot", "i8")])
 COUNTS = np.dtype([(name, "i8") for name in ("free", "entries", "ready", "waiting", "due")])
+LOT = 1024  # events between two lessons, at most
 LEAST_KEPT = 2**18  # events past their deadline, whose labels may still be changed
 
 
@@ -133,20 +136,24 @@ def _wait_again(pool: Pool, slots: Array, deadline: float) -> None:
 def lengthened(array: Array, length: int) -> Array:
     """The new part takes no memory until it is written."""
     longer = np.zeros((length, *array.shape[1:]), array.dtype)
-    as_bytes(longer)[: len(array)] = as_bytes(array)
+    as_bytes(longer)[: len(array)] = as_bytes(np.ascontiguousarray(array))
     return longer
 
 
 def as_bytes(records: Array) -> Array:
     """A view, as [record, byte]. NumPy copies that much faster than field by field."""
-    size = records.itemsize * int(np.prod(records.shape[1:]))
+    size = records.itemsize * math.prod(records.shape[1:])
     return records.view(np.uint8).reshape(len(records), size)
+
+
+def taken(records: Array, places: Array) -> Array:
+    return as_bytes(records).take(places, axis=0).reshape(-1).view(records.dtype)
 
 
 def from_bytes(saved: Array, dtype: np.dtype[Any], length: int | None = None) -> Array:
     shape = len(saved) if length is None else length, dtype.itemsize
     check_like("records", saved, np.broadcast_to(np.uint8(0), shape))
-    return np.array(saved).reshape(-1).view(dtype)
+    return np.ascontiguousarray(saved).reshape(-1).view(dtype)
 
 
 class WaitingRoom:
@@ -162,7 +169,7 @@ class WaitingRoom:
         self.counts = self.pool.counts[0]
         self.words: dict[int, bytes] = {}  # by slot, for a table with text: its words' keys
 
-    @property
+    @functools.cached_property
     def bytes_an_event(self) -> int:
         """With its entry in the agenda, and its share of the lists and the index."""
         rows = self.pool[:4]
@@ -196,7 +203,7 @@ class WaitingRoom:
 
     def entries_until(self, time: float) -> Array:
         """A copy of what will happen by then, in order."""
-        entries = self.pool.agenda[_entries_until(self.pool, time)]
+        entries = taken(self.pool.agenda, _entries_until(self.pool, time))
         return entries[np.lexsort((entries["rank"], entries["time"]))]
 
     def release(self, deadline: float) -> int:
@@ -239,7 +246,7 @@ class WaitingRoom:
 
     def set_state(self, state: State) -> None:
         events, agenda = from_bytes(state["events"], EVENT), from_bytes(state["agenda"], ENTRY)
-        rows, ready = [np.array(state[name]) for name in Pool._fields[1:4]], state["ready"]
+        rows, ready = [state[name] for name in Pool._fields[1:4]], state["ready"]
         for saved, own in zip(rows, self.pool[1:4], strict=True):
             check_like("rows", saved, np.empty((len(events), own.shape[1]), own.dtype))
         slots, stages = np.concatenate([ready, agenda["slot"]]), events["stage"]
@@ -248,7 +255,8 @@ class WaitingRoom:
             raise ValueError("the saved events do not fit their agenda")
         n_waiting = np.count_nonzero(stages == WAITING)
         self.pool.counts[0] = 0, len(agenda), len(ready), n_waiting, state["n_due"]
-        self.pool = self.pool._replace(agenda=agenda)
-        self._adopt(events, *rows, lengthened(ready.astype(np.int32), len(events)))
+        self.pool = self.pool._replace(agenda=lengthened(agenda, len(agenda) + 3 * LOT))
+        parts = events, *rows, ready.astype(np.int32)
+        self._adopt(*(lengthened(part, len(events) + 2 * LOT) for part in parts))
         words = np.split(state["words"], np.cumsum(state["n_words"]))
         self.words = {slot: keys.tobytes() for slot, keys in enumerate(words) if len(keys)}
