@@ -16,7 +16,6 @@ from olp._estimators.reading import encoded_rows
 from olp._models.effects.cells import PRECISION
 from olp._models.effects.learning import Past, learn_stream
 from olp._models.effects.posterior import NO_PARTS
-from olp._models.effects.records import N_SEEN, RECORD
 from olp._models.effects.step import Effects, look_up, new_reading, unpack
 from olp._models.effects.stream import FADE, EventStream, NewEvents, moment_of
 from olp.buffers._reservoir import NO_WRITES
@@ -40,16 +39,16 @@ def places(model: Effects, stream: EventStream, X: np.ndarray) -> tuple[np.ndarr
 @numba.njit
 def touch(model: Effects, cells: np.ndarray, records: np.ndarray) -> None:
     """Read and write the same cache lines, and compute nothing. Fetches run one row ahead."""
-    of_cells, of_records = model.cells.numbers, model.records.numbers
+    of_cells, of_records = model.cells.numbers, model.records.entries
     for i in range(len(cells)):
         ahead = min(i + 1, len(cells) - 1)
         for k in range(records.shape[1]):
             prefetch(of_records, records[ahead, k])
-            prefetch(of_records, records[ahead, k] ^ RECORD)
+            prefetch(of_records, records[ahead, k] ^ 1)
         for k in range(cells.shape[1]):
             prefetch(of_cells, cells[ahead, k])
         for k in range(records.shape[1]):
-            of_records[records[i, k] + N_SEEN] += 1
+            of_records[records[i, k]]["count"] += 1
         for k in range(cells.shape[1]):
             of_cells[cells[i, k] + PRECISION] += 1
 

@@ -211,8 +211,9 @@ class Classifies:
         fitted, (tail, cut) = self._fitted, self._cut(alert_rate, precision, recall)
         model, way = fitted.model, tail * fitted.sign
         goal = goal_of(int(way > 0), alert_rate, precision, recall)
-        scores = model_scores(fitted, X, lambda X: model.score(X) - model.cut_shifts(X, goal))
-        return way * (scores + fitted.calibration().intercept) > cut
+        own = way * cut - fitted.calibration().intercept  # on the model's own scores
+        scores = model_scores(fitted, X, lambda X: model.score(X) - model.cut_shifts(X, goal, own))
+        return np.asarray(way * (scores + fitted.calibration().intercept) > cut)
 
     @locked
     def threshold_for(

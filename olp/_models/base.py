@@ -164,8 +164,8 @@ class Model(Stateful):
         """For the calibrator. It may change only when ``n_learned`` does."""
         return ScoreEvidence(self.class_totals(), scored_buffer(self))
 
-    def cut_shifts(self, X: Rows, goal: Goal) -> Array | float:
-        """For each row, how far the score that meets a goal has moved as the model has aged."""
+    def cut_shifts(self, X: Rows, goal: Goal, cut: float) -> Array | float:
+        """``cut`` is the score that meets a goal now. How far has it moved by each row's time?"""
         return 0.0
 
 

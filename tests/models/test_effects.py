@@ -16,6 +16,7 @@ import olp
 from olp import AUCClassifier, PairwiseRanker
 from olp._estimators.reading import encoded_rows
 from olp._models.effects import posterior as effects_model
+from olp._models.effects import tables
 from olp._models.effects.link import FOCUS, KNOTS_A_UNIT, SHAPE, SPAN, Link
 from olp._models.effects.stream import USUAL
 from olp._models.histogram import MIDDLES
@@ -342,10 +343,13 @@ def test_rows_that_come_two_days_late_are_better_than_none():
     assert with_late > live_auc(frame[~is_late], y[~is_late]) - 0.005
 
 
-@pytest.mark.parametrize("labels", [(0, 1), ("ok", "fraud")])
-def test_a_model_that_has_stopped_flags_the_rate_asked(labels, tmp_path):
+@pytest.mark.parametrize(
+    ("features", "labels"),
+    [("effects", (0, 1)), ("effects", ("ok", "fraud")), ("effects", (1, 0)), ("nonlinear", (0, 1))],
+)
+def test_a_model_that_has_stopped_flags_the_rate_asked(features, labels, tmp_path):
     frame, y = payments(80_000)
-    model = new().fit(frame[:50_000], np.array(labels)[y[:50_000]])
+    model = new(features, pos_label=labels[1]).fit(frame[:50_000], np.array(labels)[y[:50_000]])
     model.save(tmp_path / "model.olp", buffers=False)
     scorer = olp.Scorer.load(tmp_path / "model.olp")
     for hours in (1, 24 * 30):
@@ -354,12 +358,30 @@ def test_a_model_that_has_stopped_flags_the_rate_asked(labels, tmp_path):
         assert_array_equal(scorer.alerts(later, 0.01), model.alerts(later, 0.01))
 
 
+def test_a_stopped_model_reads_the_time_of_a_dict_and_of_a_row_with_text():
+    frame, y = payments(20_000)
+    frame["note"] = "paid by card at the till"
+    model = new(columns={"note": "text"}).fit(frame[:15_000], y[:15_000])
+    later = moved(frame[15_000:], 24 * 30)
+    flagged = model.alerts(later, 0.02)
+    assert 0.014 < flagged.mean() < 0.028
+    assert [model.alerts(row, 0.02)[0] for row in later[:200].to_dict("records")] == [
+        *flagged[:200]
+    ]
+
+
 @pytest.mark.parametrize("n_together", [1, 500])
 def test_rows_that_are_sent_twice_teach_once(n_together):
     order = np.tile(np.arange(9000).reshape(-1, n_together), 2).ravel()
     once, twice = (new().partial_fit(X.iloc[rows], Y[rows]) for rows in (np.arange(9000), order))
     losses = [log_loss(Y[TEST], model.predict_proba(X[TEST])) for model in (once, twice)]
     assert losses[1] == pytest.approx(losses[0], abs=0.003)
+
+
+def test_a_table_of_300_rows_gets_moderate_log_odds():
+    for seed in range(10):
+        y = np.random.default_rng(seed).random(300) < 0.1
+        assert np.abs(new().fit(X[:300], y).decision_function(X[300:400])).max() < 15
 
 
 def test_a_half_life_follows_a_reversal():
@@ -421,7 +443,7 @@ def test_doubling_a_table_changes_no_score():
     model = new().fit(X[:1000], Y[:1000])
     before, n_bytes = model.decision_function(X[900:1100]), table_bytes(model)
     posterior = model._fitted.model.posterior
-    posterior.cells.grow(200_000), posterior.records.grow(5000), posterior.bind()
+    posterior.cells.resize(5), posterior.records.resize(7), posterior.bind()
     assert table_bytes(model) > 4 * n_bytes
     assert_array_equal(model.decision_function(X[900:1100]), before)
 
@@ -434,6 +456,15 @@ def test_growing_tables_lose_next_to_nothing(request):
     assert 2**21 < table_bytes(grown) < table_bytes(roomy) / 2
     scores = [model.decision_function(frame[-2000:]) for model in (grown, roomy)]
     assert np.corrcoef(scores)[0, 1] > 0.999
+
+
+def test_large_tables_grow_for_values_that_come_again_but_not_for_ever_new_ones(monkeypatch):
+    monkeypatch.setattr(tables, "_LARGE_BYTES", 0)
+    sizes = []
+    for ids in (np.arange(len(X)), np.arange(len(X)) % 2000):
+        model = new().fit(pd.DataFrame({"id": pd.Categorical(ids)}), Y)
+        sizes.append(table_bytes(model))
+    assert sizes[0] < 2**20 < sizes[1]
 
 
 def test_tables_of_different_sizes_merge():

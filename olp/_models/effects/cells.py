@@ -176,7 +176,8 @@ def _add_cells(cells: Buckets, evidence: Evidence) -> None:
 
 
 class CellTable(GrowingTable[Evidence]):
-    bucket_words, tag_words = LINE, slice(WAYS)
+    bucket_words = bucket_places = LINE
+    weight_words, weight_of_one = slice(PRECISION, PRECISION + WAYS), 0.25
     load_at_a_megabyte = 0.15
 
     def _allocate(self, shape: Shape) -> None:

@@ -120,7 +120,7 @@ def learn_stream(
             usual = fade_to_usual(stream, reading) if is_live else 0.0
             new.scores[i] = served_score(stream, mean + usual, variance, base)
             if len(new.parts):
-                describe(model, reading, new.scores[i], is_live, new.parts, i)
+                describe(model, reading, new.scores[i], is_live and not is_repeat, new.parts, i)
             i += 1
             if is_repeat:
                 continue

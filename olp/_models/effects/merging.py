@@ -68,7 +68,7 @@ class Gains:
 
     def __neg__(self) -> "Gains":
         cells = [part._replace(weighted_means=-part.weighted_means) for part in self.cells]
-        signs = np.float32([-1, 1]).repeat(N_SCALES)  # of the means, and the shares removed
+        signs = np.array([-1, 1], np.float32).repeat(N_SCALES)  # only the means turn
         records = [part._replace(fading=part.fading * signs) for part in self.records]
         present = self.present._replace(usual=-self.present.usual)
         scores = self.scores[:, ::-1, ::-1]

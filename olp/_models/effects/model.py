@@ -4,12 +4,13 @@ Each row takes effect at once, so there is no unfinished block. Upkeep falls at 
 rows, so any cutting of the stream gives the same model.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from olp._base.repeats import Repeats
-from olp._base.rows import Batch, Rows, count_rows, to_matrix
+from olp._base.rows import WEIGHT, Batch, Rows, count_rows, to_matrix
 from olp._base.state import State, stored
 from olp._base.types import Array
 from olp._models.base import Model, ScoreEvidence, Steps, scored_buffer
@@ -153,8 +154,9 @@ class EffectsModel(Model):
             return rows
         return rows.take(np.linspace(0, len(rows) - 1, n_rows).astype(np.int64))
 
-    def score(self, X: Rows) -> Array:
-        return self.posterior.score(X)
+    def score(self, X: Rows, time: float = math.nan) -> Array:
+        """With a ``time``, every row meets the fading effects of that time."""
+        return self.posterior.score(X, NO_PARTS, time)
 
     def served(self) -> Array:
         return self.posterior.means()
@@ -176,16 +178,21 @@ class EffectsModel(Model):
                 centre = float(np.average(held - fresh, weights=totals[0]))
         return ScoreEvidence(totals, None, histogram, centre)
 
-    def cut_shifts(self, X: Rows, goal: Goal) -> Array | float:
+    def cut_shifts(self, X: Rows, goal: Goal, cut: float) -> Array | float:
         if self.posterior.clock_column is None:
             return 0.0
-        return self.posterior.faded(X) @ self.posterior.scores.cut_steps(goal, self._stage_means())
+        steps = self.posterior.scores.cut_steps(goal, cut, self._stage_means())
+        return self.posterior.faded(X) @ steps
 
     def _stage_means(self) -> Array:
+        """The mean score at each later stage, by the buffered rows; see scores.py."""
         if self._means[0] != self.n_seen:
-            rows = self._sample(_MEAN_ROWS)
-            has_both = len(np.unique(rows.y)) == 2
-            means = self.posterior.stage_means(rows) if has_both else self.kept_means
+            rows, means = self._sample(_MEAN_ROWS), self.kept_means
+            held = np.bincount(labels := rows.y.astype(np.intp), rows.weight, 2)
+            if held.all():
+                weights = rows.weight * (self.class_totals()[WEIGHT] / held)[labels]
+                scores = [self.score(rows.X, time) for time in self.posterior.stage_times]
+                means = np.average(scores, axis=1, weights=weights)
             self._means = self.n_seen, means
         return self._means[1]
 

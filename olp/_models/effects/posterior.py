@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from olp._base.jit import DirectCalls
-from olp._base.rows import WEIGHT, Batch, Rows, count_rows, is_sparse
+from olp._base.rows import Rows, count_rows, is_sparse
 from olp._base.state import State, Stateful, stored
 from olp._base.types import Array
 from olp._models.effects.cells import CellTable
@@ -146,13 +146,10 @@ class Posterior(Stateful):
         ages = np.nan_to_num(np.abs(times - self.clock[PRESENT]))
         return np.asarray(-np.expm1(-np.outer(ages, self._rates)))
 
-    def stage_means(self, rows: Batch) -> Array:
-        """The mean score that rows like these will have at each later stage; see scores.py."""
-        labels = rows.y.astype(np.intp)
-        weights = rows.weight * self.class_totals[WEIGHT, labels]
-        weights /= np.bincount(labels, rows.weight)[labels]
-        times = self.clock[PRESENT] + 3 / self._rates.astype(float)
-        return np.array([np.average(self.score(rows.X, time=t), weights=weights) for t in times])
+    @property
+    def stage_times(self) -> Array:
+        """When each time scale's fading effects will be all but gone."""
+        return np.asarray(self.clock[PRESENT] + 3 / self._rates.astype(float))
 
     def means(self) -> Array:
         """Of each cell's effect."""
@@ -168,7 +165,10 @@ class Posterior(Stateful):
         if self.totals[FADE] < 1e-20:
             self.cells.scale(self.totals[FADE])
             self.totals[FADE] = 1.0
-        if self.cells.grow() | self.records.grow():
+        has_grown = self.cells.grow() | self.records.grow()
+        if self.records.n_bytes > 2 * self.cells.n_bytes:  # each value has cells too
+            has_grown |= self.cells.resize(self.cells.n_doublings + 1)
+        if has_grown:
             self.bind()
 
     def review(self, sample: Array, n_seen: int) -> None:

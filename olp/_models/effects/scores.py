@@ -5,6 +5,8 @@ them. So there is a histogram for each stage: at stage k, the k fastest time sca
 A histogram is of many past models, whose level wandered. So it is moved to the present one's mean.
 """
 
+import math
+
 import numpy as np
 
 from olp._base.rows import WEIGHT
@@ -30,19 +32,17 @@ class ScoreStages(Stateful):
         self.new[:], self.totals[:] = 0.0, totals
         self._cuts = {}
 
-    def cut_steps(self, goal: Goal, means: Array) -> Array:
+    def cut_steps(self, goal: Goal, cut: float, means: Array) -> Array:
         """How far the score that meets a goal moves from each stage to the next.
 
-        ``means`` are the present model's at each stage but the first, or none if they are unknown.
+        ``cut`` is that score at the first stage, and ``means`` are the mean scores at the others.
         """
-        if not self.kept.any(axis=2).all():
+        if not (len(means) and math.isfinite(cut) and self.kept.any(axis=2).all()):
             return np.zeros(len(self.kept) - 1)
-        masses = self.kept * (self.totals[WEIGHT] / self.kept.sum(axis=2))[..., None]
         if goal not in self._cuts:
-            self._cuts = {goal: np.array([_cut(stage, goal) for stage in masses])}
-        past_means = masses[1:].sum(axis=1) @ MIDDLES / self.totals[WEIGHT].sum()
-        moves = np.append(0.0, means - past_means) if len(means) else 0.0
-        return np.diff(self._cuts[goal] + moves)
+            masses = self.kept[1:] * (self.totals[WEIGHT] / self.kept[1:].sum(axis=2))[..., None]
+            self._cuts = {goal: np.array([_cut_from_mean(stage, goal) for stage in masses])}
+        return np.diff(means + self._cuts[goal], prepend=cut)
 
     def _get_state(self) -> State:
         places = np.flatnonzero(self._both).astype(np.uint16)
@@ -55,7 +55,8 @@ class ScoreStages(Stateful):
         self._cuts = {}
 
 
-def _cut(masses: Array, goal: Goal) -> float:
+def _cut_from_mean(masses: Array, goal: Goal) -> float:
     bins = np.flatnonzero(masses.any(axis=0))
     cut = Calibration(1.0, 0.0, MIDDLES[bins], WIDTHS[bins], masses[:, bins]).cut(goal)
-    return float(np.clip(cut if goal.positive else -cut, -_FAR, _FAR))
+    mean = np.average(MIDDLES, weights=masses.sum(axis=0))
+    return float(np.clip(cut if goal.positive else -cut, -_FAR, _FAR) - mean)

@@ -21,7 +21,7 @@ from olp._models.effects.records import (
     step_recent,
     write_record,
 )
-from olp._models.effects.views import Grid, Views, bits_of, fill_views, key_of, view_index
+from olp._models.effects.views import COUNT, Grid, Views, bits_of, fill_views, key_of, view_index
 
 _ZERO, _ONE = np.float32(0.0), np.float32(1.0)
 
@@ -121,16 +121,17 @@ def look_up(model: Effects, reading: Reading, moment: Moment, fade: float, is_li
     touches, recent, tracked = reading.touches, reading.recent, model.tracked
     fill_views(model.grid, reading.cells, reading.views)
     for view in tracked.views:
-        fetch_record(model.records, keys[view])
+        fetch_record(model.records, keys[unsigned(view)])
     # Terms of counts come last, so that the others' cells are fetched while the records are.
     _aim_terms(model, reading, 0, model.terms.n_uncounted)
     for r, view in enumerate(tracked.views):
-        count = read_record(model.records, keys[view], recent, r, moment)
+        count = read_record(model.records, keys[unsigned(view)], recent, r, moment)
         for s in range(N_SCALES):
-            recent.shares[N_SCALES * r + s] = is_live
+            recent.shares[unsigned(N_SCALES * r + s)] = is_live
         if r:
             doublings = bits_of(1.0 + count) >> np.uint64(52)
-            keys[view + 1], shares[view + 1] = key_of(view + 1, doublings), is_live
+            counted = unsigned(view + COUNT)
+            keys[counted], shares[counted] = key_of(view + COUNT, doublings), is_live
     _aim_terms(model, reading, model.terms.n_uncounted, model.terms.n_plain)
     fade_recent(recent, tracked.rates)
     read_cells(model.cells, touches, reading.n_touches[0], np.float32(fade))
@@ -203,4 +204,6 @@ def step_fading(
     )
     for r, view in enumerate(model.tracked.views):
         if reading.recent.shares[N_SCALES * r] != _ZERO:
-            write_record(model.records, reading.views.keys[view], reading.recent, r, moment)
+            write_record(
+                model.records, reading.views.keys[unsigned(view)], reading.recent, r, moment
+            )

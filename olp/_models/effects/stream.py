@@ -10,7 +10,7 @@ from olp._base.rows import Rows
 from olp._base.types import Array
 from olp._models.effects.clock import Moment, moment_at, take_time
 from olp._models.effects.link import PREFERENCE, tabulated
-from olp._models.effects.records import N_SCALES, N_SEEN
+from olp._models.effects.records import N_SCALES, count_of
 from olp._models.effects.step import (
     Effects,
     Reading,
@@ -159,8 +159,8 @@ def describe(
         for k in range(N_SCALES * r, N_SCALES * (r + 1)):
             out[i, 1 + j] += recent.means[k]
         if model.grid.kinds[j] == CATEGORY and is_live:
-            count = model.records.numbers[recent.places[r] + N_SEEN] * recent.is_known[r]
-            out[i, 1 + n + j] = count / (model.records.numbers[recent.places[0] + N_SEEN] + 1.0)
+            n_rows = count_of(model.records, recent, 0)
+            out[i, 1 + n + j] = count_of(model.records, recent, r) / (n_rows + 1.0)
 
 
 @kernel

@@ -15,7 +15,9 @@ from olp._base.state import State, Stateful
 Entries = TypeVar("Entries", bound=tuple[Any, ...])  # named arrays, with an element for each entry
 
 MAX_DOUBLINGS = 14  # a cell's tag has 16 bits of its key
-_MOST_LOAD = 0.85
+# A small table doubles twice at once, since moving its entries takes time. A large one grows only
+# for entries that have come again, so that an id which is new in every row does not swell it.
+_LARGE_BYTES, _LARGE_LOAD = 20 * 2**20, 0.25
 _N_SAMPLED = 512  # buckets, which show how full all are
 
 
@@ -36,14 +38,17 @@ def bucket_of(shape: Shape, first: int, tag: Any) -> int:
 
 class GrowingTable(Stateful, Generic[Entries]):
     bucket_words: ClassVar[int]  # of 32 bits
-    tag_words: ClassVar[slice]  # a bucket's tags, each 0 while its place is unused
-    # A full bucket loses an entry, and some buckets fill long before the table does. So a table is
-    # kept emptier while that is cheap: the share in use may rise with the root of its size.
+    bucket_places: ClassVar[int]  # by which the entries' places rise from one bucket to the next
+    weight_words: ClassVar[slice]  # a float32 for each entry of a bucket: 0 if unused
+    weight_of_one: ClassVar[float]  # the most that a single row gives
+    # A full bucket loses an entry, and some buckets fill long before the table does. So a small one
+    # is kept sparse: the share in use may rise with the root of its size.
     load_at_a_megabyte: ClassVar[float]
 
     def __init__(self, n_first: int, max_bytes: float) -> None:
         self.max_bytes = max_bytes
         self._allocate(Shape(n_first, 0))
+        self._most_doublings = int(np.clip(math.log2(max_bytes / self.n_bytes), 0, MAX_DOUBLINGS))
 
     def used(self) -> Entries:
         """A copy of the entries in use."""
@@ -57,29 +62,36 @@ class GrowingTable(Stateful, Generic[Entries]):
         self.words[:] = other.words
 
     def add(self, entries: Entries) -> None:
-        """Take in the entries of a table that began at the same size."""
-        self.grow(len(entries[0]))
+        """Take in the entries of a table that began at the same size, and may have grown more."""
+        last_bucket = int(entries[0].max(initial=0)) // self.bucket_places
+        self.resize((last_bucket // self.shape.n_first).bit_length())
         self._insert(entries)
         self.grow()
 
-    def grow(self, n_entries: int = 0) -> bool:
-        """Double until the entries in use, or this many, have room. True if the table grew."""
-        tags = self.words.reshape(-1, self.bucket_words)[:, self.tag_words]
-        sample = tags[:_N_SAMPLED]
-        load = max(np.count_nonzero(sample) / sample.size, n_entries / tags.size)
-        n_bytes, mask = self.n_bytes, self.shape.tag_mask
-        while (
-            load > min(self.load_at_a_megabyte * math.sqrt(n_bytes / 2**20), _MOST_LOAD)
-            and 2 * n_bytes <= self.max_bytes
-            and mask.bit_length() < MAX_DOUBLINGS
-        ):
-            load, n_bytes, mask = load / 2, 2 * n_bytes, 2 * mask + 1
-        if mask == self.shape.tag_mask:
+    def grow(self) -> bool:
+        """Make room, if the table is crowded and below its cap. True if it grew."""
+        buckets = self.words.view(np.float32).reshape(-1, self.bucket_words)
+        weights = buckets[:_N_SAMPLED, self.weight_words]
+        if self.n_bytes < _LARGE_BYTES:
+            n_more, least, load = 2, 0.0, self.load_at_a_megabyte * math.sqrt(self.n_bytes / 2**20)
+        else:
+            n_more, least, load = 1, self.weight_of_one, _LARGE_LOAD
+        is_crowded = np.count_nonzero(weights > least) > load * weights.size
+        return bool(is_crowded) and self.resize(self.n_doublings + n_more)
+
+    def resize(self, n_doublings: int) -> bool:
+        """Grow to this size, or as near as the cap allows. True if the table grew."""
+        n_doublings = min(n_doublings, self._most_doublings)
+        if n_doublings <= self.n_doublings:
             return False
         entries = self.used()
-        self._allocate(Shape(self.shape.n_first, mask))
+        self._allocate(Shape(self.shape.n_first, 2**n_doublings - 1))
         self._insert(entries)
         return True
+
+    @property
+    def n_doublings(self) -> int:
+        return self.shape.tag_mask.bit_length()
 
     @property
     def n_bytes(self) -> int:
@@ -94,14 +106,10 @@ class GrowingTable(Stateful, Generic[Entries]):
 
     def _get_state(self) -> State:
         entries: Any = self.used()
-        return {"n_doublings": self.shape.tag_mask.bit_length(), **entries._asdict()}
+        return {"n_doublings": self.n_doublings, **entries._asdict()}
 
     def _set_state(self, state: State) -> None:
         """A subclass then puts each entry back in its very place."""
-        n_doublings = state["n_doublings"]
-        first_bytes = self.n_bytes // (self.shape.tag_mask + 1)
-        if n_doublings not in range(MAX_DOUBLINGS + 1) or (
-            n_doublings and first_bytes << n_doublings > self.max_bytes
-        ):
+        if (n_doublings := state["n_doublings"]) not in range(self._most_doublings + 1):
             raise ValueError("the saved table is larger than its settings allow")
         self._allocate(Shape(self.shape.n_first, 2**n_doublings - 1))

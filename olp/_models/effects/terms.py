@@ -4,6 +4,7 @@ Every row is scored before it is learned, which shows how much loss each term ha
 whether a wider prior would have spared more.
 """
 
+import functools
 import itertools
 import math
 import zlib
@@ -80,8 +81,7 @@ class TermSet(Stateful):
         rows = [(*(view for view in term if view > 0), 0, 0, 0)[:3] for term in lasting]
         self.views = np.array(rows, np.uint32).reshape(-1, 3)
         # Only `coef_` needs these to differ: it finds each cell's prior by them.
-        names = np.array([zlib.crc32(_name(term)) for term in lasting], np.uint32)
-        self.ids = (names % np.uint32(0xFFFF) + np.uint32(1)) << np.uint32(16)
+        self.ids = np.array([_id_of(term) for term in lasting], np.uint32)
         self.n_plain, self.n_uncounted = len(plain), sum(not _has_count(term) for term in plain)
         self.tracked = np.array(
             [term[1] for term in self.terms[len(lasting) :: N_SCALES]], np.int64
@@ -132,12 +132,15 @@ def is_joint(term: Term) -> bool:
     return len(term) > 1 and term[0] > 0
 
 
-def _name(term: Term) -> bytes:
+@functools.lru_cache(2**12)
+def _id_of(term: Term) -> int:
     """A knot changes between odd and even as others come and go, and must keep its cell."""
     is_odd = len(term) == 1 and kind_of(term[0]) in (COARSE_ODD, FINE_ODD, HOUR_ODD)
-    return repr((term[0] - 1,) if is_odd else term).encode()
+    name = repr((term[0] - 1,) if is_odd else term).encode()
+    return (zlib.crc32(name) % 0xFFFF + 1) << 16
 
 
+@functools.lru_cache(2**12)
 def _has_count(term: Term) -> bool:
     return any(kind_of(view) == COUNT for view in term)
 

@@ -75,24 +75,29 @@ def bits_of(value: float) -> Any:
 
 
 @helper(lean=True)
+def _set_view(views: Views, view: int, key: Any, share: float) -> None:
+    views.keys[unsigned(view)], views.shares[unsigned(view)] = key, share
+
+
+@helper(lean=True)
 def fill_views(grid: Grid, cells: Array, views: Views) -> None:
     """All but the counts, which are in the table of values."""
-    keys, shares = views
+    shares = views.shares
     for j in range(len(cells)):
         value, kind, first = cells[j], grid.kinds[j], view_index(j, 0)
         if value != value:  # the same whatever the kind, which an empty column does not know yet
             for view in range(first, first + N_VIEWS):
-                keys[view], shares[view] = key_of(view, _MISSING), 1.0
+                _set_view(views, view, key_of(view, _MISSING), 1.0)
             shares[first + RANK] = shares[first + COARSE_ODD] = 0.0
             shares[first + FINE_ODD] = shares[first + HOUR_ODD] = 0.0
             continue
-        keys[first + VALUE], shares[first + VALUE] = key_of(first + VALUE, bits_of(value)), 1.0
+        _set_view(views, first + VALUE, key_of(first + VALUE, bits_of(value)), 1.0)
         if kind >= DATE:
             _fill_times(value, first, views)
         if kind != CATEGORY and kind != CLOCK:
             _fill_knots(grid, j, 0, value, first + COARSE, views)
             rank = _fill_knots(grid, j, 1, value, first + FINE, views)
-            keys[first + RANK], shares[first + RANK] = key_of(first + RANK, 0), rank
+            _set_view(views, first + RANK, key_of(first + RANK, 0), rank)
 
 
 @helper(lean=True)
@@ -101,7 +106,7 @@ def _fill_knots(grid: Grid, j: int, level: int, value: float, first: int, views:
     knots, last, below = grid.knots, grid.n_knots[j, level] - 1, 0
     if last < 1:
         for view in range(first, first + 3):
-            views.keys[view], views.shares[view] = key_of(view, 0), 0.0
+            _set_view(views, view, key_of(view, 0), 0.0)
         views.shares[first] = 1.0
         return 0.0
     stride = MAX_KNOTS // 2 if level else MAX_COARSE_KNOTS // 2
@@ -109,7 +114,7 @@ def _fill_knots(grid: Grid, j: int, level: int, value: float, first: int, views:
         below += stride * (knots[j, level, unsigned(below + stride)] <= value)
         stride //= 2
     below = min(below, last - 1)
-    low, high = knots[j, level, below], knots[j, level, below + 1]
+    low, high = knots[j, level, unsigned(below)], knots[j, level, unsigned(below + 1)]
     share = clip((value / 2 - low / 2) / (high / 2 - low / 2), 0.0, 1.0)
     _between(views, first, below, bits_of(low), bits_of(high), share)
     return float(2.0 * (below + share) / last - 1.0)
@@ -118,11 +123,9 @@ def _fill_knots(grid: Grid, j: int, level: int, value: float, first: int, views:
 @helper(lean=True)
 def _between(views: Views, first: int, below: int, low: Any, high: Any, share: float) -> None:
     """A knot's key is its value, so it keeps its effect when other knots come and go."""
-    keys, shares = views
-    keys[first], shares[first] = key_of(first, low if share < 0.5 else high), 1.0
-    at_low, at_high = first + 1 + (below & 1), first + 2 - (below & 1)
-    keys[at_low], shares[at_low] = key_of(first + 1, low), 1.0 - share
-    keys[at_high], shares[at_high] = key_of(first + 1, high), share
+    _set_view(views, first, key_of(first, low if share < 0.5 else high), 1.0)
+    _set_view(views, first + 1 + (below & 1), key_of(first + 1, low), 1.0 - share)
+    _set_view(views, first + 2 - (below & 1), key_of(first + 1, high), share)
 
 
 @helper(lean=True)
@@ -132,12 +135,9 @@ def _fill_times(seconds: float, first: int, views: Views) -> None:
     hours = (seconds - 86400.0 * whole) / 3600.0 if abs(days) < 1e9 else 0.0
     hour = min(max(int(hours), 0), 23)
     _between(views, first + HOUR, hour, hour, (hour + 1) % 24, hours - hour)
-    for view, number in (
-        (HOUR, hour),
-        (QUARTER_HOUR, int(4.0 * hours)),
-        (WEEKDAY, (whole + 3) % 7),
-    ):
-        views.keys[first + view], views.shares[first + view] = key_of(first + view, number), 1.0
+    _set_view(views, first + HOUR, key_of(first + HOUR, hour), 1.0)
+    _set_view(views, first + QUARTER_HOUR, key_of(first + QUARTER_HOUR, int(4.0 * hours)), 1.0)
+    _set_view(views, first + WEEKDAY, key_of(first + WEEKDAY, (whole + 3) % 7), 1.0)
 
 
 # Where a number's knots lie: about evenly among the buffered values, and moved only when needed.

@@ -4,6 +4,7 @@ The trees see what the effects model said of each row before it learned the row:
 column's own effects, and each column's number, hour or frequency. The score is the mean of both.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -43,14 +44,14 @@ class TreesOnEffects(EffectsModel):
     def learn_row(self, X: Rows, label: float) -> bool:
         return False  # the trees must see it too
 
-    def parts(self, X: Rows) -> Array:
+    def parts(self, X: Rows, time: float = math.nan) -> Array:
         """The rows as the trees see them."""
         parts = np.empty((count_rows(X), self._width))
-        self.posterior.score(X, parts)
+        self.posterior.score(X, parts, time)
         return parts
 
-    def score(self, X: Rows) -> Array:
-        parts = self.parts(X)
+    def score(self, X: Rows, time: float = math.nan) -> Array:
+        parts = self.parts(X, time)
         return _blend(parts, self.trees.score(parts))
 
     def score_evidence(self) -> ScoreEvidence:
