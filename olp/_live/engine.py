@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from olp._base.jit import DirectCalls
 from olp._base.state import State, check_like
@@ -31,7 +30,7 @@ from olp._live.play import (
     Incoming,
     LiveState,
 )
-from olp._live.scoreboard import BINS_A_UNIT, MIDDLES, N_BINS, Scoreboard, bins_of
+from olp._live.scoreboard import BINS_A_UNIT, CHANCES, MIDDLES, N_BINS, Scoreboard, bins_of
 from olp._live.tracks import LEAST_EVIDENCE, TRIAL_SHARE, Candidates, Tracks
 from olp._live.waiting import (
     FREE,
@@ -43,7 +42,6 @@ from olp._live.waiting import (
     as_bytes,
     from_bytes,
     slots_of,
-    taken,
 )
 from olp._models.calibration import Calibration
 from olp._tables.columns import Field
@@ -183,21 +181,19 @@ class Engine:
         play.peek(self.stream, new, presents.argsort(), entries, z, seen)
         return facts, z, seen
 
-    def cut(self, alert_rate: float | None, *goals: float | None) -> float:
-        """The log-odds above which to flag. A rate needs no labels, so it goes by the latest."""
-        masses = self.board.recent
-        if alert_rate is not None or not masses[1].any():
-            n_events = int(self.clock["n_events"])
-            latest = np.arange(max(n_events - _N_SCORES, 3 * n_events // 4), n_events)
-            scores = self.scores[latest % _N_SCORES]
-            counts = np.bincount(bins_of(scores[~np.isnan(scores)]), minlength=N_BINS)
-            masses = counts * np.array([expit(-MIDDLES), expit(MIDDLES)])
-        widths, is_blank = np.full(N_BINS, 1 / BINS_A_UNIT), not masses.any()
-        found = Calibration(
-            1.0, 0.0, MIDDLES, widths, masses + is_blank * np.eye(2, N_BINS, N_BINS - 2)
-        )
-        cut = found.threshold(1, alert_rate, *goals)  # which also checks the goals
-        return math.inf if is_blank else cut
+    def cut(self, *goals: float | None) -> float:
+        """The log-odds above which to flag, from the latest scores and their probabilities.
+
+        The events that are due would show the model of a whole wait ago.
+        """
+        n_events = int(self.clock["n_events"])
+        latest = np.arange(max(n_events - _N_SCORES, 3 * n_events // 4), n_events)
+        scores = self.scores[latest % _N_SCORES]
+        counts = np.bincount(bins_of(scores[~np.isnan(scores)]), minlength=N_BINS)
+        masses = (counts if counts.any() else 1.0) * np.array([1 - CHANCES, CHANCES])
+        found = Calibration(1.0, 0.0, MIDDLES, np.full(N_BINS, 1 / BINS_A_UNIT), masses)
+        cut = found.threshold(1, *goals)  # which also checks them
+        return cut if counts.any() else math.inf
 
     # Between events
 
@@ -207,11 +203,9 @@ class Engine:
         ready = room.ready_slots()
         for start in range(0, len(ready), _LESSON_ROWS):
             slots = ready[start : start + _LESSON_ROWS]
-            events = taken(pool.events, slots)
             words = [room.words.get(slot, b"") for slot in slots.tolist()] if room.words else []
             self.board.post(pool, slots)
-            self.board.follow(events)
-            self.first.learn(pool.cells.take(slots, axis=0), words, events["known"])
+            self.first.learn(pool.cells.take(slots, axis=0), words, pool.events["known"][slots])
             learn_events(self.second.network, self.second.training, pool, slots)
             pool.events["stage"][slots] = LEARNED
         room.counts["ready"] = 0

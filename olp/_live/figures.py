@@ -7,9 +7,8 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from olp._base.types import Array
-from olp._live.scoreboard import MIDDLES, ScoreLedger, week_of
+from olp._live.scoreboard import CHANCES, ScoreLedger, week_of
 
-CHANCES = expit(MIDDLES)
 _Z = 1.959964  # for 95%
 _BANDS = (0.0, 0.001, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 

@@ -9,8 +9,7 @@ import pandas as pd
 from olp._base.types import Array
 from olp._base.wording import printable
 from olp._explain import charts, page
-from olp._live.figures import CHANCES
-from olp._live.scoreboard import MIDDLES
+from olp._live.scoreboard import CHANCES, MIDDLES
 
 STYLE = """<style>
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(170px, 1fr)); gap: .8rem;

@@ -16,6 +16,7 @@ from olp._tables.columns import Columns
 REACH, BINS_A_UNIT = 16, 32  # of log-odds
 N_BINS = 2 * REACH * BINS_A_UNIT
 MIDDLES = (np.arange(N_BINS) + 0.5) / BINS_A_UNIT - REACH
+CHANCES = 1 / (1 + np.exp(-MIDDLES))
 MAX_WEEKS = 520
 LEDGER_BYTES, MAX_ID_COLUMNS = 2**24, 16
 
@@ -43,7 +44,6 @@ class Scoreboard:
         self.id_columns = sorted(usable, key=lambda j: kinds[columns.kinds[j]])[:MAX_ID_COLUMNS]
         self.total = np.zeros((2, N_BINS), np.int64)  # [label, bin]
         self.weeks: dict[int, Array] = {}
-        self.recent = np.zeros((2, N_BINS))  # fading, for thresholds
         self.n_unranked = 0  # due events that were scored before there was a model
         self.n_late = 0  # labels that came or changed after their event was judged
         ids = np.zeros((0, len(self.id_columns)), np.uint32)
@@ -95,15 +95,6 @@ class Scoreboard:
         for part, values in zip(self.ledger, lines, strict=True):
             part[places] = values.take(kept, axis=0)
 
-    def follow(self, events: Array) -> None:
-        """Take in events as they are learned. About the last eighth of them counts."""
-        labels = np.where(np.isnan(events["first"]), NO_LABEL, events["known"])
-        new = _histogram(labels, bins_of(events["score"]))
-        n_rarer = self.total.sum(axis=1).min()
-        memory = max(min(n_rarer / 8, 5000), 500) * self.total.sum() / max(n_rarer, 1)
-        self.recent *= np.exp(-len(events) / max(memory, 1))
-        self.recent += new
-
     def whole_days(self, pool: Pool) -> ScoreLedger:
         """The ledger's events, and those of the same days that took a place in a budget too."""
         known = ScoreLedger(*(part[: self.n_entered] for part in self.ledger))
@@ -124,7 +115,6 @@ class Scoreboard:
             "total": self.total.copy(),
             "weeks": weeks,
             "histograms": np.array([self.weeks[w] for w in weeks], np.int64).reshape(-1, 2, N_BINS),
-            "recent": self.recent.copy(),
             "n_unranked": self.n_unranked,
             "n_late": self.n_late,
             "n_entered": self.n_entered,
@@ -132,9 +122,8 @@ class Scoreboard:
         }
 
     def set_state(self, state: State) -> None:
-        for name in ("total", "recent"):
-            check_like(name, state[name], getattr(self, name))
-            getattr(self, name)[:] = state[name]
+        check_like("total", state["total"], self.total)
+        self.total[:] = state["total"]
         self.id_columns = list(state["id_columns"])
         self.weeks = dict(zip(state["weeks"], np.array(state["histograms"]), strict=True))
         self.n_unranked, self.n_late = state["n_unranked"], state["n_late"]
