@@ -17,7 +17,8 @@ Entries = TypeVar("Entries", bound=tuple[Any, ...])  # named arrays, with an ele
 MAX_DOUBLINGS = 14  # a cell's tag has 16 bits of its key
 # A small table doubles twice at once, since moving its entries takes time. A large one grows only
 # for entries that have come again, so that an id which is new in every row does not swell it.
-_LARGE_BYTES, _LARGE_LOAD = 20 * 2**20, 0.25
+_LARGE_BYTES, _RECURRING_LOAD = 20 * 2**20, 0.08
+_MOST_LOAD = 0.85
 _N_SAMPLED = 512  # buckets, which show how full all are
 
 
@@ -72,12 +73,13 @@ class GrowingTable(Stateful, Generic[Entries]):
         """Make room, if the table is crowded and below its cap. True if it grew."""
         buckets = self.words.view(np.float32).reshape(-1, self.bucket_words)
         weights = buckets[:_N_SAMPLED, self.weight_words]
+        allowed = min(self.load_at_a_megabyte * math.sqrt(self.n_bytes / 2**20), _MOST_LOAD)
+        if np.count_nonzero(weights) <= allowed * weights.size:
+            return False
         if self.n_bytes < _LARGE_BYTES:
-            n_more, least, load = 2, 0.0, self.load_at_a_megabyte * math.sqrt(self.n_bytes / 2**20)
-        else:
-            n_more, least, load = 1, self.weight_of_one, _LARGE_LOAD
-        is_crowded = np.count_nonzero(weights > least) > load * weights.size
-        return bool(is_crowded) and self.resize(self.n_doublings + n_more)
+            return self.resize(self.n_doublings + 2)
+        recurs = np.count_nonzero(weights > self.weight_of_one) > _RECURRING_LOAD * weights.size
+        return bool(recurs) and self.resize(self.n_doublings + 1)
 
     def resize(self, n_doublings: int) -> bool:
         """Grow to this size, or as near as the cap allows. True if the table grew."""
