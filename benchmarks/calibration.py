@@ -88,12 +88,11 @@ def later_dates(folder: Path, families: list[str]) -> Iterator[Row]:
         cut, dates = step_and_cut(len(y))[1], list(frame.select_dtypes("datetime"))
         for features in families if dates else ():
             model = AUCClassifier(features=features, random_state=0).fit(frame[:cut], y[:cut])
-            cuts = [model.threshold_for(rate) for rate in (0.1, 0.01, 0.001)]
             row = [name, features]
             for days in (0, 7, 365):
                 later = frame[cut:].assign(**{d: frame[d] + pd.Timedelta(days=days) for d in dates})
-                scores = model.decision_function(later)
-                row.append(", ".join(f"{100 * np.mean(scores > one):.3g}" for one in cuts))
+                shares = (model.alerts(later, rate).mean() for rate in (0.1, 0.01, 0.001))
+                row.append(", ".join(f"{100 * share:.3g}" for share in shares))
             yield row
 
 
