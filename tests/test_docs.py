@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings runs, and every link works."""
+"""Every example in the manual and the docstrings prints what it says, and every link works."""
 
 import contextlib
 import doctest
@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import olp
-from olp._command import demo
+from olp._command import demo_data
 from olp._models import FEATURES
+from tests.pages import fenced, reads_alike
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -22,7 +23,7 @@ MODULES = ["olp", *(f"olp.{name}" for name in olp._MODULES)]
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return fenced(page, "python")
 
 
 def short_name(page):
@@ -38,24 +39,37 @@ def public_names():
 @pytest.fixture(scope="module")
 def demo_folder(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("demo")):
-        demo.write_payments()
-        return demo.FOLDER.resolve()
+        demo_data.write_log()
+        demo_data.write_payments()
+        return demo_data.FOLDER.resolve()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=short_name)
-def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
+def test_examples_print_what_they_show(page, demo_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(demo_folder, demo.FOLDER)
+    shutil.copytree(demo_folder, demo_data.FOLDER)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "__main__"}
-    for code in examples(page):
+    wrong = []
+    for code, shown in examples(page):
         exec(compile(code, page.name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        if shown and not reads_alike(shown, printed):
+            wrong.append(f"{page.name} shows:\n{shown}but prints:\n{printed}")
+    assert not wrong, "\n".join(wrong)
+
+
+def test_outputs_may_differ_only_a_little_and_in_their_numbers():
+    shown = "AUC 0.840 on 2,928 rows of shop=s7: 27%"
+    assert reads_alike(shown, "AUC  0.843 on 2,930 rows of shop=s7: 28%")
+    for old, new in [("0.840", "0.820"), ("s7", "s8"), ("27%", "33%"), ("rows", "row")]:
+        assert not reads_alike(shown, shown.replace(old, new))
 
 
 def test_the_architectures_family_needs_only_one_line_to_register(monkeypatch):
     family = types.ModuleType("means")
-    exec(*examples(ROOT / "docs" / "architecture.md"), vars(family))
+    exec(examples(ROOT / "docs" / "architecture.md")[0][0], vars(family))
     monkeypatch.setitem(sys.modules, "means", family)
     monkeypatch.setitem(FEATURES, "means", "means")
 

@@ -1,12 +1,12 @@
-"""``olp demo``: catch fraud in generated payments, then measure the published learner's regrets."""
+"""``olp demo``: backtest a log with late labels, then measure the published learner's regrets."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from tqdm import tqdm
 
 import olp
@@ -14,19 +14,22 @@ from olp._base.files import PAGE, check_kind
 from olp._base.types import Array
 from olp._command.arguments import Flags
 from olp._command.console import say
+from olp._command.demo_data import (
+    FOLDER,
+    LOG,
+    N_LOGGED,
+    SKIMMED,
+    USUAL_AMOUNT,
+    write_log,
+    write_payments,
+)
 from olp._command.inspect import write_training_page
 from olp._command.train import train
 from olp.bounds import Bound
 from olp.trackers import AllPairsRegret, BufferRegret
 
-FOLDER = Path("olp-demo")
-DATA, MODEL, REPORT = (str(FOLDER / name) for name in ("payments.csv", "fraud.olp", "report.html"))
-
-N_PAYMENTS, N_CARDS, N_SHOPS, N_DAYS, BURST_HOURS = 200_000, 2000, 40, 30, 6
-ALERT_RATE = 0.01
-HACKED_SHOP = 7  # in the last burst, which is still going on when the stream ends
-# Each country's share of the payments, and what it adds to the log-odds of fraud.
-COUNTRIES = {"DE": (0.6, 0.0), "FR": (0.2, 0.3), "GB": (0.15, 0.8), "US": (0.05, 2.0)}
+MODEL, REPORT = str(FOLDER / "live.olp"), str(FOLDER / "report.html")
+ALERT_RATE = 0.05
 
 N_PUBLISHED_ROWS, N_TEST_ROWS, N_COLUMNS, BUFFER_SIZE = 4000, 100_000, 20, 64
 POLICIES = {"FIFO": "fifo", "RS": "rs", "RS-x": "rsx"}
@@ -35,105 +38,56 @@ POLICIES = {"FIFO": "fifo", "RS": "rs", "RS-x": "rsx"}
 def run(flags: Flags) -> None:
     check_kind(REPORT, PAGE)
     say("The first run compiles olp's loops, which takes a while. Later runs start at once.", "")
-    model = _learn_payments()
-    _explain_payments(model)
+    write_log()
+    write_payments()
+    _explain_payments(_backtest())
     _published_learner(np.random.default_rng(0))
-    say("", f"The payments are in {DATA}, and the model is in {MODEL}.")
+    say("", f"The log, the model and the manual's other examples are in {FOLDER}.")
     say(f"Open the report in a browser: {Path(REPORT).resolve().as_uri()}")
 
 
-def write_payments() -> None:
-    """A month of card payments. Each day, one shop is hacked for a few hours."""
-    rng, n = np.random.default_rng(0), N_PAYMENTS
-    seconds = np.sort(rng.integers(N_DAYS * 86_400, size=n))
-    day, hour = seconds // 86_400, seconds % 86_400 / 3600
-    card, shop = rng.integers(N_CARDS, size=n), rng.integers(N_SHOPS, size=n)
-    shares, country_risk = np.array(list(COUNTRIES.values())).T
-    country, amount = rng.choice(len(shares), n, p=shares), rng.lognormal(3.5, 1, n)
-
-    hacked = np.append(rng.integers(N_SHOPS, size=N_DAYS - 1), HACKED_SHOP)
-    start = np.append(rng.uniform(0, 24 - BURST_HOURS, N_DAYS - 1), 24 - BURST_HOURS)
-    in_burst = (shop == hacked[day]) & (hour >= start[day]) & (hour < start[day] + BURST_HOURS)
-    log_odds = (
-        -6.3
-        + 1.5 * np.maximum(np.log(amount / 40), 0)
-        + 2 * np.exp(-(((hour - 3) / 2) ** 2))
-        + country_risk[country]
-        + rng.normal(0, 0.8, N_CARDS)[card]
-        + 6 * in_burst
-    )
-    FOLDER.mkdir(exist_ok=True)
-    payments = {
-        "time": np.datetime64("2025-06-01T00:00:00") + seconds,
-        "card": [f"c{number}" for number in card],
-        "shop": [f"s{number}" for number in shop],
-        "country": np.array(list(COUNTRIES))[country],
-        "amount": amount.round(2),
-        "fraud": (log_odds + rng.logistic(size=n) > 0).astype(int),
-    }
-    pd.DataFrame(payments).to_csv(DATA, index=False)
-
-
-def _learn_payments() -> Any:
-    write_payments()
-    with open(DATA, encoding="utf-8") as file:
-        first_lines = [f"   {next(file).strip()}" for _ in range(4)]
+def _backtest() -> Any:
+    with open(LOG, encoding="utf-8") as file:
+        header, *lines = (f"   {line.strip()}" for line in itertools.islice(file, 5000))
+    fraud = next(k for k, line in enumerate(lines) if not line.endswith(","))
+    roles = {"target": "fraud", "wait": "7d", "known": "reported", "id": "id"}
+    flags = roles | {"model": MODEL, "report": REPORT}
     say(
-        f"1. Fraud in {N_PAYMENTS:,} generated payments. Each day, one shop is hacked for "
-        f"{BURST_HOURS} hours.",
+        f"1. A backtest on {N_LOGGED:,} generated payments. A fraud is reported days later, and a "
+        "good payment never.",
         "",
-        *first_lines,
+        header,
+        *lines[max(fraud - 2, 0) : fraud + 1],
         "",
-        f"   olp train {DATA} --target fraud --model {MODEL} --report {REPORT}",
+        f"   olp train {LOG} " + " ".join(f"--{name} {value}" for name, value in flags.items()),
         "",
     )
-    flags = {"files": [DATA], "target": "fraud", "model": MODEL, "report": REPORT, "resume": False}
-    task, record = train(flags, tell=lambda *lines: None)
+    task, record = train(flags | {"files": [LOG], "resume": False}, tell=lambda *lines: None)
     write_training_page(MODEL, task, record)
-
-    live = task.model.trackers_[0]
-    reports = [
-        next(report for report in live.history if report.n_samples >= N_PAYMENTS // part)
-        for part in (30, 10, 3)
-    ]
-    _table(
-        ["rows seen", "live AUC", "95% interval"],
-        [
-            [f"{report.n_samples:,}", f"{report.auc:.3f}", f"{report.low:.3f} to {report.high:.3f}"]
-            for report in (*reports, live.report())
-        ],
-    )
-    say(
-        "   Each payment was scored before it was learned, so no test set was needed.",
-        "   That assumes that its label is known at once.",
-        "",
-    )
+    say(*(f"   {line}".rstrip() for line in str(task.model.report()).splitlines()), "")
     return task.model
 
 
 def _explain_payments(model: Any) -> None:
-    usual = {"time": "2025-06-30 23:59", "card": "c1", "shop": "s1", "country": "DE", "amount": 25}
-    hacked = usual | {"shop": f"s{HACKED_SHOP}"}
+    usual = {"time": "2025-06-30 23:59", "card": "c1", "terminal": "t1", "amount": USUAL_AMOUNT}
     events = {
         "a usual one": usual,
-        "large, abroad, at night": usual
-        | {"time": "2025-07-01 03:00", "country": "US", "amount": 400},
-        "a usual one at the hacked shop": hacked,
-        "the same, two months later": hacked | {"time": "2025-08-30 23:59"},
+        "five times as large": usual | {"amount": 5 * USUAL_AMOUNT},
+        "at a skimmed terminal": usual | {"terminal": f"t{SKIMMED}"},
     }
-    say(
-        f"   Shop {hacked['shop']} is being hacked as the stream ends. The model has noticed, "
-        "and will let it fade.",
-        f"   Alerts are set to flag {ALERT_RATE:.0%} of the payments.",
-        "",
-    )
+    say(f"   Alerts are set to flag {ALERT_RATE:.0%} of the payments.", "")
     lines = []
     for name, event in events.items():
-        why = model.explain(event, top=2).iloc[0]
-        reasons = "; ".join(f"{why[f'reason_{k}']} ({why[f'share_{k}']:+.1f})" for k in (1, 2))
+        reason = model.explain(event, top=1)["reason_1"][0]
         alert = "yes" if model.alerts(event, ALERT_RATE)[0] else "no"
-        lines.append([name, alert, f"{model.predict_proba(event)[0, 1]:.1%}", reasons])
-    _table(["a new payment", "alert", "fraud", "main reasons"], lines, left=(0, 1, 3))
+        lines.append([name, alert, f"{model.predict_proba(event)[0, 1]:.1%}", reason])
+    _table(["a new payment", "alert", "fraud", "main reason"], lines, left=(0, 1, 3))
+    say(
+        '   With the extra "serve", this scores payments and takes their labels over HTTP:',
+        "",
+        f"   olp serve {FOLDER / 'state'} --model {MODEL}",
+        "",
+    )
 
 
 def _rows(rng: np.random.Generator, n_rows: int) -> tuple[Array, Array]:

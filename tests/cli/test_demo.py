@@ -14,13 +14,14 @@ def test_the_demo_tells_the_truth_without_matplotlib(capsys, monkeypatch, tmp_pa
     out, err = capsys.readouterr()
     assert "%|" in err and "%|" not in out
 
-    low, high = map(float, re.search(r"200,000 +\S+ +(\S+) to (\S+)", out).groups())
-    assert 0.75 < low < high < low + 0.05
+    low, high = map(float, re.search(r"95% interval (\S+) to ([\d.]+)", out).groups())
+    assert 0.85 < low < high < low + 0.05
 
-    usual, odd, hacked, later = re.findall(r"([\d.]+)%   (.*)", out)
-    assert float(odd[0]) > 10 * float(usual[0])
-    assert float(hacked[0]) > 10 * max(float(usual[0]), float(later[0]))
-    assert hacked[1].startswith("shop=s7, lately (+") and "lately" not in later[1]
+    usual, large, skimmed = re.findall(r"(yes|no) +([\d.]+)%   (.*)", out)
+    assert [usual[0], skimmed[0]] == ["no", "yes"]
+    assert min(float(large[1]), float(skimmed[1])) > 10 * float(usual[1])
+    assert "times this card's usual" in large[2] and skimmed[2].startswith("terminal=t7: ")
+    assert (tmp_path / "olp-demo" / "payments.csv").exists()
 
     runs = [line.split() for line in out.splitlines() if re.match(r" +(shuffled|sorted) ", line)]
     assert [run[1] for run in runs] == ["FIFO", "RS", "RS-x"] * 2
@@ -31,7 +32,7 @@ def test_the_demo_tells_the_truth_without_matplotlib(capsys, monkeypatch, tmp_pa
     report = tmp_path / "olp-demo" / "report.html"
     assert out.rstrip().endswith(report.resolve().as_uri())
     shown = report.read_text("utf-8")
-    assert "shop, lately" in shown
+    assert f"{low:.3f}" in shown
 
     assert main(re.search(r"olp (train .*)", out)[1].split()) == 0
     assert report.read_text("utf-8") == shown  # the command that it prints is what it ran
