@@ -22,6 +22,7 @@ LAYERS = [
     {"_explain", "trackers"},
     {"_estimators"},
     {"_live", "distributed", "export", "plot"},
+    {"_service"},
     {"_command"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(LAYERS) for room in rooms}

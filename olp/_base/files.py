@@ -86,10 +86,14 @@ def replacing(path: str | os.PathLike[str], like: str | None = None) -> Iterator
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            move(draft, target)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def move(source: Path, target: Path) -> None:
+    source.replace(target)
     if os.name == "posix":  # the rename itself must reach the disk too
         folder = os.open(target.parent, os.O_RDONLY)
         try:

@@ -135,6 +135,24 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top", type=_at_least(0), default=15, metavar="N", help=top)
 
 
+def _serve(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="where the log and the checkpoint are kept")
+    add("--model", metavar="M", help="the model that a new folder starts from")
+    add("--host", default="127.0.0.1", help="any but loopback needs a token in $OLP_TOKEN")
+    add("--port", type=_at_least(0), default=8000, help="default: 8000; 0 takes a free one")
+    add("--checkpoint-every", default="1min", metavar="DURATION", help="default: 1min")
+    add("--keep", metavar="DURATION", help="delete older entries from the log; default: keep all")
+
+
+def _rebuild(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="of a service that is not running")
+    span = "leave out the labels that arrived in this span; UTC, unless the times have an offset"
+    add("--skip-labels", action="append", nargs=2, metavar=("FROM", "UNTIL"), help=span)
+    add("--forget", action="append", metavar="COL=VALUE", help="erase the events with this value")
+
+
 def _file_and_model(parser: argparse.ArgumentParser, **of_model: Any) -> None:
     parser.add_argument("file", metavar="FILE", help="a file as for train; - is stdin")
     parser.add_argument("--model", required=True, metavar="M", **of_model)
@@ -214,6 +232,8 @@ COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None]]] = {
     "predict": ("write a score for each row of a file", _predict),
     "evaluate": ("measure a model on labelled rows", _evaluate),
     "inspect": ("show a model's settings and weightiest features", _inspect),
+    "serve": ("score and learn over HTTP, and keep a log", _serve),
+    "rebuild": ("replay a service's log, without bad labels or without a customer", _rebuild),
     "demo": ("catch fraud in generated payments; writes to ./olp-demo", lambda _: None),
 }
 

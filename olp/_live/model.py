@@ -232,6 +232,12 @@ class LiveModel(HasLock, BaseEstimator):
         statuses = [_STATUSES[code] for code in engine.label(slots, labels, times).tolist()]
         return statuses[0] if is_one(ids) else statuses
 
+    def is_positive(self, label: Any) -> bool:
+        """How :meth:`label` would read this. It refuses one that is neither class."""
+        if (code := self._classes.encode([label], 1)[0][0]) == NO_LABEL:
+            raise ValueError(f"The label {shown(label)} stands for a missing one.")
+        return bool(code)
+
     @locked
     def __contains__(self, id: Any) -> bool:
         """Whether an event with this id can still be labelled."""
