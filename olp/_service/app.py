@@ -15,6 +15,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from pydantic_core import to_json
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -68,6 +69,7 @@ def make_app(service: Service, token: str | None, every: float, keep: float | No
     )
     app.add_middleware(Gate, token=token)
     app.add_exception_handler(Refusal, _on_refusal)
+    app.add_exception_handler(HTTPException, _on_wrong_route)
     meters = Meters()
     service.desk.label_lags = meters.label_lags.observe
     for name, parser in service.desk.routes.items():
@@ -179,3 +181,10 @@ def _refused(refusal: Refusal) -> Response:
 
 async def _on_refusal(request: Request, refusal: Any) -> Response:
     return _refused(refusal)
+
+
+async def _on_wrong_route(request: Request, error: Any) -> Response:
+    paths = request.app.openapi()["paths"]
+    routes = ", ".join(f"{method.upper()} {path}" for path in paths for method in paths[path])
+    refusal = Refusal(error.status_code, f"With this model, the routes are {routes}.")
+    return _json(refusal.content(), refusal.status, error.headers)

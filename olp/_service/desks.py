@@ -4,12 +4,14 @@ A desk's method either refuses and changes nothing, or teaches the model and app
 """
 
 import itertools
+import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias
 
 from pydantic_core import from_json, to_json
 
@@ -30,9 +32,9 @@ from olp._tables.records import flattened
 from olp._tables.values import CellError, canonical, find_columns, is_absent, spelled
 
 Json: TypeAlias = dict[str, Any]
-Result = TypeVar("Result")
 
 GOALS = ("alert_rate", "precision", "recall")
+_ROW = re.compile(r"(?:^R|(?<=of )r)ow (\d+)")  # as a model's error names an event of its call
 
 
 def load(path: Path) -> Any:
@@ -89,11 +91,13 @@ class Desk:
     def score(self, messages: list[ScoreMessage]) -> list[Json]:
         """Score an event, optionally with its reasons, and whether it is an alert for one goal."""
         events = [message["event"] for message in messages]
-        if hasattr(self.model, "predict_proba"):
-            column = self.model.classes_.tolist().index(self.model.pos_label_)
-            name, scores = "probability", _asked(self.model.predict_proba, events)[:, column]
-        else:
-            name, scores = "score", _asked(self.model.predict, events)
+        X = events[0] if len(events) == 1 else events  # a dict is read faster
+        with _blaming(range(len(events))):
+            if hasattr(self.model, "predict_proba"):
+                column = self.model.classes_.tolist().index(self.model.pos_label_)
+                name, scores = "probability", self.model.predict_proba(X)[:, column]
+            else:
+                name, scores = "score", self.model.predict(X)
         return [
             {"id": message["id"], name: score} | self._extras(message, message["event"], row)
             for row, (message, score) in enumerate(zip(messages, scores.tolist(), strict=True))
@@ -104,12 +108,11 @@ class Desk:
         if goals := {name: message[name] for name in GOALS if name in message}:
             if not hasattr(self.model, "alerts"):
                 raise Refusal(422, "A ranker has no alerts.", next(iter(goals)), row)
-            try:
+            with _blaming([row], otherwise=next(iter(goals))):
                 extras["alert"] = bool(self.model.alerts(event, **goals)[0])
-            except ValueError as error:
-                raise Refusal(422, error, next(iter(goals)), row) from None
         if top := message.get("reasons"):
-            why = self.model.explain(event, top=top)
+            with _blaming([row], otherwise="reasons"):
+                why = self.model.explain(event, top=top)
             extras["reasons"] = [
                 {"reason": str(why[f"reason_{k}"][0]), "share": float(why[f"share_{k}"][0])}
                 for k in range(1, top + 1)
@@ -158,7 +161,7 @@ class Desk:
                 raise Refusal(409, f"The id {name!r} was taken by another event.", "id", row)
         rows, clock = list(new_rows.values()), self.model.clock_
         sent = [messages[row]["event"] for row in rows]
-        stamps = [_stamp(event, clock, now) for event in sent]
+        stamps = [_stamp(event, clock, now, row) for event, row in zip(sent, rows, strict=True)]
         events = [_timed(event, clock, stamp) for event, stamp in zip(sent, stamps, strict=True)]
         answers = dict(zip(new_rows, take(rows, events) if rows else [], strict=True))
         self.is_ahead = True
@@ -186,21 +189,23 @@ class LiveDesk(Desk):
 
         def observe(rows: list[int], events: list[Json]) -> list[Json]:
             ids = [str(messages[row]["id"]) for row in rows]
-            if len(rows) > 1 and all(len(messages[row]) == 2 for row in rows):
-                try:
-                    return [{"probability": p} for p in self.model.observe(events, ids).tolist()]
-                except ValueError as error:
-                    raise _blamed(error, self.model.predict_proba, events, rows) from None
-            # Reasons are of the model as it was just before their event, so these go one by one.
+            for row, name in zip(rows, ids, strict=True):
+                if name in self.model:  # which would answer for that event, and drop this one
+                    cause = f"The id {name!r} was taken by an event of the starting model."
+                    raise Refusal(409, cause, "id", row)
             if len(rows) > 1:
-                _asked(self.model.predict_proba, events, rows)
+                with _blaming(rows):
+                    # Reasons are of the model as it was just before their event.
+                    is_plain = all(len(messages[row]) == 2 for row in rows)
+                    if is_plain and not _settles_a_kind(self.model, events):
+                        chances = self.model.observe(events, ids).tolist()
+                        return [{"probability": chance} for chance in chances]
+                    self.model.predict_proba(events)  # to refuse now is cheaper than halfway
             answers = []
             for row, event, name in zip(rows, events, ids, strict=True):
-                try:
-                    extras = self._extras(messages[row], event, row)
+                extras = self._extras(messages[row], event, row)
+                with _blaming([row]):
                     chance = self.model.observe(event, name).item()
-                except ValueError as error:
-                    raise _blamed(error, self.model.predict_proba, [event], [row]) from None
                 answers.append({"probability": chance} | extras)
                 self.is_ahead = True
             return answers
@@ -223,6 +228,8 @@ class LiveDesk(Desk):
             self._is_positive(messages[row]["label"], row)
         try:
             statuses = dict(zip(kept, _report(self.model, list(kept.values())), strict=True))
+        except CellError as error:
+            raise Refusal(422, f"{error.problem}.", "at", list(kept)[error.row]) from None
         except ValueError as error:
             has_time = any(entry.at is not None for entry in entries)
             raise Refusal(422, error, "at" if has_time else "label") from None
@@ -251,8 +258,13 @@ class LiveDesk(Desk):
     def _replay_run(cls, model: Any, run: list[Entry]) -> None:
         if run[0].kind == LABEL:
             _report(model, [entry for entry in run if entry.id in model])
+            return
+        events, ids = events_of(run, model.clock_), [entry.id for entry in run]
+        if len(run) > 1 and _settles_a_kind(model, events):
+            for entry in run:
+                cls._replay_or_pass(model, [entry])
         else:
-            model.observe(events_of(run, model.clock_), [entry.id for entry in run])
+            model.observe(events, ids)
 
     def reading_of(self, column: str) -> Callable[[Any], Any]:
         fields = [field for field in self.model.columns_.used if field.kind == "category"]
@@ -267,10 +279,8 @@ class ChoiceDesk(Desk):
         """Learn that a user chose an item. The same id and event count once."""
 
         def learn(rows: list[int], events: list[Json]) -> list[Json]:
-            try:
+            with _blaming(rows):
                 self.model.partial_fit(events)
-            except ValueError as error:
-                raise _blamed(error, self.model.predict, events, rows) from None
             return [{"status": "recorded"}] * len(rows)
 
         return self._take_events(messages, learn)
@@ -313,10 +323,14 @@ def cell_of(event: Json, column: str) -> tuple[str, Any]:
     return (column, None) if place is None else (keys[place], flat[keys[place]])
 
 
-def _stamp(event: Json, clock: str | None, now: float) -> str | None:
+def _stamp(event: Json, clock: str | None, now: float, row: int) -> str | None:
     """The server's time, for an event that has none."""
-    if clock is None or not is_absent(cell_of(event, clock)[1]):
+    if clock is None or not is_absent(event.get(clock)):
         return None
+    with _blaming([row]):
+        if not is_absent(cell_of(event, clock)[1]):
+            return None
+        flattened(event, 0)  # as it must be, to take the time
     return datetime.fromtimestamp(now, UTC).isoformat()
 
 
@@ -331,27 +345,28 @@ def _report(model: Any, labels: list[Entry]) -> list[str]:
     return model.label(ids, values, [entry.at for entry in labels]) if labels else []
 
 
-def _asked(ask: Callable[[Any], Result], events: list[Json], rows: Sequence[int] = ()) -> Result:
+def _settles_a_kind(model: Any, events: list[Json]) -> bool:
+    """Whether a column that was empty so far gets a value, and so its kind.
+
+    A model would judge that by the whole call. The log does not keep the calls, so such events
+    always go one by one.
+    """
+    empty = [field.name for field in model.columns_.used if field.kind == "empty"]
+    return any(not is_absent(cell_of(event, name)[1]) for name in empty for event in events)
+
+
+@contextmanager
+def _blaming(rows: Sequence[int], otherwise: str = "event") -> Iterator[None]:
+    """Reword a model's refusal of the events in these rows of a request, to name the field."""
     try:
-        return ask(events[0] if len(events) == 1 else events)
+        yield
+    except CellError as error:
+        raise Refusal(422, f"{error.problem}.", f"event.{error.column}", rows[error.row]) from None
     except ValueError as error:
-        raise _blamed(error, ask, events, rows or range(len(events))) from None
-
-
-def _blamed(
-    error: ValueError, ask: Callable[[Json], Any], events: list[Json], rows: Sequence[int]
-) -> Refusal:
-    """Name the event at fault, which is the first that is refused alone, and its column."""
-    culprit = None
-    for row, event in zip(rows, events, strict=True):
-        try:
-            ask(event)
-        except ValueError as own:
-            error, culprit = own, row
-            break
-    if isinstance(error, CellError):
-        return Refusal(422, f"{error.problem}.", f"event.{error.column}", culprit)
-    return Refusal(422, error, "event", culprit)
+        if found := _ROW.search(str(error)):
+            cause = _ROW.sub("This event" if found.start() == 0 else "this event", str(error), 1)
+            raise Refusal(422, cause, "event", rows[int(found[1])]) from None
+        raise Refusal(422, error, otherwise, rows[0] if len(rows) == 1 else None) from None
 
 
 def _text(value: Any) -> str:

@@ -33,7 +33,7 @@ class ScoreMessage(EventMessage):
 @_exact
 class LabelMessage(TypedDict):
     id: Id
-    label: bool | Id
+    label: bool | Id | float  # a column with gaps holds its 1 as 1.0
     at: NotRequired[Time | None]
 
 

@@ -85,7 +85,7 @@ class Service:
                 await self._checkpoint()
                 if keep is not None and not stop.is_set():
                     await self._drop_older_than(keep)
-            except (OSError, Refusal, ValueError) as error:
+            except (OSError, Refusal, ValueError, sqlite3.Error) as error:
                 note(f"No checkpoint was written, but the log is whole. {error}")
 
     async def _checkpoint(self) -> None:

@@ -125,9 +125,31 @@ def test_a_retry_gets_the_first_answer_and_another_event_is_a_conflict(client, f
     assert len(logged(folder)) == 30
 
 
+def test_an_id_of_the_starting_model_is_not_given_to_another_event(client, folder):
+    messages = [score(0), score(1) | {"id": f"old-{N_PAST - 1}"}]
+    assert client.send_json("score", messages, 409)["field"] == "[1].id"
+    assert not logged(folder)
+
+
+def test_a_column_that_was_empty_is_read_alike_after_a_rebuild(folder, tmp_path):
+    model = olp.LiveModel(wait="1h", random_state=0)
+    model.replay([event(k) | {"coupon": None} for k in range(100)], np.arange(100) % 5 == 0)
+    model.save(tmp_path / "live.olp")
+    coupons = ["A1", *range(40)]  # all together, they look like numbers and a bad cell
+    messages = [with_cells(100 + k, coupon=coupon) for k, coupon in enumerate(coupons)]
+    sentences = [with_cells(200 + k, coupon=f"a gift for number {k}") for k in range(200)]
+    expected = [tell(model, "score", message) for message in messages + sentences]
+    with serving(folder, tmp_path / "live.olp") as client:
+        answers = client.send_json("score", messages) + client.send_json("score", sentences)
+    assert answers == expected
+    assert main(["rebuild", str(folder)]) == 0
+    assert checkpoint(folder).kinds_ == model.kinds_
+    assert same_state(checkpoint(folder), model)
+
+
 def test_a_label_is_recorded_repeated_or_corrected(client):
     client.send_json("score", score(0))
-    sent = [True, 1, "false", False]
+    sent = [True, 1.0, "false", False]
     answers = [client.send_json("label", {"id": "p-0", "label": label}) for label in sent]
     assert [a["status"] for a in answers] == ["recorded", "repeated", "corrected", "repeated"]
     # An event that the starting model scored is in no log, but still waits.
@@ -239,6 +261,11 @@ def bad_requests():
         ([score(0), score(1, reasons=1), with_cells(2, amount="much")], "[2].event.amount"),
         ([score(1), score(2, alert_rate=0.1, recall=0.5)], "[1].alert_rate"),
         ([score(1), 7], "[1]"),
+        (with_cells(1, time="soon") | {"alert_rate": 0.1}, "event.time"),
+        (with_cells(1, time=None, **{"a.b": 1, "a": {"b": 2}}), "event"),
+        # Faults that only learning finds, after a retry that the model never sees
+        ([score(0), score(1), with_cells(2, channel="web")], "[2].event"),
+        ([score(0), score(1), with_cells(2, time="")], "[2].event"),
     ]:
         yield "score", message, 422, field
     yield "score", [score(1)] * (MAX_BATCH + 1), 413, None
@@ -247,6 +274,10 @@ def bad_requests():
     yield "label", label | {"label": None}, 422, "label"
     yield "label", label | {"label": "perhaps"}, 422, "label"
     yield "label", label | {"at": "soon"}, 422, "at"
+    yield "label", [label, label | {"at": "soon"}], 422, "[1].at"
+    yield "label", label | {"label": 0.5}, 422, "label"
+    yield "choose", score(1), 404, None
+    yield "health", {}, 405, None
     yield "label", label | {"at": "2001-01-01"}, 422, "at"
     yield "label", [label, {"id": "p-1", "label": True}], 404, "[1].id"
 
