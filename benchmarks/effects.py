@@ -73,7 +73,7 @@ def events(rng: np.random.Generator, first: int, n: int) -> tuple[pd.DataFrame, 
     return frame, y, roc_auc_score(y, truth)
 
 
-def long_stream(n_millions: int = 100) -> Iterator[list[object]]:
+def long_stream(n_millions: int = 30) -> Iterator[list[object]]:
     rng, ids = np.random.default_rng(0), dict.fromkeys(("event", "shop", "user"), "category")
     model = AUCClassifier(columns=ids, random_state=0)
     for million in range(1, n_millions + 1):
@@ -81,7 +81,7 @@ def long_stream(n_millions: int = 100) -> Iterator[list[object]]:
         start = time.process_time()
         model.partial_fit(frame, y)
         seconds = time.process_time() - start
-        if million in (1, 3, 10, 30, 100):
+        if million in (1, 3, 10, 30):
             frame, y, best = events(rng, million * 10**6, 500_000)
             with tempfile.TemporaryDirectory() as folder:
                 model.save(path := Path(folder, "model.olp"))

@@ -13,6 +13,7 @@ from olp._base.rows import Batch, Rows, count_rows
 from olp._base.state import stored
 from olp._base.types import Array
 from olp._models.base import Model, ScoreEvidence, Steps
+from olp._models.calibration import Goal
 from olp._models.effects.link import Link
 from olp._models.effects.model import EffectsModel, EffectsRanking
 from olp._models.settings import Setup
@@ -53,6 +54,11 @@ class TreesOnEffects(EffectsModel):
     def score(self, X: Rows, time: float = math.nan) -> Array:
         parts = self.parts(X, time)
         return _blend(parts, self.trees.score(parts))
+
+    def cut_shifts(self, X: Rows, goal: Goal, cut: float) -> Array | float:
+        """They are those of the effects alone, whose tail can be longer than the whole model's."""
+        shifts, way = super().cut_shifts(X, goal, cut), 1.0 if goal.positive else -1.0
+        return way * np.minimum(way * shifts, 0.0) if goal.measure == "alert_rate" else shifts
 
     def score_evidence(self) -> ScoreEvidence:
         return self.trees.score_evidence()
