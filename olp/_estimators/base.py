@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
@@ -26,8 +26,13 @@ from olp._estimators.fitted import Fitted, FittedClassifier, Inputs, restore, st
 from olp._estimators.learning import Lesson, Targets, in_good_order, one_row
 from olp._estimators.reading import encoded_rows, read_rows
 from olp._estimators.serving import Serves
-from olp._estimators.stored_settings import public_class
-from olp._estimators.storing import file_contents, for_serving, without_paths
+from olp._estimators.storing import (
+    file_contents,
+    for_serving,
+    public_class,
+    restore_settings,
+    without_paths,
+)
 from olp._estimators.targets import check_weights
 from olp._store.migrations import migrated
 from olp._store.model_file import write_model_file
@@ -195,6 +200,7 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
 
     @locked
     def _serve(self, fitted: Fitted) -> None:
+        """Make this the model that answers, for every thread."""
         for tracker in fitted.trackers:
             tracker._own_lock = self._lock
         self._learned = fitted
@@ -325,6 +331,22 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
         """
         write_model_file(path, self._file_contents(buffers))
 
+    @classmethod
+    def from_contents(cls, contents: State, handed_in: Mapping[str, Any]) -> Self:
+        """For :func:`olp.load`, whose arguments are ``handed_in``.
+
+        :meta private:
+        """
+        settings = restore_settings(contents["settings"], handed_in, contents["fitted"]["width"])
+        names = _parameter_names(cls)
+        model = cls(**{name: value for name, value in settings.items() if name in names})
+        # A subclass's own parameters come back as attributes.
+        vars(model).update({n: v for n, v in settings.items() if n in names or not hasattr(cls, n)})
+        model._serve(restore(cls.__name__, model._settings(), contents["fitted"]))
+        if contents["notes"] is not None:
+            model._notes = contents["notes"]
+        return model
+
     @locked
     def _file_contents(self, buffers: bool) -> State:
         if buffers:
@@ -343,13 +365,10 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
 
     def __setstate__(self, state: State) -> None:
         state = migrated("estimator", state)
-        self.__dict__.update(
-            state["attributes"]
-        )  # a parameter may have changed since the first call
-        if "fitted" in state:
-            self._serve(
-                restore(public_class(self).__name__, dict(state["settings"]), state["fitted"])
-            )
+        vars(self).update(state["attributes"])
+        if "fitted" in state:  # with settings of its own, since a parameter may have changed
+            kind = public_class(self).__name__
+            self._serve(restore(kind, dict(state["settings"]), state["fitted"]))
 
 
 @functools.cache

@@ -189,13 +189,8 @@ class AUCClassifier(ClassifierMixin, Classifies, Explains, PairwiseEstimator):
     def _targets(
         self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
     ) -> Targets:
-        return class_targets(
-            fitted,
-            check_column("y", y, n_rows),
-            weights,
-            extras.get("classes"),
-            self._check_classes,
-        )
+        y = check_column("y", y, n_rows)
+        return class_targets(fitted, y, weights, extras.get("classes"), self._check_classes)
 
     def _check_classes(self, labels: Labels) -> None:
         classes = labels.declared or labels.seen

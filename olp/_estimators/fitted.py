@@ -57,7 +57,8 @@ class Fitted(Stateful):
         self.features = inputs.features
         if self.features is None and "features" in settings:
             self.features = choose_features(settings)
-        self.allows_nan = bool(settings["solver"] == "adaptive")
+        self.is_adaptive = bool(settings["solver"] == "adaptive")
+        self.allows_nan = self.is_adaptive  # the published solvers know no missing values
         self.checks_order = True  # of a numeric frame's columns, as scikit-learn asks
 
         setup = make_setup(settings, inputs.width, inputs.sparse, seed, constants or {})
@@ -67,7 +68,7 @@ class Fitted(Stateful):
         self.labels = Labels()
         self.calibrator: Any = Calibrator() if self.two_classes else None
         if kind == "EntropyRegressor":
-            self.calibrator = Intercept(robust=self.allows_nan)
+            self.calibrator = Intercept(robust=self.is_adaptive)
         self.has_queries: bool | None = None  # a ranker's, once it knows
         self.serving_only = False  # it was saved without its buffers
         self.summary: State | None = None  # of the buffered rows, once those are gone

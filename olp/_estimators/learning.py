@@ -34,7 +34,7 @@ Slices = Iterator[tuple[slice, Rows]]
 
 def one_row(fitted: Fitted, X: Any) -> Event | Array | None:
     """A dict or an array of one row. None leaves X to the way for many rows."""
-    if not fitted.allows_nan or _runs_user_code(fitted):
+    if not fitted.is_adaptive or _runs_user_code(fitted):
         return None
     if type(X) is dict:
         return dict_to_learn(fitted, X)
@@ -49,7 +49,7 @@ def in_good_order(
     fitted: Fitted, X: Any, rows: Any, y: Array, weights: Array | None, qid: Array | None
 ) -> tuple[Any, Array, Array | None, Array | None]:
     """For ``fit``: the last four arguments, reordered if their order would do harm."""
-    if fitted.settings["solver"] != "adaptive":  # the papers take the stream as it comes
+    if not fitted.is_adaptive:  # the papers take the stream as it comes
         return rows, y, weights, qid
 
     @functools.cache
@@ -81,6 +81,8 @@ def _runs_user_code(fitted: Fitted) -> bool:
 
 
 class Lesson:
+    """One call's rows. ``learn`` takes many, and ``learn_row`` is its short cut for one."""
+
     def __init__(
         self, fitted: Fitted, lock: ModelLock, weights: Array | None, qid: Array | None
     ) -> None:

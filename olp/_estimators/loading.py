@@ -1,6 +1,5 @@
 """From a model file to an estimator."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,8 +7,7 @@ from typing import Any
 import olp
 from olp._base.state import State
 from olp._estimators.base import PairwiseEstimator
-from olp._estimators.fitted import restore
-from olp._estimators.stored_settings import own_class, restore_settings
+from olp._estimators.storing import own_class
 from olp._store.model_file import open_model
 from olp.buffers._policy import BufferPolicy
 from olp.losses._loss import Loss
@@ -48,18 +46,7 @@ def load(
 
 
 def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
-    if contents["estimator"] == "LiveModel":
-        return olp.LiveModel.from_contents(contents, handed_in)
-    if contents["estimator"] == "Recommender":
-        return olp.Recommender.from_contents(contents, handed_in)
-    kind = own_class(olp, PairwiseEstimator, contents["estimator"])
-    settings = restore_settings(contents["settings"], handed_in, contents["fitted"]["width"])
-    names = inspect.signature(kind).parameters
-    model = kind(**{name: value for name, value in settings.items() if name in names})
-    # A subclass's own parameters come back as attributes.
-    settings = {n: value for n, value in settings.items() if n in names or not hasattr(kind, n)}
-    vars(model).update(settings)
-    model._serve(restore(kind.__name__, model._settings(), contents["fitted"]))
-    if contents["notes"] is not None:
-        model._notes = contents["notes"]
-    return model
+    name = contents["estimator"]
+    if name in ("LiveModel", "Recommender"):
+        return getattr(olp, name).from_contents(contents, handed_in)
+    return own_class(olp, PairwiseEstimator, name).from_contents(contents, handed_in)

@@ -156,11 +156,8 @@ class PairwiseRanker(Ranks, Explains, PairwiseEstimator):
     def _targets(
         self, fitted: Fitted, y: Any, n_rows: int, weights: Array | None, **extras: Any
     ) -> Targets:
-        y, qid, model = (
-            check_real_target(y, n_rows),
-            extras.get("qid"),
-            cast(RankingModel, fitted.model),
-        )
+        y, qid = check_real_target(y, n_rows), extras.get("qid")
+        model = cast(RankingModel, fitted.model)
         source = PAIRS if extras.get("are_pairs") else STREAM if qid is None else QUERIES
         if qid is not None:
             check_column("qid", qid, n_rows)

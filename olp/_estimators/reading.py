@@ -1,4 +1,4 @@
-"""From whatever a caller passes as X to a model's rows. Only this file turns to ``olp._tables``.
+"""From whatever a caller passes as X to a model's rows.
 
 A dict is read in plain Python, a table a column at a time, and an array is only checked. Arrow
 and scikit-learn are imported once an input needs them, so that a ``Scorer`` starts quickly.
@@ -37,6 +37,11 @@ def read_rows(fitted: Fitted, X: Any, least: int) -> Any:
     return check_matrix(fitted, X, least)
 
 
+def is_table_rows(rows: Any) -> bool:
+    """Whether ``read_rows`` gave ``TableRows``. To ask by that class would import Arrow."""
+    return hasattr(rows, "to_score")
+
+
 def columns_for(fitted: Fitted, X: Any) -> Columns | None:
     """None if X is to be taken as an array."""
     if fitted.columns is not None or fitted.names is None:
@@ -72,7 +77,7 @@ def dict_to_learn(fitted: Fitted, X: Any) -> Event | None:
 def encoded_rows(fitted: Fitted, X: Any) -> Matrix:
     """Rows to predict on, checked, as one matrix."""
     X = read_rows(fitted, X, least=1)
-    if not hasattr(X, "to_score"):
+    if not is_table_rows(X):
         check_values(fitted, X)
         return X
     pieces = list(X.to_score(fitted.model.n_seen))
@@ -87,7 +92,7 @@ def readouts(fitted: Fitted, X: Any) -> Iterator[Readout]:
         row = to_matrix(encode_record(columns, X), columns.width)
         names_at = functools.partial(names_in, columns, [X])
         yield Readout(fitted.columns, row, read_records(columns, [X]), names_at)
-    elif hasattr(X := read_rows(fitted, X, least=1), "to_explain"):
+    elif is_table_rows(X := read_rows(fitted, X, least=1)):
         yield from (Readout(fitted.columns, *piece) for piece in X.to_explain())
     else:
         check_values(fitted, X)

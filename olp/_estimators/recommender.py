@@ -15,7 +15,7 @@ from olp._base.checks import check_count, draw_seed, is_same
 from olp._base.state import FORMAT, State, check_format
 from olp._base.threads import DeferredInterrupt, HasLock, locked
 from olp._base.types import Array
-from olp._estimators.stored_settings import describe_setting, restore_settings
+from olp._estimators.storing import describe_setting, restore_settings
 from olp._estimators.targets import check_weights
 from olp._models.choices import records
 from olp._models.choices.counting import describes_items

@@ -50,13 +50,8 @@ class SameClassEstimator(PairwiseEstimator):
     ) -> Targets:
         if extras.get("are_pairs"):
             return lambda part: np.asarray(y[part])
-        return class_targets(
-            fitted,
-            check_column("y", y, n_rows),
-            weights,
-            extras.get("classes"),
-            self._check_classes,
-        )
+        y = check_column("y", y, n_rows)
+        return class_targets(fitted, y, weights, extras.get("classes"), self._check_classes)
 
     def _check_learned(self, fitted: Fitted) -> None:
         if len(fitted.labels.seen) < 2:

@@ -19,12 +19,12 @@ from olp._estimators.reading import (
     clock_of,
     dict_to_score,
     encoded_rows,
+    is_table_rows,
     kinds_of,
     read_rows,
     readouts,
 )
-from olp._explain.reasons import top_reasons
-from olp._explain.terms import Explainer
+from olp._explain.terms import Explainer, top_reasons
 from olp._models.calibration import goal_of, probabilities
 from olp._models.ranking import RankingModel
 
@@ -36,7 +36,7 @@ def model_scores(fitted: Fitted, X: Any, score: Callable[[Rows], Array] | None =
         scores = score(row)
         return scores if -1e300 < scores.item() < 1e300 else _finite(scores)
     X, sparse = read_rows(fitted, X, least=1), model.setup.sparse
-    is_table = hasattr(X, "to_score")
+    is_table = is_table_rows(X)
     if type(X) is np.ndarray and len(X) <= 16 and not sparse:
         scores = score(for_kernel(X, np.float64))
     else:
@@ -64,11 +64,8 @@ def class_scores(fitted: FittedClassifier, X: Any) -> tuple[Array, float]:
 
 
 def preference_log_odds(fitted: Fitted, X_a: Any, X_b: Any) -> Array:
-    model, a, b = (
-        cast(RankingModel, fitted.model),
-        encoded_rows(fitted, X_a),
-        encoded_rows(fitted, X_b),
-    )
+    model = cast(RankingModel, fitted.model)
+    a, b = encoded_rows(fitted, X_a), encoded_rows(fitted, X_b)
     if a.shape[0] != b.shape[0]:
         raise ValueError(f"X_a has {a.shape[0]} rows, but X_b {b.shape[0]}.")
     pieces = chunks(interleave(b, a), model.setup.sparse, unit=2)
@@ -251,6 +248,8 @@ class Classifies:
 
 
 class Ranks:
+    """A score of which only the order counts."""
+
     _fitted: Any  # a Fitted
 
     @locked

@@ -23,7 +23,8 @@ def comparison_of(fitted: Fitted) -> Comparison:
     return Comparison(_profiles(fitted), fitted.columns, fitted.model.n_seen)
 
 
-def summarise(fitted: Fitted) -> State:
+def summary_of(fitted: Fitted) -> State:
+    """What a file without buffers keeps in place of the rows."""
     found = overview_of(fitted)
     kept = {name: found[name][:_MAX_KEPT_TERMS] for name in ("names", "sizes")}
     return found | kept | {"profiles": _profiles(fitted)}

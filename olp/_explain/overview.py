@@ -6,8 +6,7 @@ import scipy  # which loads scipy.sparse only if it is used
 from olp._base.state import State
 from olp._base.types import Array, Matrix
 from olp._explain.readout import Sample
-from olp._explain.reasons import MISSING, as_read, shortened, value_text
-from olp._explain.terms import Explainer
+from olp._explain.terms import MISSING, Explainer, as_read, shortened, value_text
 from olp._models import shares
 from olp._models.shares import NO_COLUMN, Shares
 

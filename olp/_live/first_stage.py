@@ -25,8 +25,7 @@ from olp._estimators.fitted import Inputs, restore, start
 from olp._estimators.learning import Lesson
 from olp._estimators.reading import kinds_of, readouts
 from olp._estimators.serving import explainer_of
-from olp._estimators.stored_settings import describe_setting, restore_settings
-from olp._estimators.storing import file_contents
+from olp._estimators.storing import describe_setting, file_contents, restore_settings
 from olp._explain.readout import Readout
 from olp._explain.terms import Explainer
 from olp._models import layout_of

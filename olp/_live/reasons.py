@@ -9,8 +9,7 @@ import numpy as np
 
 from olp._base.types import Array, Matrix
 from olp._explain.readout import Readout
-from olp._explain.reasons import MISSING, top_reasons, value_text
-from olp._explain.terms import BASELINE, Explainer
+from olp._explain.terms import BASELINE, MISSING, Explainer, top_reasons, value_text
 from olp._live.clock import DAY
 from olp._live.engine import Engine
 from olp._live.history import AMOUNT, LABELS, N_GROUPS, PACE

@@ -16,7 +16,7 @@ from olp._base.state import State, stored
 from olp._base.types import Array
 from olp._models.base import Model, Steps
 from olp._models.settings import Setup
-from olp.buffers._store import RowStore
+from olp.buffers._reservoir import RowStore
 
 MAX_BLOCK_ROWS = 256
 

@@ -13,8 +13,7 @@ from olp._base.rows import Batch, Rows
 from olp._base.state import State, Stateful, masked, stored
 from olp._base.types import Array
 from olp.buffers._policy import BufferPolicy, Unbounded
-from olp.buffers._reservoir import UNBOUNDED, Sampler
-from olp.buffers._store import RowStore, batch_state
+from olp.buffers._reservoir import UNBOUNDED, RowStore, Sampler, batch_state
 from olp.losses._compiled import derivative
 
 

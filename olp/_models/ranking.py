@@ -12,7 +12,7 @@ from olp._base.types import Array
 from olp._models.base import Model
 from olp._models.blocks import BlockModel, cut_blocks
 from olp._models.queries import MAX_ROWS_PER_QUERY, QueryBuffers
-from olp.buffers._store import RowStore
+from olp.buffers._reservoir import RowStore
 
 _MAX_ROWS = 2048
 

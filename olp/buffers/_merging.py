@@ -9,8 +9,7 @@ import numpy as np
 from olp._base.rows import Batch, is_sparse
 from olp._base.types import Array
 from olp.buffers._policy import BufferPolicy, Unbounded, _IndependentSlots, policy_name
-from olp.buffers._reservoir import NO_WRITES, Reservoir, Sampler
-from olp.buffers._store import RowStore
+from olp.buffers._reservoir import NO_WRITES, Reservoir, RowStore, Sampler
 
 
 class BufferSample(NamedTuple):

@@ -16,8 +16,16 @@ from olp._base.rows import Batch, Rows
 from olp._base.state import State, Stateful, stored
 from olp._base.types import Array
 from olp._models.base import Partners
-from olp.buffers._reservoir import GROUP, ROW, SLOT, STORED, Buffers, apply_writes
-from olp.buffers._store import RowStore, batch_state
+from olp.buffers._reservoir import (
+    GROUP,
+    ROW,
+    SLOT,
+    STORED,
+    Buffers,
+    RowStore,
+    apply_writes,
+    batch_state,
+)
 from olp.trackers._comparator import (
     Models,
     Objective,

@@ -1,11 +1,10 @@
 import pytest
 
-from olp._models import blocks, ranking
-from olp._models import matrices as metric
+from olp._models import blocks, matrices, ranking
 from olp._models.effects import posterior as effects_model
 from olp._models.linear import weights as linear_model
-from olp._models.matrices import factor, moving_start, windows
 from olp._models.matrices import kernel as bank
+from olp._models.matrices import metric, moving_start, windows
 from olp._models.trees import ensemble as tree_model
 from olp._tables import columns, slots
 from olp.trackers import _live_auc
@@ -25,9 +24,9 @@ def constants(request, monkeypatch):
         (effects_model, "BY_CLOCK", (1, 2, 3, 4)),
         (effects_model, "BY_ROWS", (1, 2, 3, 4)),
         (linear_model, "MAX_WHITENED", 2),
-        (factor, "FULL_CURVATURE_WIDTH", 2),
+        (metric, "FULL_CURVATURE_WIDTH", 2),
         (moving_start, "MAX_SCATTER_WIDTH", 2),
-        (metric, "AUTO_GAMMA", 3.0),
+        (matrices, "AUTO_GAMMA", 3.0),
         (bank, "DEFAULTS", dict.fromkeys(bank.DEFAULTS, 7.0)),
         (blocks.BlockModel, "max_block_rows", 2),
         (windows.WindowModel, "max_block_rows", 2),

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from olp._base.checks import check_choice, check_count, check_number, check_size, is_auto
 from olp._models.base import Model
-from olp._models.matrices.factor import FactorModel
 from olp._models.matrices.kernel import KernelBank, KernelModel, PublishedKernelModel
 from olp._models.matrices.metric import (
+    FactorModel,
     Landmarks,
     MetricModel,
     PublishedLandmarkModel,
