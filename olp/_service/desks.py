@@ -13,12 +13,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
 from pydantic_core import from_json, to_json
 
 import olp
 from olp._base.checks import is_same
 from olp._base.wording import note
 from olp._explain import page
+from olp._models.choices.reading import id_text
 from olp._service.log import EVENT, LABEL, Entry, Log
 from olp._service.messages import (
     EventMessage,
@@ -26,10 +28,11 @@ from olp._service.messages import (
     Parser,
     RecommendMessage,
     Refusal,
+    RowMessage,
     ScoreMessage,
 )
 from olp._tables.records import flattened
-from olp._tables.values import CellError, canonical, find_columns, is_absent, spelled
+from olp._tables.values import CellError, canonical, find_columns, is_absent
 
 Json: TypeAlias = dict[str, Any]
 
@@ -51,7 +54,7 @@ def desk_for(model: Any) -> type["Desk"]:
     if isinstance(model, olp.AUCClassifier | olp.PairwiseRanker | olp.Scorer):
         if getattr(model, "pos_label_", True) is None:
             raise ValueError("The classifier has seen only one class, so it cannot rank.")
-        return Desk
+        return Desk if hasattr(model, "feature_names_in_") else RowDesk
     if type(model).__name__ not in _LEARNING:
         raise ValueError(
             f"A {type(model).__name__} cannot be served. Give a live model, a recommender, a "
@@ -91,8 +94,8 @@ class Desk:
     def score(self, messages: list[ScoreMessage]) -> list[Json]:
         """Score an event, optionally with its reasons, and whether it is an alert for one goal."""
         events = [message["event"] for message in messages]
-        X = events[0] if len(events) == 1 else events  # a dict is read faster
         with _blaming(range(len(events))):
+            X = self._table(events)
             if hasattr(self.model, "predict_proba"):
                 column = self.model.classes_.tolist().index(self.model.pos_label_)
                 name, scores = "probability", self.model.predict_proba(X)[:, column]
@@ -103,16 +106,19 @@ class Desk:
             for row, (message, score) in enumerate(zip(messages, scores.tolist(), strict=True))
         ]
 
+    def _table(self, events: list[Any]) -> Any:
+        return events[0] if len(events) == 1 else events  # a dict is read faster
+
     def _extras(self, message: Any, event: Json, row: int) -> Json:
         extras: Json = {}
         if goals := {name: message[name] for name in GOALS if name in message}:
             if not hasattr(self.model, "alerts"):
                 raise Refusal(422, "A ranker has no alerts.", next(iter(goals)), row)
             with _blaming([row], otherwise=next(iter(goals))):
-                extras["alert"] = bool(self.model.alerts(event, **goals)[0])
+                extras["alert"] = bool(self.model.alerts(self._table([event]), **goals)[0])
         if top := message.get("reasons"):
             with _blaming([row], otherwise="reasons"):
-                why = self.model.explain(event, top=top)
+                why = self.model.explain(self._table([event]), top=top)
             extras["reasons"] = [
                 {"reason": str(why[f"reason_{k}"][0]), "share": float(why[f"share_{k}"][0])}
                 for k in range(1, top + 1)
@@ -173,6 +179,21 @@ class Desk:
         self.counts[EVENT] += len(rows)
         answers |= {name: from_json(entry.answer or "{}") for name, entry in logged.items()}
         return [{"id": m["id"], **answers[name]} for name, m in zip(ids, messages, strict=True)]
+
+
+class RowDesk(Desk):
+    """For a model that learned from an array. An event is a list of numbers."""
+
+    routes: ClassVar = {"score": Parser(RowMessage)}
+
+    def _table(self, events: list[Any]) -> Any:
+        width = self.model.n_features_in_
+        for row, event in enumerate(events):
+            if len(event) != width:
+                raise ValueError(
+                    f"Row {row} has {len(event)} numbers, but the model takes {width}."
+                )
+        return np.array(events, float)
 
 
 class LiveDesk(Desk):
@@ -303,7 +324,7 @@ class ChoiceDesk(Desk):
         model.partial_fit(events_of(run, model.clock_))
 
     def reading_of(self, column: str) -> Callable[[Any], Any]:
-        return spelled  # its ids differ by case
+        return id_text
 
 
 _LEARNING: dict[str, type[Desk]] = {"LiveModel": LiveDesk, "Recommender": ChoiceDesk}

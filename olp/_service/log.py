@@ -112,13 +112,15 @@ class Log:
             f"update entries set kind = ? where {span}", SKIPPED, LABEL, start, stop
         )
 
-    def erase(self, is_meant: Callable[[str], bool]) -> int:
-        """Delete the events whose bodies are meant, and their labels. Returns how many events."""
+    def ids_where(self, is_meant: Callable[[str], bool]) -> list[str]:
+        """Of the events whose bodies are meant."""
         self._db.create_function("is_meant", 1, is_meant)
         meant = "select id from entries where case when kind = ? then is_meant(body) end"
-        ids = self._db.execute(meant, [EVENT]).fetchall()
-        self._db.executemany("delete from entries where id = ?", ids)
-        return len(ids)
+        return [name for (name,) in self._db.execute(meant, [EVENT])]
+
+    def erase(self, ids: Iterable[str]) -> None:
+        """Delete these events, and their labels."""
+        self._db.executemany("delete from entries where id = ?", ([name] for name in ids))
 
     def scrub(self) -> None:
         """Leave no copy of a deleted entry in the files."""

@@ -23,11 +23,22 @@ class EventMessage(TypedDict):
 
 
 @_exact
-class ScoreMessage(EventMessage):
+class Extras(TypedDict):
     reasons: NotRequired[Annotated[int, Field(ge=0, le=50)]]
     alert_rate: NotRequired[Share]
     precision: NotRequired[Share]
     recall: NotRequired[Share]
+
+
+@_exact
+class ScoreMessage(EventMessage, Extras):
+    pass
+
+
+@_exact
+class RowMessage(Extras):
+    id: Id
+    event: list[float | None]
 
 
 @_exact

@@ -20,20 +20,22 @@ def rebuild(
     """
     log, start, model = folder.log, folder.start_position(), load(folder.path / START)
     desk = desk_for(model)(model, log)
-    n_skipped = n_erased = 0
+    n_skipped, erased = 0, set[str]()
     for span in spans:
         n_skipped += _at_least_one(log.skip_labels(*span), "No label arrived in that span")
     for column, value in values:
-        found = log.erase(_has_value(desk, column, value))
-        n_erased += _at_least_one(found, f"No event in the log has {column}={value}")
+        found = log.ids_where(_has_value(desk, column, value))
+        _at_least_one(len(found), f"No event in the log has {column}={value}")
+        erased.update(found)
+    log.erase(erased)
     log.drop_models(after=start)
     log.commit()
     (folder.path / CHECKPOINT).unlink(missing_ok=True)
-    if n_erased:
+    if erased:
         log.scrub()
     end = log.end()
     folder.draft(folder.replayed(START, start, end), CHECKPOINT, end)()
-    return n_skipped, n_erased
+    return n_skipped, len(erased)
 
 
 def _at_least_one(count: int, fault: str) -> int:

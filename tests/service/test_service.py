@@ -232,6 +232,26 @@ def test_another_model_is_served_for_scoring_alone(kind, folder, tmp_path):
     assert not logged(folder)
 
 
+@pytest.mark.parametrize("kind", [olp.AUCClassifier, olp.PairwiseRanker])
+def test_a_model_of_an_array_takes_lists_of_numbers(kind, folder, tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    model = kind(random_state=0).fit(X, X.sum(axis=1) > 1)
+    model.save(tmp_path / "plain.olp")
+    messages = [{"id": 0, "event": [2, 0.5, None], "reasons": 1}, {"id": 1, "event": [0, 1, 1]}]
+    with serving(folder, tmp_path / "plain.olp") as client:
+        answers = client.send_json("score", messages)
+        assert client.send_json("score", messages[0]) == answers[0]
+        for bad in ([1, 2], [1, 2, "3"], {"a": 1}):
+            refused = client.send_json("score", [messages[1], {"id": 2, "event": bad}], 422)
+            assert refused["field"] == "[1].event"
+    rows = np.array([[2, 0.5, np.nan], [0, 1, 1]])
+    if kind is olp.AUCClassifier:
+        assert [a["probability"] for a in answers] == model.predict_proba(rows)[:, 1].tolist()
+    else:
+        assert [a["score"] for a in answers] == model.predict(rows).tolist()
+    assert answers[0]["reasons"][0]["reason"] == model.explain(rows, top=1)["reason_1"][0]
+
+
 # Refusals
 
 
@@ -361,6 +381,7 @@ def test_a_folder_is_for_one_process_and_one_model(client, folder, model_file, t
     assert "Another olp" in refusal(capsys, "serve", folder, "--port", 0)
     assert "Another olp" in refusal(capsys, "rebuild", folder)
     assert "--model" in refusal(capsys, "serve", tmp_path / "new", "--port", 0)
+    assert "--keep takes" in refusal(capsys, "serve", folder, "--keep", 90)
     assert "other files" in refusal(capsys, "serve", tmp_path, "--model", model_file, "--port", 0)
     assert os.name != "posix" or not folder.stat().st_mode & 0o077
 
@@ -449,7 +470,7 @@ def test_a_forgotten_customer_is_in_no_file(folder, model_file, capsys):
     assert b"zebra" in (folder / "log.sqlite").read_bytes()
     words = ["rebuild", str(folder), "--forget", "Card=c-zebra"]
     assert "nothing was changed" in refusal(capsys, *words, "--forget", "card=nobody")
-    assert main(words) == 0
+    assert main([*words, "--forget", "card=C-Zebra"]) == 0  # two ways to name the same events
     assert "with their labels: 14" in capsys.readouterr().out
     assert not [file for file in folder.iterdir() if b"zebra" in file.read_bytes().lower()]
     assert same_state(checkpoint(folder), taught(traffic(0, 280)))
@@ -470,7 +491,7 @@ def test_a_recommender_has_the_same_log_and_promises(folder, tmp_path):
 
     model = olp.Recommender(random_state=0).fit(list(map(choice, range(300))))
     model.save(tmp_path / "shop.olp")
-    messages = [{"id": k, "event": choice(k, "Ann" if k % 9 else None)} for k in range(300, 340)]
+    messages = [{"id": k, "event": choice(k, "7" if k % 9 else "007")} for k in range(300, 340)]
     wish = {"user": "u3", "k": 3, "exclude": [4], "reasons": True}
 
     def expected(messages):
@@ -489,7 +510,7 @@ def test_a_recommender_has_the_same_log_and_promises(folder, tmp_path):
         assert client.send_json("choose", bad, 422)["field"] == "[1].event.item"
         assert client.send_json("recommend", wish | {"k": 0}, 422)["field"] == "k"
         assert client.send_json("recommend", wish) == expected(messages)
-    assert main(["rebuild", str(folder), "--forget", "user=Ann"]) == 0
+    assert main(["rebuild", str(folder), "--forget", "user=7"]) == 0
     with serving(folder) as client:
-        others = [message for message in messages if message["event"]["user"] != "Ann"]
+        others = [message for message in messages if message["event"]["user"] != "7"]
         assert client.send_json("recommend", wish) == expected(others) != expected(messages)
