@@ -25,6 +25,7 @@ import olp
 
 _HERE = Path(__file__).parent
 _NOWHERE = _HERE / "no-such-folder"
+_PATIENCE = 120  # seconds, for another process that is compiling the same kernel
 
 
 class Locator:
@@ -54,8 +55,6 @@ def compile_through_cache(kernel: Any, signature: Any, build: Callable[[Any], An
     name = f"{kernel.py_func.__name__}-{_digest(kernel.py_func, signature)}"
     for is_last in (False, False, True):  # as it is, once cleared, and with none
         Locator.folder = _NOWHERE if is_last else _folder_for(name)
-        if not _holds_kernel(Locator.folder):
-            _announce_compiling()
         usual, numba.config.CACHE_LOCATOR_CLASSES = (
             numba.config.CACHE_LOCATOR_CLASSES,
             f"{__name__}.Locator",
@@ -65,7 +64,8 @@ def compile_through_cache(kernel: Any, signature: Any, build: Callable[[Any], An
         finally:
             numba.config.CACHE_LOCATOR_CLASSES = usual
         try:
-            build(signature)
+            with _turn_to_compile(Locator.folder):
+                build(signature)
             return
         except Exception as error:
             if signature in kernel.overloads:  # compiled, but not saved
@@ -73,6 +73,20 @@ def compile_through_cache(kernel: Any, signature: Any, build: Callable[[Any], An
             if is_last or isinstance(error, numba.NumbaError):
                 raise
             shutil.rmtree(Locator.folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _turn_to_compile(folder: Path) -> Iterator[None]:
+    """Workers that start together wait for the first one's kernel, and do not each compile it."""
+    with contextlib.ExitStack() as held:
+        if not _holds_kernel(folder):
+            from filelock import FileLock
+
+            _announce_compiling()
+            with contextlib.suppress(NotImplementedError, OSError):  # a time-out is one too
+                if folder.is_dir():
+                    held.enter_context(FileLock(folder / "lock", _PATIENCE))
+        yield
 
 
 def _folder_for(name: str) -> Path:

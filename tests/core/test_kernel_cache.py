@@ -85,6 +85,12 @@ def test_processes_that_compile_at_once_share_no_file_between_signatures(install
     assert run(install, "fd") == ["0.5", "0.5"]
 
 
+def test_of_processes_that_start_together_one_compiles(install):
+    processes = [start(install, first="import numba; numba.config.DEBUG_CACHE = 1") for _ in "ab"]
+    said = "".join(process.communicate()[0] for process in processes)
+    assert (said.count("data saved"), said.count("data loaded")) == (1, 1)
+
+
 def test_a_change_to_a_helper_compiles_its_callers_again_and_a_comment_does_not(install):
     run(install)
     file = install / "olp" / "online" / "balls.py"
