@@ -17,7 +17,7 @@ from olp._estimators.fitted import Fitted
 from olp._estimators.learning import Targets
 from olp._estimators.reading import encoded_rows, read_rows
 from olp._estimators.targets import check_column, check_weights, class_targets
-from olp._models.matrices.pairs import pair_labels
+from olp._models.matrices.closeness import pair_labels
 
 MAX_QUERIES = 2000  # the rows that `score` looks up, which keeps its time linear
 

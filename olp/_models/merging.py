@@ -17,7 +17,7 @@ from olp._base.types import Array
 from olp._models.base import Model
 from olp._models.blocks import BlockModel
 from olp._models.combining import Weights, combiner_of, pool_weights
-from olp._models.matrices.pairs import DISSIMILAR, FIRST, SIMILAR
+from olp._models.matrices.closeness import DISSIMILAR, FIRST, SIMILAR
 from olp._models.ranking import RankingModel
 from olp._models.settings import Setup
 from olp.buffers._merging import (

@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from olp import MetricLearner
 from olp._base.rows import Batch
-from olp._models.matrices.pairs import FLOOR
+from olp._models.matrices.closeness import FLOOR
 from olp.trackers import BufferRegret
 from tests.models.same_class import LOSSES, NORMS, PUBLISHED, blobs, on_matrix_ball, twin
 

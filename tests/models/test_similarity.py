@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize, scale
 
 from olp import SimilarityLearner
 from olp._base.rows import Batch
-from olp._models.matrices.pairs import FLOOR
+from olp._models.matrices.closeness import FLOOR
 from olp._models.matrices.similarity import SHARPNESS
 from tests.models.same_class import LOSSES, NORMS, PUBLISHED, blobs, on_matrix_ball, twin
 

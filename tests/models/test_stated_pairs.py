@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import olp
 from olp import MetricLearner, SimilarityLearner
 from olp._base.rows import Batch, stack_dense
-from olp._models.matrices.pairs import STATED_FLOOR, pair_labels
+from olp._models.matrices.closeness import STATED_FLOOR, pair_labels
 from olp.trackers import BufferRegret
 from tests.estimators.common import assert_same_state, outputs
 from tests.models.same_class import LOSSES, blobs

@@ -16,8 +16,7 @@ from olp._base.scales import Scales
 from olp._base.state import State, Stateful, check_like, stored
 from olp._base.types import Array
 from olp._models.combining import Weights, combiner_of
-from olp._models.matrices.closeness import ClosenessModel
-from olp._models.matrices.pairs import FIRST, SIMILAR
+from olp._models.matrices.closeness import FIRST, SIMILAR, ClosenessModel
 from olp._models.matrices.windows import WindowCombiner
 
 # Past this many, classes share places. One that finds its place taken starts a new mean, which
