@@ -156,4 +156,6 @@ def test_the_longest_names_can_be_written(name, tmp_path, monkeypatch):
         run("train rows.csv --target label --checkpoint-every 200 --model", name)
     assert olp.load(name).n_samples_seen_ == 600
     run("predict rows.csv --model", name, "-o", name[:-1] + "2")
-    assert len(list(tmp_path.iterdir())) == 3
+    (previous,) = tmp_path.glob("*.previous")  # the first run's model
+    left = {path.name for path in tmp_path.iterdir()}
+    assert left == {"rows.csv", name, name[:-1] + "2", previous.name}
