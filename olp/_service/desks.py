@@ -21,7 +21,7 @@ from olp._base.checks import is_same
 from olp._base.wording import note
 from olp._explain import page
 from olp._models.choices.reading import id_text
-from olp._service.log import EVENT, LABEL, Entry, Log
+from olp._service.log import EVENT, LABEL, Entry, EventLog
 from olp._service.messages import (
     EventMessage,
     LabelMessage,
@@ -70,7 +70,7 @@ class Desk:
 
     routes: ClassVar[dict[str, Parser[Any]]] = {"score": Parser(ScoreMessage)}
 
-    def __init__(self, model: Any, log: Log) -> None:
+    def __init__(self, model: Any, log: EventLog) -> None:
         self.log = log
         self.label_lags: Callable[[float], None] = lambda seconds: None
         self.start_over(model)

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from olp._base import files
 from olp._base.wording import note
 from olp._service.desks import desk_for, load
-from olp._service.log import Log
+from olp._service.log import EventLog
 
 START, CHECKPOINT, LOG = "start.olp", "checkpoint.olp", "log.sqlite"
 _DRAFT, _LOCK = "draft.olp", "lock"
@@ -58,7 +58,7 @@ class Folder:
     def _open(self, model_path: str | Path | None) -> None:
         (self.path / LOG).touch(0o600)  # it will hold the events in clear
         try:
-            self.log = Log(self.path / LOG)
+            self.log = EventLog(self.path / LOG)
         except sqlite3.DatabaseError as error:
             raise ValueError(f"Cannot open {self.path / LOG}: {error}.") from None
         files.clear_drafts(self.path / _DRAFT)
@@ -109,7 +109,7 @@ class Folder:
     def replayed(self, name: str, start: int, stop: int) -> Any:
         """That file's model after a stretch of the log. Any thread may call this."""
         model = load(self.path / name)
-        with closing(Log(self.path / LOG)) as log:
+        with closing(EventLog(self.path / LOG)) as log:
             for entries in log.between(start, stop):
                 desk_for(model).replay(model, entries)
         return model

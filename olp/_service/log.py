@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     answer: str | None = None  # to an event, in JSON
 
 
-class Log:
+class EventLog:
     """A write is seen by later reads at once, and is durable after ``commit``."""
 
     def __init__(self, path: Path) -> None:
