@@ -1,6 +1,6 @@
 """How well the recommender names each user's next basket, beside tuned batch recommenders.
 
-The peers take about six minutes, so ``--cache`` keeps their results. The rest takes two.
+The peers take about six minutes, so ``--cache`` keeps their results. The rest takes five.
 """
 
 import argparse
@@ -9,16 +9,17 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import olp
-from benchmarks.choice_peers import LOGS, PEERS, TEST, Log, Period, best_of, ndcg
+from benchmarks.choice_peers import LOGS, PEERS, TEST, Log, best_of, ndcg
 from benchmarks.harness import print_table
 from olp._models.choices.records import PARTS
 
 
 def replay(
-    log: Log, period: Period = TEST, without: Collection[str] = (), seed: int = 0, **settings
+    log: Log, without: Collection[str] = (), n_bot_rows: int = 0, seed: int = 0, **settings
 ) -> np.ndarray:
     """Each basket's NDCG@10, from a model that has learned all the rows before it."""
     table = log.table
@@ -27,12 +28,40 @@ def replay(
     for part in without:  # a weight of 0 that cannot move
         totals["weights"][:, PARTS[part]], totals["squares"][:, PARTS[part]] = 0, np.inf
     results, done = [], 1
-    for start, stop in log.baskets(period):
-        model.partial_fit(table[done:start])
-        top = model.recommend(table.user[start], at=table.time[start])
+    bots = bot_rows(table, n_bot_rows)
+    for start, stop in log.baskets(TEST):
+        rows = table[done:start]
+        if n_bot_rows:
+            rows = pd.concat([rows, bots.loc[done : start - 1]]).sort_index(kind="stable")
+        model.partial_fit(rows)
+        top = model.recommend(table.user[start], at=model.clock_ and table.time[start])
         results.append(ndcg(top["item"], table.item[start:stop]))
         done = start
     return np.array(results)
+
+
+def bot_rows(table: pd.DataFrame, n_rows: int) -> pd.DataFrame:
+    """Three users who choose among 100 of the log's items at random, each time after a basket."""
+    rng = np.random.default_rng(0)
+    ends = table[~table.duplicated(["time", "user"], keep="last")].time
+    bots = ends.sample(n_rows, replace=True, random_state=0).sort_index().to_frame()
+    items = rng.choice(table.item.unique(), 100)
+    return bots.assign(user=rng.choice(["a", "b", "c"], n_rows), item=rng.choice(items, n_rows))
+
+
+def new_items(log: Log) -> float | str:
+    """AUC of an item's first chooser, in the last fifth: that item against the others to come."""
+    table, places = log.table, []
+    new = table.drop_duplicates("item").loc[int(TEST.start * len(table)) :]
+    model, done = olp.Recommender(random_state=0), 0
+    for row in new.index[: -50 : len(new) // 300 + 1]:
+        start = log.edges[np.searchsorted(log.edges, row, "right") - 1]
+        if not model.partial_fit(table[done:start]).described_by_:
+            return "no words"
+        scores = model.predict(new.loc[row:].assign(user=table.user[row], time=table.time[row]))
+        places.append(np.mean(np.sign(scores[0] - scores[1:])) / 2 + 0.5)
+        done = start
+    return float(np.mean(places))
 
 
 def peers_on(log: Log, cache: Path | None) -> dict[str, tuple]:
@@ -74,9 +103,12 @@ def main() -> None:
     trials = {"popularity alone": {"without": names[1:]}}
     trials |= {f"and {name}": {"without": names[k:]} for k, name in enumerate(names[1:-1], 2)}
     trials |= {f"all, with buffer={name!r}": {"buffer": name} for name in ("rs", "rsx", "rsx2")}
+    trials |= {"all, with time=None": {"time": None}, "all, with bots": {"n_bot_rows": 100_000}}
+    trials |= {f"all, with random_state={seed}": {"seed": seed} for seed in (1, 2)}
     rows = [[name, *(replay(log, **how).mean() for log in logs)] for name, how in trials.items()]
     rows.insert(len(names) - 1, ["and factors (the default)", *map(np.mean, ours)])
     print_table(["NDCG@10", *LOGS], rows)
+    print_table(["", *LOGS], [["AUC on items never chosen", *map(new_items, logs)]], 2)
 
 
 if __name__ == "__main__":

@@ -1,47 +1,35 @@
 """``Recommender``: checks a call, reads its rows, and words the model's answers as frames."""
 
 import copy
-import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from olp._base.checks import check_count, draw_seed, is_same
+from olp._base.checks import check_count, is_same
 from olp._base.state import FORMAT, State, check_format
 from olp._base.threads import DeferredInterrupt, HasLock, locked
 from olp._base.types import Array
+from olp._base.wording import note
 from olp._estimators.storing import describe_setting, restore_settings
-from olp._estimators.targets import check_weights
+from olp._estimators.taught import Taught, slices
 from olp._models.choices import records
-from olp._models.choices.counting import describes_items
 from olp._models.choices.keyed import BLANK, slots_of
 from olp._models.choices.model import ChoiceModel
 from olp._models.choices.ranking import Likeness, Ranking, best_places
-from olp._models.choices.reading import Ids, Log, Roles, read_ids, read_words, words_by_row
+from olp._models.choices.reading import ChoiceRows, Ids, Roles, read_ids
 from olp._models.choices.records import Choices
 from olp._store.model_file import write_model_file
 from olp._tables.sources import is_table
-from olp._tables.values import CellError, fold
-from olp.buffers._policy import BufferPolicy, as_policy
+from olp._tables.values import CellError
+from olp.buffers._policy import BufferPolicy
 from olp.trackers._live_hit_rate import LiveHitRate
 
-_SLICE_ROWS = 2**13  # other threads, and Ctrl-C, wait for no more than this
-_MOST_WEIGHT = 1e9  # so that squares of gradients fit a float32
-_MOST_KEPT = 2**28
-
-
-class Taught(NamedTuple):
-    """All that a fitted recommender has. ``fit`` builds a new one, and swaps it in."""
-
-    settings: dict[str, Any]
-    roles: Roles
-    model: ChoiceModel
-    trackers: list[LiveHitRate]
+_ROWS_FOR_A_NOTE = 100
 
 
 class Recommender(HasLock, BaseEstimator):
@@ -59,8 +47,8 @@ class Recommender(HasLock, BaseEstimator):
     time : str or None, default="auto"
         The column of dates or Unix times. "auto" finds it, if there is one.
     columns : list of str, optional
-        The columns that describe an item, such as its genres or its title. By default, those of
-        the first 16 other columns that keep their value when an item comes again.
+        The columns that may describe an item, such as its genres or its title. By default, the
+        first 16 others. One that changes its value when an item comes again is passed over.
     buffer : {"fifo", "rs", "rsx", "rsx2"} or BufferPolicy, default="fifo"
         Which 20,000 choices are kept to draw rivals from.
     max_users, max_items : int, default=1_000_000
@@ -76,6 +64,7 @@ class Recommender(HasLock, BaseEstimator):
     """
 
     __module__ = "olp"  # pickles name a class by its module, and only this one is sure to stay
+    columns_ = None  # other estimators' table of kinds; here all other columns are words
     _learned: Taught | None = None
     _notes: State | None = None
 
@@ -115,13 +104,13 @@ class Recommender(HasLock, BaseEstimator):
             if (log := _log_of(X)) is None:
                 raise ValueError("The table has no rows, so there is nothing to fit.")
             taught = self._start(log)
-            choices, ids = _read(taught, log, sample_weight)
+            choices, ids = taught.read(log, sample_weight)
             if not len(choices.items):
                 raise ValueError("Every sample weight is zero, so there is nothing to fit.")
             if (np.diff(choices.times) < 0).any():
                 choices = choices.take(np.argsort(choices.times, kind="stable"))
-            for part in _slices(choices):
-                _learn(taught, part, ids)
+            for part in slices(choices):
+                taught.learn(part, ids)
             self._serve(taught)
         return self
 
@@ -137,6 +126,24 @@ class Recommender(HasLock, BaseEstimator):
         self._check_fitted()
         return self._continue(X, None, are_choices=False)
 
+    def begin(self, X: Any) -> Self:
+        """Forget everything, and settle how rows like these are read, without learning them."""
+        with self._lock.learner:
+            self._serve(self._start(ChoiceRows(X)))
+        return self
+
+    def read_times(self, X: Any) -> Array:
+        """Each row's time in seconds, or 0. It refuses the rows that ``partial_fit`` would."""
+        roles, log = self._check_fitted().roles, _log_of(X)
+        return np.empty(0) if log is None else roles.who_what_when(log)[2]
+
+    def watch(self, *trackers: LiveHitRate) -> Self:
+        """Replace the trackers, so as to measure from here on."""
+        with self._lock.learner:
+            self._serve(self._check_fitted().watched_by(list(trackers)))
+            self.trackers = list(trackers)
+        return self
+
     def _continue(self, X: Any, sample_weight: Any, are_choices: bool) -> Self:
         with self._lock.learner:
             if (log := _log_of(X)) is None:
@@ -148,10 +155,11 @@ class Recommender(HasLock, BaseEstimator):
                         f"{name} was {value!r} when this model began to learn, and is now "
                         f"{getattr(self, name)!r}. Set it back, or call fit to start afresh."
                     )
-            choices, ids = _read(taught, log, sample_weight, are_choices)
+            choices, ids = taught.read(log, sample_weight, are_choices)
+            _note_disorder(choices.times)
             if not taught.model.sampler.is_builtin:  # a user's policy may fail halfway
-                taught = _restored(taught.settings, _state_of(taught))
-            for part in _slices(choices):
+                taught = Taught.from_state(taught.settings, taught.get_state())
+            for part in slices(choices):
                 self._learn_slice(taught, part, ids)
             if taught is not self._learned and len(choices.items):
                 self._serve(taught)
@@ -160,24 +168,12 @@ class Recommender(HasLock, BaseEstimator):
     @locked
     def _learn_slice(self, taught: Taught, choices: Choices, ids: Mapping[int, Any]) -> None:
         with DeferredInterrupt():
-            _learn(taught, choices, ids)
+            taught.learn(choices, ids)
 
-    def _start(self, log: Log) -> Taught:
-        names = [name for name in Recommender._get_param_names() if name != "random_state"]
-        settings = copy.deepcopy({name: getattr(self, name) for name in names})
-        settings["random_state"], seed = self.random_state, draw_seed(self.random_state)
-        columns = [self.columns] if isinstance(self.columns, str) else self.columns
-        roles = Roles(str(self.user), str(self.item), f"{seed:032x}"[-32:])
-        roles.others, roles.takes_more = list(map(str, columns or ())), columns is None
-        time = None if self.time is None else str(self.time)
-        named = [roles.user, roles.item, *roles.others, *({time} - {None, "auto"})]
-        if len(set(map(fold, named))) < len(named):
-            raise ValueError(f"user, item, time and columns must all differ, but they are {named}.")
-        if len(roles.others) > records.N_COLUMNS:
-            raise ValueError(f"At most {records.N_COLUMNS} columns can describe an item.")
-        log.needed(roles.user, "user")
-        roles.settle(log, time)
-        return _untaught(settings, roles, seed)
+    def _start(self, log: ChoiceRows) -> Taught:
+        settings = {name: getattr(self, name) for name in Recommender._get_param_names()}
+        # A copy, so that changing a list in place counts as changing the setting.
+        return Taught.start(copy.deepcopy(settings) | {"random_state": self.random_state}, log)
 
     @locked
     def _serve(self, taught: Taught) -> None:
@@ -219,7 +215,7 @@ class Recommender(HasLock, BaseEstimator):
         """
         k, taught = check_count("k", k), self._check_fitted()
         roles = taught.roles
-        asked, time = _listed(users, "users", bytes.fromhex(roles.secret)), roles.moment(at)
+        asked, time = _listed(users, "users"), roles.moment(at)
         offer = None if among is None else _offer(taught, among)
         barred, barred_for = _exclusions(roles, exclude)
         rows: list[tuple[Any, ...]] = []
@@ -284,9 +280,9 @@ class Recommender(HasLock, BaseEstimator):
         if (log := _log_of(X)) is None:
             return np.empty(0)
         roles, model = taught.roles, taught.model
-        users = slots_of(model.memory.users, roles.users(log).row_keys)
+        users = slots_of(model.memory.users, log.ids(roles.user, "user").row_keys)
         items = slots_of(model.memory.items, log.ids(roles.item, "item").row_keys)
-        times, words = np.full(log.n_rows, model.totals["time"]), _words(taught, log)
+        times, words = np.full(log.n_rows, model.totals["time"]), taught.words(log)
         if roles.time is not None and (column := log.column(roles.time)) is not None:
             times = np.nan_to_num(roles.seconds(column, roles.time), nan=times[0])
         order, scores = np.lexsort((times, users)), np.empty(log.n_rows)
@@ -307,7 +303,7 @@ class Recommender(HasLock, BaseEstimator):
         return self._learned is not None
 
     @property
-    def n_seen_(self) -> int:
+    def n_samples_seen_(self) -> int:
         """The number of choices learned."""
         return int(self._check_fitted().model.totals["n_choices"])
 
@@ -331,7 +327,7 @@ class Recommender(HasLock, BaseEstimator):
     @locked
     def described_by_(self) -> list[str]:
         """The other columns that have kept their value from one choice of an item to the next."""
-        return _describing(self._check_fitted())
+        return self._check_fitted().describing()
 
     @property
     def trackers_(self) -> list[LiveHitRate]:
@@ -365,14 +361,14 @@ class Recommender(HasLock, BaseEstimator):
         attributes = {name: value for name, value in vars(self).items() if name != "_learned"}
         state: State = {"format": FORMAT, "attributes": attributes}
         if self._learned is not None:
-            state |= {"settings": self._learned.settings, "fitted": _state_of(self._learned)}
+            state |= {"settings": self._learned.settings, "fitted": self._learned.get_state()}
         return state
 
     def __setstate__(self, state: State) -> None:
         check_format(state["format"])
         self.__dict__.update(state["attributes"])
         if "fitted" in state:
-            self._serve(_restored(copy.deepcopy(state["settings"]), state["fitted"]))
+            self._serve(Taught.from_state(copy.deepcopy(state["settings"]), state["fitted"]))
 
     @classmethod
     def from_contents(cls, contents: State, handed_in: Mapping[str, Any]) -> Self:
@@ -383,82 +379,24 @@ class Recommender(HasLock, BaseEstimator):
         return model
 
 
-def _untaught(settings: dict[str, Any], roles: Roles, seed: int) -> Taught:
-    max_users, max_items = (check_count(n, settings[n]) for n in ("max_users", "max_items"))
-    if max(max_users, max_items) > _MOST_KEPT:
-        raise ValueError(f"max_users and max_items must be at most {_MOST_KEPT:,}.")
-    given = settings["trackers"] or []
-    if not isinstance(given, list | tuple) or not all(isinstance(t, LiveHitRate) for t in given):
-        raise ValueError(f"trackers must be a list of olp.trackers.LiveHitRate, not {given!r}.")
-    policy, trackers = as_policy(settings["buffer"]), list(map(clone, given))
-    model = ChoiceModel(policy, max_users, max_items, roles.time is not None, seed)
-    for tracker in trackers:
-        tracker._start(model)
-    return Taught(settings, roles, model, trackers)
-
-
-def _state_of(taught: Taught) -> State:
-    trackers = [tracker._get_state() for tracker in taught.trackers]
-    roles = dataclasses.asdict(taught.roles)
-    return {"roles": roles, "model": taught.model.get_state(), "trackers": trackers}
-
-
-def _restored(settings: dict[str, Any], state: State) -> Taught:
-    taught = _untaught(settings, Roles(**copy.deepcopy(state["roles"])), 0)
-    taught.model.set_state(state["model"])
-    for tracker, saved in zip(taught.trackers, state["trackers"], strict=True):
-        tracker._set_state(saved)
-    return taught
-
-
 def _is_unchanged(current: Any, value: Any) -> bool:
     """Trackers are fitted afresh, so only their parameters count, which their repr shows."""
     return current is value or repr(current) == repr(value) or is_same(current, value)
 
 
-def _log_of(X: Any) -> Log | None:
+def _log_of(X: Any) -> ChoiceRows | None:
     """None if there are no rows."""
-    log = None if isinstance(X, list | tuple) and not X else Log(X)
+    log = None if isinstance(X, list | tuple) and not X else ChoiceRows(X)
     return log if log and log.n_rows else None
 
 
-def _read(
-    taught: Taught, log: Log, sample_weight: Any, are_choices: bool = True
-) -> tuple[Choices, dict[int, Any]]:
-    """The rows that count, and the item of each key. Nothing can refuse them after this."""
-    roles, weights = taught.roles, check_weights(sample_weight, log.n_rows)
-    if weights is not None and weights.max() > _MOST_WEIGHT:
-        row = weights.argmax()
-        raise ValueError(f"sample_weight is {weights[row]} in row {row}; it must be at most 1e9.")
-    users, times = np.zeros(log.n_rows, np.int64), np.zeros(log.n_rows)
-    if are_choices:
-        users = roles.users(log).row_keys
-    items = log.ids(roles.item, "item")
-    if are_choices and roles.time is not None:
-        times = roles.seconds(log.needed(roles.time, "time"), roles.time)
-        if np.isnan(times).any():
-            raise CellError(roles.time, int(np.isnan(times).argmax()), "the time is missing")
-    others = roles.others_with(log)
-    counted = np.full(log.n_rows, float(are_choices)) if weights is None else np.array(weights)
-    choices = Choices(users, items.row_keys, times, counted, *read_words(log, others))
-    if weights is not None:
-        choices = choices.take(np.flatnonzero(weights))
-    roles.others = others
-    return choices, dict(zip(items.keys[::-1].tolist(), items.values[::-1], strict=True))
-
-
-def _slices(choices: Choices) -> Iterator[Choices]:
-    for start in range(0, len(choices.items), _SLICE_ROWS):
-        yield choices.take(slice(start, start + _SLICE_ROWS))
-
-
-def _learn(taught: Taught, choices: Choices, ids: Mapping[int, Any], n_tested: int = 0) -> None:
-    """Each tracker in turn cuts the rows where it wants to test."""
-    if n_tested == len(taught.trackers) or not choices.weights[0]:
-        taught.model.learn(choices, ids)
-        return
-    for lot in taught.trackers[n_tested]._in_lots(taught.model, choices):
-        _learn(taught, lot, ids, n_tested + 1)
+def _note_disorder(times: Array) -> None:
+    is_late = times < np.maximum.accumulate(times) - records.DAY
+    if len(times) >= _ROWS_FOR_A_NOTE and is_late.mean() > 0.5:
+        note(
+            "Most of these rows are over a day older than one before them, and partial_fit learns "
+            "them as they come. Sort them by time, or use fit, which does."
+        )
 
 
 class Offer(NamedTuple):
@@ -471,7 +409,7 @@ class Offer(NamedTuple):
 
 def _offer(taught: Taught, among: Any) -> Offer:
     if is_table(among) and (log := _log_of(among)):
-        ids, words = log.ids(taught.roles.item, "item"), _words(taught, log)
+        ids, words = log.ids(taught.roles.item, "item"), taught.words(log)
     else:
         ids = _listed([] if is_table(among) else among, "among")
         words = np.zeros((len(ids.codes), records.N_WORDS), np.uint16)
@@ -486,27 +424,18 @@ def _exclusions(roles: Roles, exclude: Any) -> tuple[Array, dict[int, Array]]:
     items = log.ids(roles.item, "item").row_keys
     if log.column(roles.user) is None:
         return items, {}
-    groups = pd.Series(items).groupby(roles.users(log).row_keys).indices
+    groups = pd.Series(items).groupby(log.ids(roles.user, "user").row_keys).indices
     return items[:0], {user: items[rows] for user, rows in groups.items()}
 
 
-def _describing(taught: Taught) -> list[str]:
-    others = enumerate(taught.roles.others)
-    return [name for column, name in others if describes_items(taught.model.totals, column)]
-
-
-def _words(taught: Taught, log: Log) -> Array:
-    return words_by_row(*read_words(log, _describing(taught)))
-
-
-def _listed(given: Any, name: str, secret: bytes = b"") -> Ids:
+def _listed(given: Any, name: str) -> Ids:
     """One id, or many."""
     if is_table(given):
         raise ValueError(f"{name} must be an id or a list of ids, and not a table.")
     is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
     cells = given.to_pylist() if hasattr(given, "to_pylist") else [given] if is_one else list(given)
     try:
-        return read_ids(cells, name, secret)
+        return read_ids(cells, name)
     except CellError as error:
         raise ValueError(f"In {name}, at place {error.row}: {error.problem}.") from None
 

@@ -37,6 +37,16 @@ def test_every_form_of_a_log_gives_the_same_model(form):
     np.testing.assert_equal(state_of(given)["model"], state_of(clean)["model"])
 
 
+def test_a_key_in_another_case_is_the_same_column_however_the_dicts_are_cut():
+    rows = LOG[:30].to_dict("records")
+    rows[5] = {key.upper(): value for key, value in rows[5].items()}
+    one_by_one = shop()
+    for row in rows:
+        one_by_one.partial_fit(row)
+    assert_same(one_by_one, shop().fit(LOG[:30]))
+    assert_same(one_by_one, shop().fit(rows))
+
+
 def test_a_date_of_the_item_is_not_the_time():
     log = LOG.assign(released=pd.to_datetime(LOG.item.str[1:].astype(int), unit="D"))
     assert shop().fit(log.drop(columns="time")).clock_ is None
@@ -83,6 +93,7 @@ REFUSED = [
     (with_cell("user", None), None, "Row 300, column 'user': the id is missing"),
     (with_cell("item", np.nan), None, "Row 300, column 'item': the id is missing"),
     (with_cell("item", " "), None, "the id is missing"),
+    (with_cell("item", "NA"), None, "'NA' counts as an empty cell"),
     (with_cell("user", 1e18), None, "too large for a float"),
     (with_cell("time", None), None, "Row 300, column 'time': the time is missing"),
     (with_cell("time", "soon"), None, "Row 300, column 'time'"),

@@ -73,7 +73,7 @@ def test_an_item_that_nobody_has_chosen_is_scored_by_its_words():
     assert offered.reason[0].startswith("described like i") and offered.reason[1] == "new"
     assert model.predict(new.assign(user="user-1")).argmax() == 1
     model.add_items(new).add_items({"item": "c"})
-    assert model.n_seen_ == len(LOG) and model.items_[-4:] == list("abcd")
+    assert model.n_samples_seen_ == len(LOG) and model.items_[-4:] == list("abcd")
     assert model.recommend("user-2", among=list("abcd")).item[0] == "c"
     assert set(club_of(set(model.similar("d", k=8).item) - set("abc"))) == {3}
     model.add_items({"item": "a", "genres": "club2"})
@@ -112,6 +112,7 @@ def test_reasons_are_true():
     top = model.recommend([7, "new", "nobody"], k=1, reasons=True)
     assert list(top.item[:2]) == ["staple7", "pegs3"]
     assert list(top.reason) == ["chosen 10 times before", "often chosen with tent3", "popular now"]
+    assert model.recommend("nobody", 1000, reasons=True).reason.iloc[-1] == "nothing stands out"
 
 
 @pytest.mark.parametrize("n_bot_items", [1, 20])

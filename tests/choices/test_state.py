@@ -53,8 +53,9 @@ def test_any_cutting_gives_the_same_model_through_files_and_pickles(
 def test_a_late_row_counts_as_of_its_own_time():
     log = pd.DataFrame({"time": LOG.time, "user": LOG.index, "item": LOG.item})
     late = log.sample(frac=1, random_state=0)
-    model = shop().partial_fit(late)
-    assert_same(model, shop().partial_fit(late[:700]).partial_fit(late[700:]))
+    with pytest.warns(UserWarning, match="Sort them by time"):
+        model = shop().partial_fit(late)
+        assert_same(model, shop().partial_fit(late[:700]).partial_fit(late[700:]))
     counts = [
         state_of(each)["model"]["items"]["counts"][1 + np.argsort(each.items_), :N_TIMED]
         for each in (model, shop().fit(log))

@@ -67,6 +67,7 @@ class Twin:
             situation=situation,
             tick=self.tick,
             n_baskets=self.baskets[user],
+            log_described=np.log(len(self.words) + 2),
             fame=shares @ [log1p(2 * self.counts(item)[-1]) for item in items],
             age=shares @ [self.age(item) for item in items],
             taste=self.taste(items, shares, self.factors),
@@ -100,7 +101,8 @@ class Twin:
         lift = score.LIFT_SCALE * raw_near[1:] / (self.links[item].total() + score.PRIOR_LINKS)
         neighbours = [*near, *log1p(lift), log1p(2 * (near[-1] > 0)), near[2] ** 2 / 5]
         uses = Counter(word for words in self.words.values() for word in words)
-        rarities = [log1p((len(self.words) + 1) / (uses[word] + 1)) for word in self.words[item]]
+        rarities = [context.log_described - log1p(uses[word]) for word in self.words[item]]
+        rarities = np.maximum(rarities, 0.05)
         liked = np.dot(rarities, [context.liking[word] for word in self.words[item]])
         liked = log1p(20 * liked / (sum(rarities) + 1e-3))
         dot = context.taste @ self.factors[item]

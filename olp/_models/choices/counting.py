@@ -82,7 +82,8 @@ def _count_item(item: Any, slot: int, time: float, votes: float, totals: Any) ->
 def _link(item: Any, neighbour: int, key: int, strength: Any, follows: Any) -> None:
     """A new neighbour takes the place of the weakest in its set."""
     start, links = (key >> 32) & (r.N_NEIGHBOURS - r.N_WAYS), item["links"]
-    way = int64(first_equal(item["neighbours"], unsigned(start), np.uint32(neighbour)))
+    wanted: Any = np.uint32(neighbour)
+    way = int64(first_equal(item["neighbours"], unsigned(start), wanted))
     if way == r.N_WAYS:
         way, weakest = 0, links[start]
         for j in range(1, r.N_WAYS):
@@ -122,6 +123,12 @@ def describes_items(totals: Any, column: Any) -> Any:
     return totals["n_changed"][column] <= MOST_CHANGED * totals["n_compared"][column]
 
 
+@helper(lean=True)
+def _count_word(totals: Any, word: int, change: int) -> None:
+    totals["word_counts"][word] += change
+    totals["word_logs"][word] = math.log1p(totals["word_counts"][word])
+
+
 @helper(lean=True, inline=False)
 def _describe(item: Any, codes: Array, cells: Array, is_choice: bool, totals: Any) -> None:
     """Give the item this row's words, from the columns that keep their value for an item."""
@@ -142,14 +149,15 @@ def _describe(item: Any, codes: Array, cells: Array, is_choice: bool, totals: An
     totals["n_described"] += int64(description != 0) - int64(item["description"] != 0)
     item["description"], words, n_words = description, item["words"], 0
     for k in range(r.N_WORDS):
-        totals["word_counts"][words[k]] -= words[k] != 0
+        if words[k]:
+            _count_word(totals, words[k], int64(-1))
         words[k] = 0
     for k in range(r.N_WORDS):  # the columns take turns, so that a long text crowds none out
         for j in range(len(codes)):
             word = cells[codes[j], 1 + k]
             if word and used >> j & 1 and n_words < r.N_WORDS:
                 words[n_words] = word
-                totals["word_counts"][word] += 1
+                _count_word(totals, word, int64(1))
                 n_words += 1
 
 

@@ -120,6 +120,7 @@ class ChoiceModel:
         memory, totals, slots = self.memory, self.totals, new_slots(is_kept).astype(np.uint32)
         leaving = in_use(memory.items)["words"][~is_kept]
         np.subtract.at(totals["word_counts"], leaving[leaving != 0], 1)
+        totals["word_logs"] = np.log1p(totals["word_counts"])
         totals["n_described"] -= np.count_nonzero(in_use(memory.items)["description"][~is_kept])
         keep(memory.items, is_kept)
         self.ids = [self.ids[slot] for slot in np.flatnonzero(is_kept).tolist()]

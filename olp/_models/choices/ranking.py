@@ -14,6 +14,7 @@ MOST_SCORED = 20_000  # a larger catalogue is searched through a short list,
 MOST_FROM_A_LIST = 100  # unless more items than this are wanted
 _N_LATEST = 256  # choices, and new items, on that list
 _N_LEADS = 32  # its best items, whose neighbours join it
+_LEAST_GAINS = np.array([0, 0, 0, 0, 0.5])  # for a reason; a small gain from factors may be noise
 _NO_WORDS = np.empty((0, r.N_WORDS), np.uint16)
 
 # Fixed, since learned weights say what is chosen next, which need not be what is alike.
@@ -80,23 +81,25 @@ class Ranking:
 
     def reasons(self, slots: Array, words: Array | None = None) -> list[str]:
         """For each item, the part of its score that raises it most above a commonly chosen one."""
-        memory = self._model.memory
-        features, context = self.features(slots, words), self._context[0]
-        usual = self.features(memory.totals["buffer"][0, : self._model.totals["n_choices"]][:256])
-        gains = features * context["weights"]
-        gains[:, : r.OWN] -= (usual * context["weights"])[:, : r.OWN].sum(axis=0) / max(
-            len(usual), 1
-        )
+        items, totals = self._model.memory.items.rows, self._model.totals
+        buffered = totals["buffer"][: max(totals["n_choices"], 1)]
+        usual = self.features(buffered[:: len(buffered) // _N_LATEST + 1]).mean(axis=0)
+        usual[r.OWN :] = 0
+        gaps = self.features(slots, words) - usual
+        gains = gaps * self._context["weights"]
         parts = np.column_stack([gains[:, part].sum(axis=1) for part in r.PARTS.values()])
-        parts[:, 1:][parts[:, 1:] <= 0] = -np.inf
-        # A small gain from factors is as likely to be noise.
-        parts[:, -1][parts[:, -1] < 0.5] = -np.inf
+        parts[parts <= _LEAST_GAINS] = -np.inf
+        is_popular = gaps[:, r.COUNT : r.AGE].sum(axis=1) >= -1e-4
+        parts[~is_popular, 0] = -np.inf
         names = np.array(list(r.PARTS))[parts.argmax(axis=1)]
-        own_words = memory.items.rows["words"][slots]
+        own_words = items["words"][slots]
         words = own_words if words is None else np.where(words[:, :1], words, own_words)
-        return list(map(self._reason, names, slots.tolist(), words))
+        plain = np.where(is_popular, "popular now", "nothing stands out")
+        plain[items["n_choices"][slots] == 0] = "new"
+        found = map(self._personal_reason, names, slots.tolist(), words)
+        return [reason or other for reason, other in zip(found, plain.tolist(), strict=True)]
 
-    def _reason(self, part: str, slot: int, words: Array) -> str:
+    def _personal_reason(self, part: str, slot: int, words: Array) -> str | None:
         memory, context = self._model.memory, self._context[0]
         items = memory.items.rows
         if part == "repeats":
@@ -112,7 +115,7 @@ class Ranking:
             ties = ties * items["factors"][slot]
         strengths = ties.sum(axis=1) * context["shares"][:, -1] * (context["items"] != slot)
         if part == "popularity" or strengths.max() <= 0:
-            return "popular now" if items["n_choices"][slot] else "new"
+            return None
         return f"{text} {self._model.ids[context['items'][strengths.argmax()]]}"
 
 

@@ -7,7 +7,7 @@ import sys
 import uuid
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -18,7 +18,9 @@ from olp._base.types import Array
 from olp._base.wording import some
 from olp._models.choices import records as r
 from olp._tables import arrays
+from olp._tables.columns import spell_columns
 from olp._tables.kinds import field_of
+from olp._tables.records import as_records, flattened
 from olp._tables.sources import Source, Table, check_distinct, from_objects
 from olp._tables.values import (
     MISSING,
@@ -68,29 +70,27 @@ def id_text(value: Any) -> str:
     return text[:-2] if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text) else text
 
 
-def read_ids(cells: Any, name: str, secret: bytes = b"") -> Ids:
+def read_ids(cells: Any, name: str) -> Ids:
     """Of a list, or an Arrow column. A key is a hash of 62 bits."""
     if isinstance(cells, list):
         numbering: dict[tuple[type, Any], int] = {}  # by type too, since True == 1
         typed = ((list, None) if type(cell) in NESTED else (type(cell), cell) for cell in cells)
         codes = np.array([numbering.setdefault(pair, len(numbering)) for pair in typed], np.intp)
-        values = [[] if kind is list else cell for kind, cell in numbering]
+        values: list[Any] = [[] if kind is list else cell for kind, cell in numbering]
     else:
         codes, values = arrays.distinct(cells)
-    digests, start = [], hashlib.blake2s(digest_size=8, key=secret)
+    digests = []
     for code, value in enumerate(values):
         text = id_text(value)
         if problem := _fault_of(value, text):
             raise CellError(name, int(np.argmax(codes == code)), problem)
-        digest = start.copy()
-        digest.update(text.encode(errors="replace"))
-        digests.append(digest.digest())
+        digests.append(hashlib.blake2s(text.encode(errors="replace")).digest()[:8])
     return Ids(codes, values, np.frombuffer(b"".join(digests), "<i8") & 2**62 - 1)
 
 
 def _fault_of(value: Any, text: str) -> str | None:
     if text.casefold() in MISSING:
-        return "the id is missing"
+        return "the id is missing" + f", as {text!r} counts as an empty cell" * bool(text)
     if type(value) in NESTED:
         return "it holds a list or a record, and not an id"
     if isinstance(value, float) and abs(value) > 2**53:
@@ -115,10 +115,23 @@ def restored_id(value: Any) -> Any:
     return _FROM_TEXT[value["type"]](value["text"]) if isinstance(value, dict) else value
 
 
-class Log:
+def _spelled_alike(records: Sequence[Any]) -> list[dict[str, Any]]:
+    """Keys that differ only in case and blanks are one column, as from one call to the next."""
+    rows = [flattened(record, row) for row, record in enumerate(records)]
+    first: dict[str, str] = {}
+    names = dict.fromkeys(name for row in rows for name in row)
+    spellings = {name: first.setdefault(fold(name), name) for name in names}
+    if len(first) == len(names):
+        return rows
+    return [{n if spellings[n] in row else spellings[n]: row[n] for n in row} for row in rows]
+
+
+class ChoiceRows:
     """The rows of one call."""
 
     def __init__(self, X: Any) -> None:
+        if len(records := as_records(X) or ()) > 1:
+            X = _spelled_alike(records)
         self._X, self._source = X, Source(X)
         self.n_rows = self._source.n_rows
         self.table: Table = self._source.table(0, self.n_rows)
@@ -138,7 +151,7 @@ class Log:
             )
         return column
 
-    def ids(self, name: str, role: str, secret: bytes = b"") -> Ids:
+    def ids(self, name: str, role: str) -> Ids:
         """Python's objects are taken as they are, since Arrow would turn some into text."""
         cells, X, records = self.needed(name, role), self._X, self._source.records
         pandas = sys.modules.get("pandas")
@@ -146,7 +159,7 @@ class Log:
             cells = [record[name] for record in records]
         elif pandas and isinstance(X, pandas.DataFrame) and name in X and X[name].dtype == object:
             cells = X[name].tolist()
-        return read_ids(cells, name, secret)
+        return read_ids(cells, name)
 
 
 @dataclass
@@ -155,16 +168,17 @@ class Roles:
 
     user: str
     item: str
-    secret: str  # in hexadecimal. It makes the users' keys this model's own.
+    others: list[str]  # which may describe the items
+    takes_more: bool  # a column that comes later joins them
     time: str | None = None
     epoch: str | None = None
     day_first: bool | None = None
     date_format: str | None = None
-    others: list[str] = field(default_factory=list)  # which may describe the items
-    takes_more: bool = True
 
-    def settle(self, log: Log, time: str | None) -> None:
+    def settle(self, log: ChoiceRows, time: str | None) -> None:
         """``time`` is a column's name, None or "auto"."""
+        log.needed(self.user, "user")
+        log.needed(self.item, "item")
         self.time = _clock_of(log, self) if time == "auto" else time
         if self.time is not None:
             column = log.needed(self.time, "time")
@@ -177,14 +191,25 @@ class Roles:
     def _notation(self) -> Notation:
         return Notation(epoch=self.epoch, day_first=self.day_first, date_format=self.date_format)
 
-    def users(self, log: Log) -> Ids:
-        return log.ids(self.user, "user", bytes.fromhex(self.secret))
+    def who_what_when(self, log: ChoiceRows) -> tuple[Array, Ids, Array]:
+        users, items = log.ids(self.user, "user"), log.ids(self.item, "item")
+        if self.time is None:
+            return users.row_keys, items, np.zeros(log.n_rows)
+        times = self.seconds(log.needed(self.time, "time"), self.time)
+        if np.isnan(times).any():
+            raise CellError(self.time, int(np.isnan(times).argmax()), "the time is missing")
+        return users.row_keys, items, times
 
     def seconds(self, column: Any, name: str) -> Array:
         """NaN for a missing time."""
         notation = self._notation
         micros = arrays.read_microseconds(column, notation)
-        return arrays.checked(micros, "date", column, name, notation) / 1e6
+        try:
+            return arrays.checked(micros, "date", column, name, notation) / 1e6
+        except CellError as error:  # a time can be neither missing nor a category
+            error.mends = [mend for mend in error.mends if mend[0] == "date_format"]
+            error.spell = spell_columns
+            raise
 
     def moment(self, at: Any) -> float | None:
         if at is None:
@@ -199,7 +224,7 @@ class Roles:
             raise ValueError(f"at must be a time like those of {self.time!r}, not {at!r}.")
         return seconds
 
-    def others_with(self, log: Log) -> list[str]:
+    def others_with(self, log: ChoiceRows) -> list[str]:
         """The other columns, with any that this call is the first to bring."""
         known = [self.user, self.item, *([self.time] if self.time else []), *self.others]
         taken = set(find_columns(known, log.names))
@@ -207,7 +232,7 @@ class Roles:
         return (self.others + more * self.takes_more)[: r.N_COLUMNS]
 
 
-def _clock_of(log: Log, roles: Roles) -> str | None:
+def _clock_of(log: ChoiceRows, roles: Roles) -> str | None:
     """The column that is named as a time; or else the date that is not just the item's."""
     taken = find_columns([roles.user, roles.item, *roles.others], log.names)
     names = [name for place, name in enumerate(log.names) if place not in taken]
@@ -225,11 +250,14 @@ def _clock_of(log: Log, roles: Roles) -> str | None:
         if (firsts != np.arange(len(items))).any():
             dates = [name for name in dates if (steps[name] != steps[name][firsts]).any()]
         if len(dates) > 1:
-            raise ValueError(f"Say with time= which of {some(list(map(repr, dates)))} is the time.")
+            raise ValueError(
+                f"Say which of {some(list(map(repr, dates)))} is the time of the choice, with "
+                "time= in Python or --clock for the command."
+            )
     return max(dates, key=lambda name: steps[name].max(), default=None)  # the finest
 
 
-def read_words(log: Log, names: Sequence[str]) -> tuple[Array, Array]:
+def read_words(log: ChoiceRows, names: Sequence[str]) -> tuple[Array, Array]:
     """As ``Choices.codes`` and ``Choices.cells``."""
     codes, cells = np.zeros((log.n_rows, len(names)), np.int32), [[0] * (1 + r.N_WORDS)]
     for j, name in enumerate(names):

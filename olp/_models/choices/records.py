@@ -122,6 +122,7 @@ CONTEXT = _record(
     length="i8",
     fame="f4",
     age="f4",
+    log_described="f4",
     items=("u4", N_CONTEXT),
     shares=("f8", (N_CONTEXT, N_SPANS)),
     neighbours=("u4", (N_CONTEXT, N_NEIGHBOURS)),
@@ -170,7 +171,8 @@ TOTALS = _record(
     popular=("u4", N_POPULAR),
     standings=("f8", N_POPULAR),
     buffer=("u4", BUFFER_SIZE),
-    word_counts=("i4", N_WORD_KEYS),
+    word_counts=("i4", N_WORD_KEYS),  # of the items that have the word
+    word_logs=("f4", N_WORD_KEYS),  # ln(1 + that)
 )
 
 

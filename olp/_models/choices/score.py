@@ -87,6 +87,7 @@ def set_context(context: Any, user: Any, slot: int, time: float, items: Array, t
     context["user"], context["time"], context["tick"] = slot, time, totals["tick"]
     context["n_baskets"], context["n_items"] = user["n_baskets"], user["n_items"]
     context["is_timed"] = totals["is_timed"]
+    context["log_described"] = log1p(f4(totals["n_described"] + 1))
     pause = (time - user["time"]) * totals["is_timed"]
     situation = context["situation"] = situation_of(user["n_items"], pause)
     for f in range(r.N_FEATURES):
@@ -154,12 +155,12 @@ def expect(memory: Memory, user: int, slot: int) -> None:
 
 
 @helper(lean=True)
-def liked(words: Any, totals: Any, liking: Array) -> Any:
+def liked(words: Any, context: Any, totals: Any, liking: Array) -> Any:
     found, whole = ZERO, f4(1e-3)
     for j in range(r.N_WORDS):
         if not words[j]:
             break
-        rarity = log1p(f4(totals["n_described"] + 1) / f4(totals["word_counts"][words[j]] + 1))
+        rarity = max(context["log_described"] - totals["word_logs"][words[j]], f4(0.05))
         found += rarity * liking[words[j]]
         whole += rarity
     return SHARE_SCALE * found / whole
@@ -181,7 +182,7 @@ def gather(memory: Memory, context: Any, slot: int, block: Any, entry: int) -> N
     x[r.REPEAT_RATE, k] = (item["n_repeats"] + ONE) / (item["n_choices"] + f4(10))
     for s in range(N_SPANS):
         x[r.NEAR + s, k] = memory.nearness[unsigned(slot), s]
-    x[r.LIKED, k] = liked(item["words"], memory.totals[0], memory.liking)
+    x[r.LIKED, k] = liked(item["words"], context, memory.totals[0], memory.liking)
     dot = ZERO
     for f in range(r.N_FACTORS):
         dot += context["taste"][f] * item["factors"][f]
@@ -252,7 +253,8 @@ def score_items(
         for k in range(start, stop):
             gather(memory, context, slots[k], block, k)
             if len(words) and words[k, 0]:
-                block["features"][r.LIKED, k - start] = liked(words[k], totals, memory.liking)
+                share = liked(words[k], context, totals, memory.liking)
+                block["features"][r.LIKED, k - start] = share
         finish(context, block)
         for k in range(start, stop):
             scores[k] = block["scores"][k - start]

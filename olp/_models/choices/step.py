@@ -46,10 +46,11 @@ def enter(memory: Memory, stop: int) -> None:
     context, basket = memory.context[0], memory.basket[0]
     for k in range(basket["n_entries"], stop):
         slot = basket["items"][k]
-        gather(memory, context, int64(slot), memory.scored[k // BLOCK], k)
-        is_recent = False
-        for j in range(r.N_RECENT):
-            is_recent |= basket["recent"][j] == slot
+        block, is_recent = memory.scored[k // BLOCK], False
+        gather(memory, context, int64(slot), block, k)
+        if block["features"][r.OWN_COUNT, k % BLOCK]:
+            for j in range(r.N_RECENT):
+                is_recent |= basket["recent"][j] == slot
         draws, n_buffered = basket["draws"], f4(memory.items.rows[slot]["n_buffered"])
         basket["expected"][k] = draws[0] * f4(is_recent) + draws[1] * n_buffered + draws[2]
     basket["n_entries"] = stop
@@ -82,6 +83,7 @@ def open_basket(memory: Memory, slot: int, time: float) -> None:
         expect(memory, slot, int64(basket["items"][k]))
     set_context(memory.context[0], user, slot, time, memory.items.rows, totals)
     for k in range(n_rivals):
+        prefetch(memory.nearness, basket["items"][k] * r.N_SPANS)
         place = first_place(memory.pairs.places, pair_key(slot, int64(basket["items"][k])))
         prefetch(memory.pairs.rows, memory.pairs.places[place])
     spread(memory.context[0], memory.nearness, memory.liking)
