@@ -77,7 +77,8 @@ class Mark:
     """Where a chunk starts, and a checksum of the input up to its end.
 
     Columnar files are counted in rows. Text is counted in characters, and says where the chunk
-    stops too, since a pipe would not be cut the same way twice.
+    stops too, since a pipe would not be cut the same way twice. Without a ``stop``, it is counted
+    in standard blocks.
     """
 
     start: int

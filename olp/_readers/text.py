@@ -83,6 +83,14 @@ class TextSource:
             self.read_on()
         return whole_lines(self.unread)
 
+    def end_of_line(self, place: int) -> int:
+        """Of the line that has this place, or else of the text."""
+        if (at := place - self.offset) < 0:
+            return self.offset
+        while not (end := self.unread.find("\n", at) + 1) and not self.has_ended:
+            self.read_on()
+        return self.offset + (end or len(self.unread))
+
     def take(self, text: str) -> Mark:
         """Go past this text, with which ``unread`` starts."""
         start, self.checksum = self.offset, self.checksum_after(text)
@@ -190,8 +198,9 @@ class TextReader(Reader):
 
     def chunks(self, request: Request, start: Mark | None = None) -> Generator[Chunk, None, None]:
         """Later blocks are read and parsed on other threads while the caller works on this one."""
-        if start is not None and start.stop:
-            self._held.append(self._marked(start, start.stop))
+        if start is not None:
+            span = (start.start, start.stop) if start.stop else self._standard_block(start.start)
+            self._held.append(self._marked(*span, start.checksum))
         held = (self._held.popleft() for _ in range(len(self._held)))
         blocks = ahead(chain(held, self._rest), self._source.stream.is_pipe)
         pending: deque[Future[list[Chunk]]] = deque()
@@ -257,18 +266,33 @@ class TextReader(Reader):
         mark = self._source.take(written)
         return TextBlock(records, first_line, mark, self._source.stream.progress)
 
-    def _marked(self, mark: Mark, stop: int) -> TextBlock:
+    def _standard_block(self, number: int) -> tuple[int, int]:
+        """Where it starts and stops. Stored marks rely on these sizes."""
+        source, start, stop, n_lines = self._source, 0, 0, self._line - 1
+        for _ in range(number + 1):
+            self._cut(source.unread[: max(0, stop - source.offset)])
+            start = stop
+            while n_lines < 2**15 and stop - start < (2**25 if n_lines < 512 else 2**22):
+                before, stop = stop, source.end_of_line(stop + 2**16)
+                if stop == before:
+                    break
+                first = max(0, before - source.offset)
+                n_lines += source.unread.count("\n", first, stop - source.offset)
+            n_lines = 0
+        return start, stop
+
+    def _marked(self, start: int, stop: int, checksum: int) -> TextBlock:
         """Skip to the marked block, and check that all up to its end is unchanged."""
         source = self._source
         while True:
-            self._cut(source.unread[: max(0, mark.start - source.offset)])
+            self._cut(source.unread[: max(0, start - source.offset)])
             if source.offset + len(source.unread) >= stop or source.has_ended:
                 break
-            if mark.start - source.offset > len(source.unread) > MAX_RECORD:
+            if start - source.offset > len(source.unread) > MAX_RECORD:
                 break
             source.read_on()
         text = source.unread[: stop - source.offset]
-        if (source.offset + len(text), source.checksum_after(text)) != (stop, mark.checksum):
+        if (source.offset + len(text), source.checksum_after(text)) != (stop, checksum):
             raise InputChanged(self.name)
         return self._take(*self._whole_records(text))
 

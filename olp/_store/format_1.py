@@ -38,21 +38,11 @@ def _file(state: State) -> State:
 
 
 def _notes(notes: State) -> State:
-    """A run's place in a text file was a block's number, which only format 1's cutting gives.
-
-    The rows are now counted from the file's start. How many of them a later file has given is
-    not on record, so beyond its first block such a file is learned again.
-    """
-    if (run := notes.get("command")) is None:
-        return notes
-    inputs, flags = [], run["flags"]
-    for number, entry in enumerate(run["inputs"]):
-        if entry["mark"] and entry["mark"][1]:  # Parquet had no checksum, and counted rows
-            n_learned = 0 if entry["mark"][0] else entry["n_learned"]
-            entry = entry | {"mark": [0, 0, 0], "n_learned": n_learned if number else run["n_rows"]}
-            flags = flags | {"quoting": "double"}  # the only way that it knew
-        inputs.append(entry)
-    return notes | {"command": run | {"inputs": inputs, "flags": flags}}
+    """A run that stopped in a text file goes on with the only quoting that format 1 knew."""
+    run = notes.get("command")
+    if run is None or not any(one["mark"] and one["mark"][1] for one in run["inputs"]):
+        return notes  # Parquet had no checksum
+    return notes | {"command": run | {"flags": run["flags"] | {"quoting": "double"}}}
 
 
 def _estimator(state: State) -> State:

@@ -13,7 +13,6 @@ import pytest
 from pyarrow import feather, parquet
 
 from olp._readers.base import InputChanged, Mark, Request
-from olp._store import format_1
 from tests.tables.readers.helpers import cells, opened, read, write
 
 
@@ -158,16 +157,16 @@ def test_a_large_gzipped_pipe_loses_no_row(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("marks", "expected"),
-    [
-        ([[3, 77]], ([0, 0, 0], 900)),
-        ([None, [0, 77]], ([0, 0, 0], 50)),
-        ([None, [3, 77]], ([0, 0, 0], 0)),
-        ([None, [4096, 0]], ([4096, 0], 50)),
-    ],
-    ids=["first file", "first block", "unknown", "Parquet"],
-)
-def test_format_1_s_blocks_become_rows(marks, expected):
-    inputs = [{"mark": mark, "n_learned": 50 if mark else 0} for mark in marks]
-    notes = format_1._notes({"command": {"inputs": inputs, "flags": {}, "n_rows": 900}})
-    assert tuple(notes["command"]["inputs"][-1].values()) == expected
+    ("width", "n_rows", "number", "first", "stop"),
+    [(8, 70_000, 0, 0, 32_771), (8, 70_000, 1, 32_771, 65_543), (8, 70_000, 2, 65_543, 70_000),
+     (4096, 2200, 1, 1036, 2073)],
+)  # fmt: skip
+def test_a_stored_mark_may_count_blocks(tmp_path, width, n_rows, number, first, stop):
+    """Format 1 took 65,536 characters and the rest of the line, up to 32,768 lines or 4 MB."""
+    rows = ["label,y\n", *(f"{n},".ljust(width - 1, "a") + "\n" for n in range(n_rows))]
+    path = write(tmp_path, "".join(rows))
+    mark = Mark(number, zlib.crc32("".join(rows[: 1 + stop]).encode()))
+    assert labels(read(path, [], ["label"], start=mark)) == list(range(first, n_rows))
+    for wrong in (Mark(number, mark.checksum + 1), Mark(9, 1)):
+        with pytest.raises(InputChanged):
+            read(path, [], ["label"], start=wrong)
