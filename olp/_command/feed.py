@@ -4,6 +4,7 @@ import contextlib
 import shlex
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from olp._readers.sparse import VowpalReader
 from olp._tables import arrays
 from olp._tables.arrays import Column, distinct
 from olp._tables.columns import Options
+from olp._tables.conventions import can_read, sole_readings
 from olp._tables.kinds import as_text
 from olp._tables.records import resembles
 from olp._tables.values import CellError, Notation, find_columns, shown, written
@@ -159,6 +161,7 @@ class Feed:
         if self._columns:
             self._columns.renotate(decimal, date_format, missing)
         self._notation = Options({}, decimal, None, missing).notation()
+        self._own_notations: dict[str, Notation] = {}  # that a file to be scored has shown
 
     def _kinds(self) -> dict[str, str]:
         """Of the file's columns that the model learns from. Sparse rows have none."""
@@ -171,7 +174,11 @@ class Feed:
             return False
         if self._columns and name != self.schema.weight:
             return not self._columns.wants_text(self._feature_name(name))
-        return self._notation.decimal != ","
+        return self._notation_of(self._feature_name(name)).decimal != ","
+
+    def _notation_of(self, name: str) -> Notation:
+        """Of a column that the feed reads itself."""
+        return self._own_notations.get(name, self._notation)
 
     def _may_lack(self, name: str) -> bool:
         return self._kinds().get(name) == "empty"
@@ -186,6 +193,7 @@ class Feed:
         start: Mark | None = None,
         opened: Reader | None = None,
         known: Flags | None = None,
+        as_text: bool = False,
     ) -> Iterator[Iterator[Chunk]]:
         """Chunks with their columns under the model's names. ``known`` are training's flags."""
         options = read_options(self.flags, self.schema)
@@ -196,11 +204,52 @@ class Feed:
             reader = opened or stack.enter_context(open_reader(path, options, expected))
             self._check_format(reader)
             source = self._match(reader, wanted, options.header is False, is_pipe(path))
-            texts = {source[name] for name in source if not self._takes_floats(name)}
+            texts = {source[name] for name in source if as_text or not self._takes_floats(name)}
             names = list(dict.fromkeys(source.values())) or reader.columns[:1]
             chunks = reader.chunks(Request(names, set(names) - texts, with_unasked=True), start)
             stack.enter_context(contextlib.closing(chunks))
             yield self._renamed(chunks, source, list(dict.fromkeys([*wanted, *self.ids])))
+
+    @contextlib.contextmanager
+    def open_to_score(
+        self, path: str, opened: Reader | None, known: Flags
+    ) -> Iterator[Iterator[Chunk]]:
+        """As ``open``. If the model cannot read a file's first rows, all its rows may show how."""
+        with self.open(path, opened=opened, known=known) as chunks:
+            first = [] if is_pipe(path) else list(islice(chunks, 1))
+            kinds = [
+                kind
+                for kind, option in (("number", "decimal"), ("date", "date_format"))
+                if first and option not in self.flags
+                if not can_read(kind, self._notations(kind), first[0].cells)
+            ]
+            if not kinds:
+                yield chain(first, chunks)
+                return
+        for kind in kinds:
+            with self.open(path, known=known, as_text=True) as chunks:
+                found = sole_readings(kind, self._notations(kind), (one.cells for one in chunks))
+            self._own_notations |= {self._feature_name(name): found[name] for name in found}
+        if self._columns:
+            changed = [field for field in self._columns.fields if field.name in self._own_notations]
+            self._columns.settle(*(replace(f, notation=self._notation_of(f.name)) for f in changed))
+        with self.open(path, known=known) as chunks:
+            yield chunks
+
+    def _notations(self, kind: str) -> dict[str, Notation]:
+        """Of the file's columns of this kind, but for dates whose format was given."""
+        own = (
+            {field.name: field.notation for field in self._columns.fields} if self._columns else {}
+        )
+        kinds = self._kinds()
+        if weight := self._roles.get("weight"):
+            kinds = {weight: "number"} | kinds
+        if "target" in self._roles and self.schema.task == "rank" and not self.schema.pairs:
+            kinds = {self._roles["target"]: "number"} | kinds
+        found = {
+            n: own.get(self._feature_name(n), self._notation) for n in kinds if kinds[n] == kind
+        }
+        return {name: its for name, its in found.items() if kind == "number" or not its.date_format}
 
     def _check_format(self, reader: Reader) -> None:
         is_hashed, is_table = isinstance(reader, VowpalReader), bool(self._kinds())
@@ -314,7 +363,9 @@ class Feed:
     def _as_matrix(self, cells: pa.Table | None) -> Array | None:
         if cells is None:
             return None
-        return np.column_stack([arrays.numbers(cells[n], n, self._notation) for n in self._numbers])
+        return np.column_stack(
+            [arrays.numbers(cells[n], n, self._notation_of(n)) for n in self._numbers]
+        )
 
     def has_label(self, chunk: Chunk) -> Array:
         codes, names = self._label_names(chunk.cells[self._roles["target"]])
@@ -363,7 +414,7 @@ class Feed:
 
     def _plain_numbers(self, cells: pa.Table, name: str, rule: str) -> Array:
         try:
-            numbers = arrays.numbers(cells[name], name, Notation(self._notation.decimal))
+            numbers = arrays.numbers(cells[name], name, Notation(self._notation_of(name).decimal))
         except CellError as error:
             mends = [mend for mend in error.mends if mend[0] == "decimal"]
             raise CellError(name, error.row, f"{error.problem}; {rule}", mends) from None

@@ -67,9 +67,9 @@ class Scoring:
             schema, numbers = self._schema(reader), self._numbers(reader)
             self.task = task_type(schema)(self.model, schema)
             self.feed = self.task.feed(self.model, schema, flags, self._labelled, numbers)
+            chunks = stack.enter_context(self.feed.open_to_score(path, reader, known))
             as_trained = copy.deepcopy(self.task) if self.task.plays_in_time else self.task
             self._drift = DriftWatch(as_trained, name_of(path), is_pipe(path))
-            chunks = stack.enter_context(self.feed.open(path, opened=reader, known=known))
             yield self._followed(name_of(path), chunks)
 
     def results(self, rows: FileRows) -> Results:

@@ -217,9 +217,10 @@ class Columns:
             )
         self._index()
 
-    def settle(self, field: Field) -> None:
-        """Give an empty column its kind."""
-        self.fields = [field if old.name == field.name else old for old in self.fields]
+    def settle(self, *fields: Field) -> None:
+        """Give an empty column its kind, or any column another notation."""
+        by_name = {field.name: field for field in fields}
+        self.fields = [by_name.get(old.name, old) for old in self.fields]
         self._index()
 
     def close(self) -> None:
