@@ -10,6 +10,7 @@ from olp._base.checks import as_csr
 from olp._base.types import Array, Matrix
 from olp._estimators.fitted import Fitted
 from olp._tables.records import as_records
+from olp._tables.sources import is_plain_frame
 
 # These are converted piece by piece later on; anything else becomes float64 at once.
 _NUMERIC = [np.dtype(code) for code in "dfebBhHiIlLqQ?"]
@@ -35,6 +36,8 @@ def check_matrix(fitted: Fitted, X: Any, least: int) -> Matrix:
 
 def first_matrix(kind: str, X: Any, least: int) -> tuple[Matrix, Array | None]:
     """The same for a first call. It also gives the columns' names."""
+    if is_plain_frame(X) and len(X) >= least:  # scikit-learn's checks take a fifth of a short fit
+        return X.to_numpy(), np.array(X.columns, dtype=object)
     return _validate(kind, as_array(X), least, {})
 
 

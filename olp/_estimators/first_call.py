@@ -61,12 +61,15 @@ def _hides_dates_or_ids(frame: Any, settings: Settings) -> bool:
     places = [k for k, name in enumerate(names) if may_choose or says_a_time(name)]
     if not places:
         return False
-    fields = []
-    for k, values in zip(places, first_numbers(frame, places, FIRST_VALUES), strict=True):
+    fields, table = [], first_numbers(frame, places, FIRST_VALUES)
+    start = table[:, :256]  # which rules out most columns at once
+    for k, values, has_fractions in zip(
+        places, table, (start > np.floor(start)).any(axis=1), strict=True
+    ):
         fields.append(field := Field(names[k], "number", Notation()))
         if says_dates(field.name, values):
             return True
-        if not (values[:32] > np.floor(values[:32])).any():  # which rules out most columns at once
+        if not has_fractions:
             known = values[~np.isnan(values)]
             field.largest, field.may_be_ids = largest_whole(known), may_be_ids(field.name, known)
     return may_choose and choose_features(settings, _possible_kinds(fields)) == "effects"

@@ -1,22 +1,24 @@
 """The learners of ``olp.online`` as an estimator's model: tracked, saved, merged, given queries."""
 
 import dataclasses
+import math
 from typing import Self
 
 import numpy as np
 
 from olp._base.checks import check_size
 from olp._base.jit import kernel
-from olp._base.rows import ROWS, WEIGHT, Batch, Rows, count_rows, dot_rows
+from olp._base.rows import ROWS, WEIGHT, Batch, Rows, count_rows, dot, dot_rows
 from olp._base.state import State, check_like, stored
 from olp._base.types import Array
 from olp._models.base import Model, Partners, ScoreEvidence, Steps, needs_iterates, scored_buffer
 from olp._models.combining import Combiner, Weights, combiner_of
-from olp._models.histogram import Bins, ScoreHistogram, record, record_block
+from olp._models.histogram import Bins, ScoreHistogram, fade, record
 from olp._models.queries import Segments, stated_pairs
 from olp._models.ranking import STREAM, RankingModel
 from olp._models.settings import Settings, Setup
 from olp.buffers._policy import RS, policy_name
+from olp.buffers._reservoir import ROW
 from olp.losses._loss import HINGE, MarginLoss
 from olp.online.oam import OAMGradient, OAMSequential
 from olp.online.olp import (
@@ -141,8 +143,9 @@ def _means_after_each(before: Iterates, iterates: Array) -> Array:
 class PublishedClassifier(PublishedModel):
     """It also scores each row before learning it, for the calibrator. No step depends on that.
 
-    The ``witness`` that scores is a copy of the served weights, taken four times in each doubling
-    of the stream. It has length 1, and ``centre`` is its score midway between the classes.
+    The ``witness`` that scores is a copy of the served weights, taken at each doubling of a short
+    stream and four times in each of a long one. It has length 1, and ``centre`` is its score midway
+    between the classes.
     """
 
     _fields = stored("histogram", "witness", "centre")
@@ -156,38 +159,41 @@ class PublishedClassifier(PublishedModel):
         self.histogram, self.witness, self.centre = ScoreHistogram(), np.empty(0), 0.0
 
     def learn(self, batch: Batch) -> None:
-        is_due = len(batch) >= self._rows_to_next_witness()
-        super().learn(batch)
-        if is_due:
-            no_rows = np.empty(0)  # so that the past only fades
-            record_block(self.histogram.bins, 1.0, no_rows, no_rows, no_rows, self.totals)
-            self.witness, self.centre = self._standard_weights()
+        if self.observers:  # then no batch goes past a witness
+            super().learn(batch)
+            return
+        learner, writes, start = self.learner, self.reservoir.admit(batch), 0
+        buffers = self.reservoir.view()
+        while start < len(batch):
+            part = batch.cut(start, start + self._rows_to_next_witness())
+            learner.run(learner.arrivals(part), buffers, writes, NO_TRACE)
+            self._count(part)
+            start += len(part)
+            if start < len(batch):
+                writes = writes[writes[:, ROW].searchsorted(len(part)) :]
+                writes[:, ROW] -= len(part)
 
     def _count(self, batch: Batch) -> None:
+        is_due = len(batch) >= self._rows_to_next_witness()
         self.n_seen += len(batch)
-        scores = np.empty(len(batch) if len(self.witness) else 0)
-        dot_rows(batch.X, self.witness, scores)
-        _count_and_record(
-            self.histogram.bins, scores - self.centre, batch.y, batch.weight, self.totals
-        )
+        rows, witness = (batch.X, batch.y, batch.weight), (self.witness, self.centre)
+        _count_and_record(self.histogram.bins, rows, witness, self.totals, is_due)
+        if is_due:
+            self.witness, self.centre = self._standard_weights()
 
     def _rows_to_next_witness(self) -> int:
-        step = 1 << max(self.n_seen.bit_length() - 3, 4)
+        n_bits = self.n_seen.bit_length()
+        step = 1 << max(n_bits - 3, min(n_bits - 1, 9), 5)
         return step - self.n_seen % step
 
     def max_batch_rows(self) -> int:
-        return min(super().max_batch_rows(), self._rows_to_next_witness())
+        most = super().max_batch_rows()
+        return min(most, self._rows_to_next_witness()) if self.observers else most
 
-    @np.errstate(all="ignore")  # an overflow must not stop the run; `served` will name it
     def _standard_weights(self) -> tuple[Array, float]:
-        h, held, rows = self.learner.h, self.reservoir.held(), self.reservoir.store.rows()
-        weights = h.mean() if self.setup.average else h.last
-        length = np.linalg.norm(weights)
-        if not 0 < length < np.inf or not len(held):
-            return np.empty(0), 0.0
-        scores, labels = np.empty(len(rows)), rows.y[held].astype(np.intp)
-        dot_rows(rows.X, weights := weights / length, scores)
-        return weights, float(np.average(scores[held], weights=1 / np.bincount(labels)[labels]))
+        h, room = self.learner.h, self.reservoir.store.room
+        weights = h.total if self.setup.average else h.last
+        return _standardised(weights, room.X, room.y, self.reservoir.held())
 
     def score_evidence(self) -> ScoreEvidence:
         rows, length = scored_buffer(self), float(np.linalg.norm(self.served()))
@@ -204,12 +210,39 @@ class PublishedClassifier(PublishedModel):
 
 
 @kernel(exact=True)
-def _count_and_record(bins: Bins, scores: Array, y: Array, weight: Array, totals: Array) -> None:
+def _count_and_record(
+    bins: Bins,
+    rows: tuple[Rows, Array, Array],
+    witness: tuple[Array, float],
+    totals: Array,
+    fades: bool,
+) -> None:
+    (X, y, weight), (weights, centre) = rows, witness
     for i in range(len(y)):
         totals[ROWS, int(y[i])] += 1.0
         totals[WEIGHT, int(y[i])] += weight[i]
-        if len(scores):
-            record(bins, scores[i], y[i], weight[i], totals)
+        if len(weights):
+            record(bins, dot(X, i, weights) - centre, y[i], weight[i], totals)
+    if fades:
+        fade(bins, totals, 1.0)
+
+
+@kernel(exact=True)
+def _standardised(weights: Array, X: Rows, y: Array, held: Array) -> tuple[Array, float]:
+    """The weights at length 1, and their score midway between the classes of the held rows."""
+    square, sums, counts = 0.0, np.zeros(2), np.zeros(2)
+    for weight in weights:
+        square += weight * weight
+    if not 0 < square < np.inf or not len(held):  # `served` will name an overflow
+        return np.empty(0), 0.0
+    unit = np.empty(len(weights))
+    for j in range(len(weights)):
+        unit[j] = weights[j] / math.sqrt(square)
+    for row in held:
+        sums[int(y[row])] += dot(X, row, unit)
+        counts[int(y[row])] += 1
+    both = sums[0] / max(counts[0], 1) + sums[1] / max(counts[1], 1)
+    return unit, both / 2 if counts[0] and counts[1] else both
 
 
 class PublishedRanking(RankingModel, PublishedModel):

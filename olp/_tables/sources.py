@@ -54,11 +54,18 @@ def holds_numbers(X: Any) -> bool:
     return all(dtype.kind in "biuf" for dtype in inner)
 
 
+def is_plain_frame(X: Any) -> bool:
+    """Whether X is a pandas frame of NumPy's usual numbers, each under a name of its own."""
+    if not _is_frame(X, "pandas") or set(map(type, X.columns.tolist())) != {str}:
+        return False
+    return X.columns.is_unique and set(map(str, set(X.dtypes))) <= {"float64", "float32", "int64"}
+
+
 def first_numbers(frame: Any, places: list[int], n_rows: int) -> Any:
     """The start of some columns of a frame of plain numbers, as floats [column, row]."""
     if not _is_frame(frame, "pandas"):
         return frame[:n_rows, places].to_numpy().astype(np.float64).T
-    head = frame.iloc[:n_rows, places]
+    head = frame.iloc[:n_rows] if len(places) == frame.shape[1] else frame.iloc[:n_rows, places]
     if any(dtype.kind == "c" for dtype in set(head.dtypes)):  # which is refused later
         return np.full(head.shape[::-1], np.nan)
     return head.to_numpy(np.float64, na_value=np.nan).T
