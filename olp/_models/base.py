@@ -150,6 +150,8 @@ class Model(Stateful):
     def forget_rows(self) -> None:
         """Drop every training row. The model can still predict, but not learn."""
         self.reservoir = self.setup.reservoir(len(self.reservoir.samplers))
+        if self.histogram is not None:
+            self.histogram.sightings = None
 
     # Two classes, whose labels are 0 and 1
 

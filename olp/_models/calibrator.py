@@ -43,8 +43,12 @@ class Calibrator(Stateful):
         """Quick enough for every prediction. For thresholds, see ``for_alerts``."""
         if self.frozen is None and self._n_learned != model.n_learned:
             evidence, n_passes = model.score_evidence(), 1.0
+            if model.histogram is not None and (n_passes := model.histogram.n_passes) > 1:
+                # The first pass's scores have faded, though no newer ones have come.
+                evidence = evidence._replace(histogram=model.histogram.rows * n_passes**4)
             if self.n_relearned:
-                n_passes = model.n_seen / (model.n_seen - self.n_relearned)
+                n_passes *= model.n_seen / (model.n_seen - self.n_relearned)
+            if n_passes > 1:
                 optimism = min(evidence.optimism * n_passes, 1.0)
                 evidence = evidence._replace(totals=evidence.totals / n_passes, optimism=optimism)
             self._fitted, self._n_learned = _fit(evidence, self.least_slope), model.n_learned
@@ -58,11 +62,11 @@ class Calibrator(Stateful):
     @contextmanager
     def relearning(self, model: Model) -> Iterator[None]:
         """About later passes, whose scores say nothing of new rows. The first pass's are kept."""
-        n_seen, first = model.n_seen, model.score_evidence()
+        n_seen, first = model.n_seen, _without_sightings(model)
         yield
         self.n_relearned = model.n_seen - n_seen
         if model.histogram is not None and first.histogram is not None:
-            last, stretch = model.score_evidence(), 1.0
+            last, stretch = _without_sightings(model), 1.0
             # Where the unit does not follow the weights, the buffer shows how far scores have
             # grown. About half of that growth is fit, which new rows will not share.
             if last.unit == first.unit and _spread(first) and _spread(last):
@@ -90,6 +94,13 @@ class _Sample(NamedTuple):
 
 
 _NO_SAMPLE = _Sample(*np.empty((3, 0)))
+
+
+def _without_sightings(model: Model) -> ScoreEvidence:
+    """Passes that were asked for need not be found."""
+    if model.histogram is not None:
+        model.histogram.sightings = None
+    return model.score_evidence()
 
 
 def _spread(evidence: ScoreEvidence) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 
 from olp._base.arithmetic import clip
 from olp._base.jit import helper, kernel
-from olp._base.rows import ROWS, WEIGHT
-from olp._base.state import State, Stateful
+from olp._base.repeats import Repeats, row_keys
+from olp._base.rows import ROWS, WEIGHT, Rows
+from olp._base.state import State, Stateful, stored
 from olp._base.types import Array
 
 _BITS, _LOWEST, _HIGHEST = 5, -10, 14  # 32 bins from each power of two to the next
@@ -83,9 +84,40 @@ def record_block(
         record(bins, scores[i], y[i], weight[i], totals)
 
 
+class Sightings(Stateful):
+    """Tells which rows were learned before. Their scores say nothing of new rows."""
+
+    _fields = stored("repeats", "n_rows", "n_new", "sum_of_places")
+
+    def __init__(self) -> None:
+        self.repeats = Repeats()
+        self.n_rows = self.n_new = self.sum_of_places = 0  # the last is of the new rows
+
+    def find_repeats(self, X: Rows, y: Array) -> Array:
+        is_repeat = self.repeats.mark(row_keys(X), y)
+        places = np.flatnonzero(~is_repeat)
+        self.sum_of_places += int(places.sum()) + self.n_rows * len(places)
+        self.n_rows, self.n_new = self.n_rows + len(y), self.n_new + len(places)
+        return is_repeat
+
+    @property
+    def n_passes(self) -> float:
+        """3 for a file that was given three times, and 1 while new rows keep coming."""
+        return max((self.n_rows - 1) * self.n_new / (2 * self.sum_of_places or np.inf), 1.0)
+
+
 class ScoreHistogram(Stateful):
     def __init__(self) -> None:
         self.bins = Bins(np.zeros((2, N_BINS)), np.ones(2))
+        self.sightings: Sightings | None = None  # once they are looked for
+
+    def find_repeats(self, X: Rows, y: Array) -> Array:
+        self.sightings = self.sightings or Sightings()
+        return self.sightings.find_repeats(X, y)
+
+    @property
+    def n_passes(self) -> float:
+        return self.sightings.n_passes if self.sightings else 1.0
 
     @property
     def rows(self) -> Array:
@@ -93,7 +125,7 @@ class ScoreHistogram(Stateful):
         return np.asarray(self.bins.masses / self.bins.clock[UNIT])
 
     def clear(self) -> None:
-        self.bins.masses[:] = 0.0
+        self.bins.masses[:], self.sightings = 0.0, None
 
     def join(self, before: "ScoreHistogram", added: Array, totals: Array) -> None:
         """Become ``before`` after the ``rows`` of other histograms. ``totals`` count them all."""
@@ -114,7 +146,8 @@ class ScoreHistogram(Stateful):
         masses, clock = self.bins
         places = np.flatnonzero(masses).astype(np.uint16)
         unit, n_pairs = clock.tolist()
-        return {"places": places, "masses": masses.flat[places], "unit": unit, "n_pairs": n_pairs}
+        state = {"places": places, "masses": masses.flat[places], "unit": unit, "n_pairs": n_pairs}
+        return state | ({"sightings": self.sightings._get_state()} if self.sightings else {})
 
     def _set_state(self, state: State) -> None:
         if np.any(state["places"] >= 2 * N_BINS) or not state["unit"] > 0:
@@ -122,3 +155,6 @@ class ScoreHistogram(Stateful):
         masses, clock = self.bins
         masses[:], clock[:] = 0.0, (state["unit"], state["n_pairs"])
         masses.flat[state["places"]] = state["masses"]
+        self.sightings = Sightings() if "sightings" in state else None
+        if self.sightings:
+            self.sightings._set_state(state["sightings"])

@@ -1,5 +1,6 @@
 """Probabilities and thresholds hold on new rows, in every family."""
 
+import pickle
 import subprocess
 import sys
 
@@ -159,6 +160,20 @@ def test_passes_and_the_published_solvers_are_not_overconfident(params, layout):
     model.partial_fit(layout(X_test[:20]), y_test[:20])  # which must not undo it
     assert 0.4 < overconfidence(model, X_test[20:], y_test[20:]) < 1.6  # as for one pass
     assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("features", "layout", "n_columns"),
+    [("linear", np.asarray, 400), ("linear", sp.csr_matrix, 400), ("nonlinear", np.asarray, 20)],
+)
+def test_rows_that_are_sent_again_make_no_model_overconfident(features, layout, n_columns):
+    (X, y, _), (X_test, y_test, _) = rows(400, n_columns), rows(3000, n_columns, seed=1)
+    model = learned(layout(X), y, features=features)
+    for _ in range(2):
+        model = pickle.loads(pickle.dumps(model)).partial_fit(layout(X), y)
+    assert 0.5 < overconfidence(model, X_test, y_test) < 1.4
+    at_once = learned(layout(np.tile(X, (3, 1))), np.tile(y, 3), features=features)
+    assert_array_equal(at_once.predict_proba(X_test), model.predict_proba(X_test))
 
 
 @pytest.mark.parametrize("features", ["linear", "effects"])

@@ -5,6 +5,7 @@ score of the columns' means. For dense rows it is also divided by a *unit*, the 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,12 +24,24 @@ _MAX_STRIDE = 64
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples sample a stream evenly, whatever its period
 
 
+class FreshScores(NamedTuple):
+    bins: Bins
+    is_repeat: Array = np.empty(0, np.bool_)  # it may end before the new rows do
+
+
 @helper
 def record_fresh(
-    bins: Bins, model: Linear, rows: NewRows, b: int, step: Step, sizes: tuple[int, int], room: Side
+    fresh: FreshScores,
+    model: Linear,
+    rows: NewRows,
+    b: int,
+    step: Step,
+    sizes: tuple[int, int],
+    room: Side,
 ) -> None:
     """After ``score_rows`` for block b. ``sizes`` count the window's label 0 and the columns."""
     totals, n_new, (n_low, n_touched) = rows.blocks.totals[b], step.stop - step.start, sizes
+    bins, is_repeat = fresh
     fade(bins, totals, rows.blocks.decays[b])
     if model.totals[MASS] == 0.0:
         return
@@ -47,6 +60,8 @@ def record_fresh(
         stride = stride if (low < scores[i]) & (scores[i] < high) else 1.0
         coin = (step.n_rows - np.float64(np.int32(i))) * _GOLDEN
         counts[i] = stride if (coin - np.floor(coin)) * stride < 1.0 else 0.0
+    for i in range(min(n_new, len(is_repeat) - start)):
+        counts[i] = 0.0 if is_repeat[start + i] else counts[i]
     for i in range(n_new):
         ids[unsigned(n_chosen)] = step.start + i
         n_chosen += counts[i] > 0.0

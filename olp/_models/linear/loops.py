@@ -9,7 +9,6 @@ from olp._base.jit import helper, int64, kernel
 from olp._base.rows import ROWS, WEIGHT
 from olp._base.types import Array
 from olp._models.blocks import NewRows, load_block
-from olp._models.histogram import Bins
 from olp._models.linear.descent import (
     Linear,
     Snapshots,
@@ -19,7 +18,7 @@ from olp._models.linear.descent import (
     take_snapshot,
     take_step,
 )
-from olp._models.linear.fresh_scores import record_fresh
+from olp._models.linear.fresh_scores import FreshScores, record_fresh
 from olp._models.pairing import (
     Side,
     balance_graded,
@@ -48,7 +47,7 @@ class Pairing(NamedTuple):
     top_share: float  # below 1, only this top-scoring share of the negatives is paired
     negative: int  # the negatives' label
     max_rows: int  # in a block
-    bins: Bins  # for the scores that rows have before they are learned
+    fresh: FreshScores
 
 
 @kernel
@@ -91,7 +90,7 @@ def _learn(
         n_touched = score_rows(X, model, step)
         if n_touched < 0:
             return False
-        record_fresh(pairing.bins, model, rows, b, step, (n_low, n_touched), fresh)
+        record_fresh(pairing.fresh, model, rows, b, step, (n_low, n_touched), fresh)
         exposure = 0.0
         if 0 < n_low < n_old:
             exposure = _weigh_new(new, labels, weight[start:stop], totals)

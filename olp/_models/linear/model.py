@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from olp._base.rows import ROWS, Batch, Rows, take_rows
+from olp._base.rows import ROWS, Batch, Rows, for_kernel, take_rows
 from olp._base.state import stored
 from olp._base.types import Array
 from olp._models.base import (
@@ -18,7 +18,7 @@ from olp._models.base import (
 )
 from olp._models.blocks import BlockModel, Blocks
 from olp._models.histogram import ScoreHistogram
-from olp._models.linear.fresh_scores import centre_of
+from olp._models.linear.fresh_scores import FreshScores, centre_of
 from olp._models.linear.loops import (
     Grading,
     Pairing,
@@ -34,6 +34,10 @@ from olp._models.settings import Setup
 from olp.buffers._reservoir import ROW, SLOT, STORED
 from olp.losses._loss import ENTROPY, MarginLoss
 from olp.online.tasks import RankingTask
+
+# Past this many rows a column, the weights cannot learn a row by heart, and repeats do no harm.
+_ROWS_A_WEIGHT = 512
+_KEY_COLUMNS = 32  # of a dense row, by which a repeat is known; to read all would slow learning
 
 
 class LinearModel(BlockModel):
@@ -58,7 +62,7 @@ class LinearModel(BlockModel):
         self.task, self.loss, self.scales = task, loss, self.linear.scales
         self.pair_loss = loss  # which stays when `loss` is not the whole objective
 
-    def loop(self) -> tuple[Callable[..., bool], Any]:
+    def loop(self, batch: Batch) -> tuple[Callable[..., bool], Any]:
         """The kernel, and the settings that it takes."""
         raise NotImplementedError
 
@@ -68,7 +72,7 @@ class LinearModel(BlockModel):
         rows = blocks.ends if self.observers else blocks.ends[:0]
         rows = rows if in_full or not len(rows) else snapshot_rows(batch, rows, self.setup.width)
         windows = np.full((len(blocks.ends) * in_full, self.window_rows), -1)
-        snapshots, (loop, settings) = self.linear.snapshots(rows, windows), self.loop()
+        snapshots, (loop, settings) = self.linear.snapshots(rows, windows), self.loop(batch)
         new, buffers = self.new_rows(batch, blocks), self.reservoir.view()
         if self.setup.sparse:
             stored = buffers.X, np.arange(self.reservoir.store.n_rows), self.window_rows
@@ -112,8 +116,8 @@ class TwoClassModel(LinearModel):
     ) -> None:
         super().__init__(setup, task, loss, n_groups, two_classes=True)
         self.histogram = ScoreHistogram()
-        bins = self.histogram.bins
-        self.pairing = Pairing(loss.code, WINDOW, top_share, 0, self.max_block_rows, bins)
+        fresh = FreshScores(self.histogram.bins)
+        self.pairing = Pairing(loss.code, WINDOW, top_share, 0, self.max_block_rows, fresh)
         self.window_rows = WINDOW + negatives_drawn(WINDOW, top_share)
         if top_share < 1:  # which pairs count then depends on the model
             self.loss = None
@@ -126,8 +130,16 @@ class TwoClassModel(LinearModel):
         if self.pairing.top_share < 1:
             self.pairing = self.pairing._replace(negative=label)
 
-    def loop(self) -> tuple[Callable[..., bool], Any]:
-        return learn_two_class, self.pairing
+    def loop(self, batch: Batch) -> tuple[Callable[..., bool], Any]:
+        n_left, histogram = _ROWS_A_WEIGHT * self.setup.width - batch.position[0], self.histogram
+        if n_left <= 0:
+            return learn_two_class, self.pairing
+        first = batch.cut(0, n_left)
+        X = first.X if self.setup.sparse else for_kernel(first.X[:, :_KEY_COLUMNS], np.float64)
+        fresh = FreshScores(histogram.bins, histogram.find_repeats(X, first.y))
+        if n_left <= len(batch):
+            histogram.sightings = None
+        return learn_two_class, self.pairing._replace(fresh=fresh)
 
     def score_evidence(self) -> ScoreEvidence:
         rows, sparse, n_weights = scored_buffer(self), self.setup.sparse, self.setup.width
@@ -141,6 +153,8 @@ class TwoClassModel(LinearModel):
         n_ones = int(rows.y.sum())
         n_rarer = min(n_ones, len(rows.y) - n_ones, *self.totals[ROWS].tolist())
         centre, unit = centre_of(self.linear.view(), columns, sparse)
+        if sparse:  # these scores have no unit, and grow slowly as rows are learned again
+            unit = self.histogram.n_passes**0.25
         optimism = min(1.0, n_weights / max(n_rarer, 1))
         return ScoreEvidence(self.totals, rows, self.histogram.rows, centre, unit, optimism)
 
@@ -155,7 +169,7 @@ class GradedModel(LinearModel):
         sizes = (self.window_rows, self.max_block_rows)
         self.grading = Grading(loss.code, *sizes, loss is ENTROPY, bandwidth)
 
-    def loop(self) -> tuple[Callable[..., bool], Any]:
+    def loop(self, batch: Batch) -> tuple[Callable[..., bool], Any]:
         return learn_graded, self.grading
 
 

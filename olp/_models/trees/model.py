@@ -223,10 +223,12 @@ class BoostedTwoClassModel(BoostedModel):
         return rows._replace(scores=self.whole_scores(self.buffered().X, rows.scores))
 
     def _record(self, block: Batch, leaves: Array, decay: float) -> None:
+        is_repeat = self.histogram.find_repeats(block.X, block.y)
         if self.spread:
             scores = self.whole_scores(block.X, sum_leaves(leaves, self.ensemble.served))
             standard = (scores - self.centre) / self.spread
-            record_block(self.histogram.bins, decay, standard, block.y, block.weight, self.totals)
+            weight = np.where(is_repeat, 0.0, block.weight)
+            record_block(self.histogram.bins, decay, standard, block.y, weight, self.totals)
 
     def _boost(self) -> None:
         super()._boost()
