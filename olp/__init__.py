@@ -17,7 +17,7 @@ _HOMES = {
     "Scorer": "olp._estimators.scorer",
     "SimilarityLearner": "olp._estimators.similarity",
     "TableEncoder": "olp._estimators.encoder",
-    "load": "olp._estimators.loading",
+    "load": "olp._estimators.storing",
     "merge": "olp._estimators.merging",
     "read_table": "olp._readers.opening",
 }
@@ -45,13 +45,13 @@ if _typing.TYPE_CHECKING:
     from olp._estimators.encoder import TableEncoder
     from olp._estimators.entropy import EntropyRegressor
     from olp._estimators.kernel import KernelLearner
-    from olp._estimators.loading import load
     from olp._estimators.merging import merge
     from olp._estimators.metric import MetricLearner
     from olp._estimators.ranker import PairwiseRanker
     from olp._estimators.recommender import Recommender
     from olp._estimators.scorer import Scorer
     from olp._estimators.similarity import SimilarityLearner
+    from olp._estimators.storing import load
     from olp._live.model import LiveModel
     from olp._readers.opening import read_table
 else:

@@ -1,10 +1,10 @@
-"""What a model file holds of an estimator. A user's code stays out, and is handed in on loading."""
+"""An estimator in a model file, and ``load``. A user's code stays out, and is handed back in."""
 
 import contextlib
 import copy
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,47 @@ from olp._base.state import FORMAT, State
 from olp._estimators.fitted import Fitted, restore
 from olp._estimators.summary import has_sample, summary_of
 from olp._models.shares import keep_reference
-from olp._store.model_file import can_be_stored
+from olp._store.model_file import can_be_stored, open_model
 from olp.buffers._policy import BufferPolicy, as_policy, policy_name
 from olp.losses._loss import Loss
 from olp.trackers._base import Tracker
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    policy: BufferPolicy | None = None,
+    loss: Loss | None = None,
+    eta0: Callable[[int], float] | None = None,
+    kernels: list[Any] | None = None,
+) -> Any:
+    """Read a model that ``save`` wrote. Nothing in the file is run or imported.
+
+    Parameters
+    ----------
+    path : str or path
+    policy : BufferPolicy, optional
+        For a model that was trained with your own policy: an instance of it.
+    loss, eta0, kernels : optional
+        Likewise for your own loss, step schedule or base kernels: the parameter as it was given.
+
+    Returns
+    -------
+    estimator
+        It predicts, and goes on learning, exactly as the saved one would have.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a model file, is damaged or too large, or comes from a newer olp.
+    """
+    handed_in = {"policy": policy, "loss": loss, "eta0": eta0, "kernels": kernels}
+    return open_model(path, lambda contents: _build(contents, handed_in))
+
+
+def _build(contents: State, handed_in: Mapping[str, Any]) -> Any:
+    kind = _own_class(olp, contents["estimator"], needs="from_contents")
+    return kind.from_contents(contents, handed_in)
 
 
 def file_contents(fitted: Fitted, notes: State | None = None) -> State:
@@ -68,10 +105,10 @@ def public_class(value: object) -> type:
     return next(cls for cls in type(value).__mro__ if cls.__module__ in ("olp", "olp.trackers"))
 
 
-def own_class(module: Any, base: type, name: str) -> Any:
-    """Names in a file only choose among olp's own classes."""
+def _own_class(module: Any, name: str, needs: str) -> Any:
+    """Names in a file only choose among olp's own classes, which have the method that it needs."""
     found = getattr(module, name) if name in module.__all__ else None
-    if not (isinstance(found, type) and issubclass(found, base)):
+    if not (isinstance(found, type) and hasattr(found, needs)):
         raise ValueError(f"this olp has no class {name!r}.")
     return found
 
@@ -121,7 +158,7 @@ def restore_settings(saved: State, handed_in: Mapping[str, Any], width: int) -> 
     settings["buffer"] = _buffer(saved["buffer"], handed_in["policy"])
     if settings.get("trackers"):
         settings["trackers"] = [
-            own_class(olp.trackers, Tracker, item["class"])(**item["params"])
+            _own_class(olp.trackers, item["class"], needs="report")(**item["params"])
             for item in settings["trackers"]
         ]
     for name in ("loss", "eta0", "kernels"):
