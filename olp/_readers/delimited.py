@@ -23,7 +23,7 @@ from olp._readers.dialect import (
     DELIMITERS,
     UNNAMED,
     Quoting,
-    Record,
+    SplitRecord,
     find_layout,
     records,
     split_lines,
@@ -196,7 +196,7 @@ class DelimitedReader(TextReader):
         cells = [cell.strip() for cell in cells]
         return any(cells) and cells != self._layout.header
 
-    def _records(self, block: TextBlock, strict: bool = False) -> Iterator[Record]:
+    def _records(self, block: TextBlock, strict: bool = False) -> Iterator[SplitRecord]:
         lines = split_lines(self._tidied(block), self._delimiter)
         return records(lines, self._delimiter, self._quoting.style != "none", strict)
 

@@ -23,7 +23,7 @@ _CONTENTS = {"double": r'[^"]*+(?:""[^"]*+)*+', "backslash": r'[^"\\]*+(?:\\(?s:
 _ESCAPE = re.compile(r'\\(["\\])')
 _RARE_IN_CELLS = "\t|"
 
-Record = tuple[int, int, list[str]]  # lines before it, lines up to its end, cells
+SplitRecord = tuple[int, int, list[str]]  # lines before it, lines up to its end, cells
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def split_lines(text: str, delimiter: str) -> Iterator[str]:
 
 def records(
     lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = False
-) -> Iterator[Record]:
+) -> Iterator[SplitRecord]:
     """The records, less empty lines and the fence that closes text copied from a page.
 
     Python's parser is slow, but it knows their line numbers.

@@ -30,7 +30,7 @@ _BETWEEN = re.compile(rf"(?:[][\s,]++|{_REMARK})*+")
 _FORM = 'Write each row as {"column": value, ...}.'
 _DECODER = json.JSONDecoder()
 
-Record = dict[str, Any]
+JsonRecord = dict[str, Any]
 Keys = tuple[str, ...]  # from a record down to a value
 
 
@@ -68,7 +68,7 @@ class JsonReader(TextReader):
         check_width(self.name, len(self.columns))
         source.max_lines = min(source.max_lines, _BLOCK_CELLS // max(1, len(self.columns)))
 
-    def _sample(self) -> list[Record]:
+    def _sample(self) -> list[JsonRecord]:
         """The first records that can be read. The others are reported in their turn."""
         source, records = self._source, []
         if self._is_lines:
@@ -169,7 +169,7 @@ class JsonReader(TextReader):
         self._schema = pa.schema(_fields(types)) if len(types) == len(columns) else None
         return pa.table(columns or {"": pa.nulls(n_rows)})
 
-    def _decoded(self, line: str, number: int) -> Record:
+    def _decoded(self, line: str, number: int) -> JsonRecord:
         try:
             record = json.loads(line.strip().removeprefix("\ufeff"))
         except (ValueError, RecursionError) as error:
@@ -219,7 +219,7 @@ def _not_json(error: Exception) -> str:
     return f"this is not JSON ({cause}). Mend or remove it."
 
 
-def _is_too_deep(record: Record) -> bool:
+def _is_too_deep(record: JsonRecord) -> bool:
     """Arrow's memory grows steeply with the depth, and a newer Python parses almost any."""
     level: list[Any] = [record]
     for _ in range(_MAX_DEPTH):
@@ -229,7 +229,7 @@ def _is_too_deep(record: Record) -> bool:
 
 
 def _by_key(
-    records: Iterable[tuple[int, Record]], above: Keys = ()
+    records: Iterable[tuple[int, JsonRecord]], above: Keys = ()
 ) -> Iterator[tuple[Keys, dict[int, Any]]]:
     """Each key's values, by row. A record inside a record gives its own keys instead."""
     found: dict[str, dict[int, Any]] = defaultdict(dict)

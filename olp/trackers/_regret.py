@@ -147,7 +147,7 @@ class RegretTracker(Tracker):
             rng = setup.generator(type(self).__name__)
             self._ledger = SampledLedger(self._layout, n_pairs, rng)
         self._model, self._is_started = model, True
-        self._facts = np.zeros((1, len(Facts._fields)))  # at each entry of the history, and now
+        self._facts = np.zeros((1, len(RunFacts._fields)))  # at each entry of the history, and now
         self._current = np.zeros(model.n_parameters)  # the iterate
         self._solved: dict[int, RegretReport] = {}
 
@@ -178,7 +178,7 @@ class RegretTracker(Tracker):
         if not steps.learned:
             return
         assert steps.iterates is not None and steps.partners is not None
-        batch, before = steps.batch, Facts(*self._facts[-1])
+        batch, before = steps.batch, RunFacts(*self._facts[-1])
         iterates = fills = np.concatenate([self._current[None], steps.iterates])
         if steps.fills is not None:
             # The scales have taken in a block by the time that its step reads it.
@@ -201,7 +201,7 @@ class RegretTracker(Tracker):
 
     @np.errstate(all="ignore")
     def _report(self, entry: int) -> RegretReport:
-        facts = Facts(*self._facts[entry].tolist())
+        facts = RunFacts(*self._facts[entry].tolist())
         n_rows, confidence = int(facts.n_rows), 1.0 if self.exact else self.confidence
         if n_rows < 2:
             nothing, notes = (math.nan,) * 4, ("No pair has been learned yet.",)
@@ -296,7 +296,7 @@ def _ball_coordinates(model: Model) -> Callable[[Rows], Rows]:
 N_SUMS = 5  # the facts that add up over the rows; the others are maxima
 
 
-class Facts(NamedTuple):
+class RunFacts(NamedTuple):
     """Of the rows so far. Only the first two are kept, unless the model is "olp"."""
 
     n_rows: float
@@ -339,7 +339,7 @@ def facts_after_each(before: Array, model: Model, steps: Steps, iterates: Array)
         columns["max_norm"] = np.sqrt(np.square(X).sum(axis=1))
         columns["highest"], columns["deepest"] = X.max(axis=1), -X.min(axis=1)
     for name, values in columns.items():
-        table[Facts._fields.index(name), 1:] = values
+        table[RunFacts._fields.index(name), 1:] = values
     table[:N_SUMS].cumsum(axis=1, out=table[:N_SUMS])
     np.maximum.accumulate(table[N_SUMS:], axis=1, out=table[N_SUMS:])
     return table
@@ -349,7 +349,7 @@ class Theorems:
     """A bound is None where no theorem covers the run, and ``notes`` then says why."""
 
     def __init__(
-        self, model: Model, all_pairs: bool, facts: Facts, bracket: Bracket, delta: float
+        self, model: Model, all_pairs: bool, facts: RunFacts, bracket: Bracket, delta: float
     ) -> None:
         self.model, self.all_pairs, self.facts, self.bracket = model, all_pairs, facts, bracket
         self.n_rows, self.delta = int(facts.n_rows), delta

@@ -118,7 +118,7 @@ _RIDGES = (1.0, 0.1, 0.01, 0.001, _LEAST_RIDGE)  # to try on the other columns
 _LEAST_GAIN = 0.001  # on held-out pairs, or the weights stay as they are
 _WILD = 1e4
 
-Objective = Callable[[Array], tuple[Array, Array]]  # from margins to their losses and slopes
+MarginCost = Callable[[Array], tuple[Array, Array]]  # from margins to their losses and slopes
 
 
 def find_changes(
@@ -249,7 +249,7 @@ class _Pairs:
         return np.asarray(found.x)
 
 
-def _of_loss(loss: MarginLoss) -> Objective:
+def _of_loss(loss: MarginLoss) -> MarginCost:
     def objective(margins: Array) -> tuple[Array, Array]:
         tried = margins.clip(-80, 80)  # a user's loss is known to be finite only here
         slopes = loss.derivatives(tried)
