@@ -1,6 +1,8 @@
 """A good order for rows that are all at hand, if the order that they came in would do harm."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +12,23 @@ from olp._base.types import Array
 _SORTED = 16  # times fewer changes of label than mixed rows would have
 # Shares of the rows that come after their query has left the buffer: harmless, and ruinous.
 _FEW_STRAYS, _MOST_STRAYS = 0.02, 0.9
+_ENOUGH_CHANGES = 64  # of label, which no sorted stream has in its first rows
 _LASTING = 0.02  # of the table, from one row of a query to its next
 
 
 def good_order(
-    y: Array, read_times: Callable[[], Array | None], queries: Array | None, buffer_size: int
+    y: Array,
+    read_times: Callable[[], Array | None],
+    queries: Array | None,
+    buffer_size: int,
+    read_groups: Callable[[], Array | None] = lambda: None,
 ) -> Array | None:
     """The rows to learn first, second and so on, or None to leave them as they are.
 
-    ``y`` is float64: class codes or grades. The times are read only if they are needed.
+    ``y`` is float64: class codes or grades. Times are read only if they are needed, and so are
+    groups: the parts that the rows were split into by a column.
     """
-    order = _mixed(y, read_times()) if is_sorted(y) else None
+    order = _mixed(y, read_times(), read_groups()) if is_sorted(y) else None
     if queries is None:
         return order
     grouped, gaps = _by_query(queries if order is None else queries[order])
@@ -37,6 +45,51 @@ def good_order(
     return grouped
 
 
+def order_of_stream(
+    parts: Iterable[tuple[Array, Array | None]],
+    read_times: Callable[[], Array | None],
+    buffer_size: int,
+    read_groups: Callable[[], Array | None] = lambda: None,
+) -> Array | None:
+    """``good_order`` for labels and queries that come in parts.
+
+    It reads no further than it takes to see that the order is good.
+    """
+    labels: list[Array] = []
+    ids: list[Array] = []
+    n_rows, n_judged, number = 0, 0, numbering()
+
+    def so_far() -> tuple[Array, Array | None]:
+        return np.concatenate(labels), np.concatenate(ids) if ids else None
+
+    for y, queries in parts:
+        labels.append(y)
+        if queries is not None:
+            ids.append(number(queries))
+        if (n_rows := n_rows + len(y)) > 2 * n_judged:
+            n_judged, (y, queries) = n_rows, so_far()
+            is_plain = _shows_its_order(y, queries)
+            if is_plain and good_order(y, lambda: None, queries, buffer_size) is None:
+                return None
+    if not n_rows:
+        return None
+    y, queries = so_far()
+    order = good_order(y, read_times, queries, buffer_size, read_groups)
+    return None if order is None or (np.diff(order) > 0).all() else order
+
+
+def numbering() -> Callable[[Array], Array]:
+    """A function that numbers values as they first come, through all its calls."""
+    codes: defaultdict[Any, int] = defaultdict(lambda: len(codes))
+    return lambda values: np.fromiter(map(codes.__getitem__, values.tolist()), float, len(values))
+
+
+def _shows_its_order(y: Array, queries: Array | None) -> bool:
+    """The first rows of a bad order may all have one label, or each another query."""
+    are_together = queries is None or 2 * np.count_nonzero(np.diff(queries)) <= len(queries)
+    return bool(are_together and np.count_nonzero(np.diff(y)) >= _ENOUGH_CHANGES)
+
+
 @kernel
 def is_sorted(y: Array) -> bool:
     """Whether the labels come in long runs, or climb or fall."""
@@ -47,14 +100,19 @@ def is_sorted(y: Array) -> bool:
     return bool(0.0 < _SORTED * changes < if_mixed)
 
 
-def _mixed(y: Array, times: Array | None) -> Array:
-    """By time, and otherwise dealt together at random. The rows of one label keep their order."""
+def _mixed(y: Array, times: Array | None, groups: Array | None) -> Array:
+    """By time, and otherwise dealt together at random.
+
+    A group's rows of one label keep their order, which may be that of time. Groups are dealt
+    together too, or the stream would long set one town's positives against another's negatives.
+    """
     if times is None:
         times = np.zeros(len(y))
     # A row with no time stays after the row before it.
     times = times[np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(y))))]
     places = np.random.default_rng(0).random(len(y))
-    places[np.lexsort((y, times))] = places[np.lexsort((places, y, times))]
+    runs = (y, times) if groups is None else (y, groups, times)
+    places[np.lexsort(runs)] = places[np.lexsort((places, *runs))]
     return np.lexsort((places, times))
 
 

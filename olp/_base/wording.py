@@ -1,7 +1,11 @@
 """Small parts of messages. Nothing heavy is imported here."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_KEPT: ContextVar[list[str | Warning] | None] = ContextVar("kept_notes", default=None)
 
 
 def printable(text: object) -> str:
@@ -28,4 +32,17 @@ class ColumnWarning(UserWarning):
 
 def note(text: str | Warning) -> None:
     """A warning about the input. The command prints it as a note."""
-    warnings.warn(text, stacklevel=2)
+    if (kept := _KEPT.get()) is None:
+        warnings.warn(text, stacklevel=2)
+    else:
+        kept.append(text)
+
+
+@contextmanager
+def notes_kept() -> Iterator[list[str | Warning]]:
+    """This thread's notes, unshown, for a worker to send to whoever sees the output."""
+    token = _KEPT.set(kept := list[str | Warning]())
+    try:
+        yield kept
+    finally:
+        _KEPT.reset(token)

@@ -1,46 +1,145 @@
-"""``olp train --scheduler``: each file is a partition, which a Dask worker reads for itself."""
+"""``olp train --scheduler``: each file is a partition, which a Dask worker reads for itself.
+
+A linear or matrix model learns on the workers too, in rounds. For any other, they send their
+chunks to the command, which learns as it would have alone.
+"""
 
 import contextlib
 import copy
+import functools
 import os
-from collections.abc import Iterator
+import pickle
+from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from olp._base.wording import flag, note
+from olp._base.wording import note, notes_kept
 from olp._command.arguments import Flags
 from olp._command.console import progress
 from olp._command.feed import Feed, located
 from olp._command.record import Input, Record
 from olp._command.tasks import task_type
-from olp._readers.base import Mark
+from olp._estimators.merging import blank_like
+from olp._readers.base import Chunk, Mark
 from olp._readers.opening import fingerprint, is_pipe
-from olp._tables.batches import name_values
+from olp._tables.batches import name_values, read_ahead
+from olp._tables.columns import Field
 
 try:
     from dask.delayed import delayed
     from distributed import Client, KilledWorker
 
+    from olp.distributed._one_learner import N_READERS
     from olp.distributed._partitions import OPENING_WIDTH, Place, opening_quota
-    from olp.distributed._rounds import check_estimator, train
+    from olp.distributed._rounds import can_average, train
 except ImportError:
     raise ValueError('--scheduler needs Dask. In olp\'s folder: pip install ".[dask]"') from None
 
+_TURN_BYTES = 2**28  # of chunks, which a worker reads before it hands them over
 
-def check_flags(flags: Flags, is_resuming: bool) -> None:
-    if is_resuming:
-        raise ValueError("--scheduler starts a new model. Leave out either it or --resume.")
-    for name in {"checkpoint_every", "fresh_input", "pair", "wait"} & flags.keys():
-        raise ValueError(f"{flag(name)} does not apply with --scheduler. Leave it out.")
+
+def check_flags(flags: Flags) -> None:
     if any(map(is_pipe, flags.get("files", []))):
         raise ValueError("With --scheduler the workers read the input, so it must be files.")
 
 
-def learn(model: Any, record: Record, address: str) -> Any:
-    """The model after the record's files. The record gets their tallies."""
-    check_estimator(model)
+def _check_seen(entry: Input) -> None:
+    """On a worker."""
+    if is_pipe(entry.path) or fingerprint(entry.path) != entry.fingerprint:
+        raise ValueError(
+            f"A worker finds {'another' if os.path.exists(entry.path) else 'no'} file at "
+            f"{entry.path}. Every worker must see the same files under the same paths."
+        )
+
+
+# One learner
+
+
+@contextlib.contextmanager
+def reading_for(
+    feed: Feed, fields: list[Field], inputs: list[Input], address: str
+) -> Iterator[None]:
+    """Meanwhile, the feed's chunks of these inputs come from the workers."""
+    with _connected(address) as client:
+        feed.read_elsewhere = _Readers(client, feed, fields, inputs).chunks
+        yield
+
+
+class _Handful(NamedTuple):
+    chunks: list[Chunk]
+    following: Mark | None  # of the chunk after them, if the file goes on
+    notes: list[str | Warning]
+
+
+class _Readers:
+    """While the learner has one handful of chunks, workers read the next few."""
+
+    def __init__(
+        self, client: Client, feed: Feed, fields: list[Field], inputs: list[Input]
+    ) -> None:
+        self._client, self._inputs = client, {entry.path: replace(entry) for entry in inputs}
+        self._reading = pickle.dumps((feed, fields))  # as they are before the model learns more
+        self._coming: dict[tuple[str, Mark | None], Any] = {}
+
+    def chunks(self, path: str, start: Mark | None) -> Generator[Chunk, None, None]:
+        while True:
+            chunks, following, notes = self._ask(path, start).result()
+            if following:
+                self._ask(path, following)
+            for text in notes:
+                note(text)
+            yield from chunks
+            if not (start := following):
+                return
+
+    def _ask(self, path: str, start: Mark | None) -> Any:
+        """Also for the starts of the next files. Dask forgets whatever else was asked for."""
+        paths = list(self._inputs)
+        later = [(other, None) for other in paths[paths.index(path) + 1 :][:N_READERS]]
+        self._coming = {
+            key: self._coming.get(key) or self._submit(*key) for key in [(path, start), *later]
+        }
+        return self._coming[path, start]
+
+    def _submit(self, path: str, start: Mark | None) -> Any:
+        job = functools.partial(_read, self._reading, self._inputs[path], start, _TURN_BYTES)
+        return self._client.submit(job, pure=False)
+
+
+def _read(reading: bytes, entry: Input, start: Mark | None, room: int) -> _Handful:
+    _check_seen(entry)
+    feed, fields = pickle.loads(reading)
+    read: list[Chunk] = []
+    with notes_kept() as notes, feed.open(entry.path, start) as chunks:
+        for chunk in chunks:
+            if room <= 0:
+                return _Handful(read, chunk.mark, notes)
+            cells = read_ahead(chunk.cells, fields if chunk.features is None else [])
+            place = functools.partial(_place, reading, entry.path, chunk.mark)
+            read.append(replace(chunk, cells=cells, place=place))
+            features: Any = chunk.features
+            room -= cells.nbytes + (0 if features is None else 12 * features.size)
+    return _Handful(read, None, notes)
+
+
+def _place(reading: bytes, path: str, mark: Mark, row: int) -> str:
+    """Only an error asks for a row's line, so the learner then reads that chunk for itself."""
+    with pickle.loads(reading)[0].open(path, mark) as chunks:
+        return str(next(chunks).place(row))
+
+
+# Rounds
+
+
+def learns_in_rounds(model: Any, flags: Flags) -> bool:
+    return not flags.keys() & {"checkpoint_every", "pair", "wait"} and can_average(model)
+
+
+def learn_in_rounds(model: Any, record: Record, address: str) -> Any:
+    """The model after the record's files, with no trackers. The record gets their tallies."""
+    model = blank_like(model, model._fitted.model.setup.seed)
     feed = Feed(model, record.schema, record.flags, labelled=True)
     if model.columns_:
         _close_columns(model.columns_, feed, record)
@@ -78,11 +177,8 @@ class _File:
         feed, path = copy.deepcopy(self.feed), self.entry.path
         # A copy, because Dask may run this task again.
         bookmark = copy.deepcopy(place.note) or _Bookmark(Record(feed.schema, {}, []))
-        if bookmark.mark is None and fingerprint(path) != self.entry.fingerprint:
-            raise ValueError(
-                f"A worker finds {'another' if os.path.exists(path) else 'no'} file at {path}. "
-                "Every worker must see the same files under the same paths."
-            )
+        if bookmark.mark is None:
+            _check_seen(self.entry)
         tally, start = bookmark.tally, bookmark.n_learned
         with feed.open(path, bookmark.mark) as chunks:
             for chunk in chunks:
@@ -119,7 +215,7 @@ def _close_columns(columns: Any, feed: Feed, record: Record) -> None:
 
 
 @contextlib.contextmanager
-def _connected(address: str) -> Iterator[None]:
+def _connected(address: str) -> Iterator[Client]:
     try:
         if not address.strip():  # Dask would start a cluster of its own
             raise ValueError("it is empty")
@@ -133,10 +229,10 @@ def _connected(address: str) -> Iterator[None]:
         if not client.nthreads():
             note(f"waiting for a worker; start one with 'dask worker {address}'")
         try:
-            yield
+            yield client
         except KilledWorker:
             raise ValueError(
                 "Several workers died on one task. See their logs; they may need more memory."
             ) from None
         except CancelledError:
-            raise ValueError(f"The scheduler at {address} went away. Nothing was saved.") from None
+            raise ValueError(f"The scheduler at {address} went away. Train again.") from None

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 
 from olp._base.types import Array
 from olp._base.wording import flag, note, some
@@ -23,11 +22,12 @@ from olp._tables import arrays
 from olp._tables.arrays import Column, distinct
 from olp._tables.columns import Options
 from olp._tables.conventions import can_read, sole_readings
-from olp._tables.kinds import as_text
+from olp._tables.pieces import cut
 from olp._tables.records import resembles
 from olp._tables.values import CellError, Notation, find_columns, shown, written
 
 Place = Callable[[int], str]
+Reading = Callable[[str, Mark | None], Generator[Chunk, None, None]]
 
 
 @dataclass
@@ -54,27 +54,6 @@ class FileRows:
     @property
     def answers(self) -> tuple[Any, ...]:
         return self.y, self.qid, self.weight, self.labels, self.other
-
-
-def cut(part: Any, rows: slice | Array) -> Any:
-    """Some rows of a table, a matrix or an array."""
-    if isinstance(part, pa.Table) and not isinstance(rows, slice):
-        return part.take(rows)
-    return None if part is None else part[rows]
-
-
-def joined(parts: Sequence[Any]) -> Any:
-    """Tables, matrices or arrays, end to end."""
-    if not isinstance(parts[0], pa.Table):
-        join = sp.vstack if sp.issparse(parts[0]) else np.concatenate
-        return None if parts[0] is None else join(parts)
-    columns = {}
-    shared = set.intersection(*(set(part.column_names) for part in parts))
-    for name in filter(shared.__contains__, parts[0].column_names):
-        pieces = [arrays.whole(part[name]) for part in parts]
-        is_mixed = len({piece.type for piece in pieces}) > 1  # a cell means the same as text
-        columns[name] = pa.chunked_array(list(map(as_text, pieces)) if is_mixed else pieces)
-    return pa.table(columns)
 
 
 def cut_chunk(chunk: Chunk, rows: Array) -> Chunk:
@@ -155,6 +134,8 @@ class Feed:
         self._labelled, self._columns, self._numbers = labelled, model.columns_, list(numbers)
         self.ids: list[str] = []
         self.n_rows_read = 0
+        # Set while a cluster's workers read the files.
+        self.read_elsewhere: Reading | None = None
         # The keys of the first file were left out on purpose, or are labels.
         self._meanings: dict[str, str | None] = dict.fromkeys(schema.columns)
         decimal, date_format, missing = map(flags.get, ("decimal", "date_format", "missing"))
@@ -196,6 +177,10 @@ class Feed:
         as_text: bool = False,
     ) -> Iterator[Iterator[Chunk]]:
         """Chunks with their columns under the model's names. ``known`` are training's flags."""
+        if self.read_elsewhere:
+            with contextlib.closing(self.read_elsewhere(path, start)) as chunks:
+                yield chunks
+            return
         options = read_options(self.flags, self.schema)
         wanted = [*self._kinds(), *self._roles.values()]
         expected = Expected(wanted, (known or {}).get("delimiter"), self.schema.hashed)

@@ -14,7 +14,7 @@ from olp._base.types import Array
 from olp._base.wording import note
 from olp._command.arguments import Flags
 from olp._command.console import progress
-from olp._command.feed import FileRows, column_named, cut, joined, read_options
+from olp._command.feed import FileRows, column_named, read_options
 from olp._command.pairs import feature_names, find_pairs
 from olp._command.record import Record, Schema, label_name
 from olp._command.reorder import better_order, in_order
@@ -22,6 +22,7 @@ from olp._command.tasks import Results, Task, task_name, task_type
 from olp._readers.base import Chunk, Expected, Reader
 from olp._readers.opening import fingerprint, is_pipe, name_of, open_reader
 from olp._readers.sparse import LABEL, QUERY, LibsvmReader
+from olp._tables.pieces import cut, joined
 
 _FILE_FLAGS = ("skip", "delimiter", "quoting", "encoding")
 _DRIFT_ROWS = 4096  # in the sample, and between two verdicts on a pipe, which may never end

@@ -41,7 +41,7 @@ class Task:
         chosen = {name: _as_in_python(flags[name]) for name in PARAMETERS if name in flags}
         for name in chosen.keys() - model.get_params().keys():
             raise ValueError(f"{flag(name)} does not apply to --task {schema.task}. Leave it out.")
-        if "scheduler" not in flags and (trackers := cls._trackers(schema)):
+        if trackers := cls._trackers(schema):
             chosen["trackers"] = trackers
         return model.set_params(**chosen)
 

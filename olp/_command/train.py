@@ -62,9 +62,8 @@ def train(flags: Flags, tell: Callable[..., None] = say) -> tuple[Task, Record]:
     """Learn all the files, and save the model."""
     path = flags["model"]
     saved = next((file for file in (checkpoint_path(path), path) if os.path.exists(file)), None)
-    cluster = importlib.import_module("olp._command.cluster") if "scheduler" in flags else None
-    if cluster:
-        cluster.check_flags(flags, is_resuming=bool(flags["resume"] and saved))
+    if "scheduler" in flags:
+        _cluster().check_flags(flags)
     if flags["resume"] and saved:
         return _resume(saved, flags)
     if "files" not in flags:
@@ -78,11 +77,16 @@ def train(flags: Flags, tell: Callable[..., None] = say) -> tuple[Task, Record]:
         start = Start(reader, flags)
         tell(*start.lines)
         model, record = start.model, Record.start(start.schema, flags)
-        if cluster:
-            model = cluster.learn(model, record, flags["scheduler"])
+        if "scheduler" in flags and _cluster().learns_in_rounds(model, flags):
+            model = _cluster().learn_in_rounds(model, record, flags["scheduler"])
         # A model that is already there stays as it is until the new one is finished.
         training = Training(model, record, path, checkpoint_path(path) if saved else path)
-        return training.run(reader)
+        return training.run(reader, flags.get("scheduler"))
+
+
+def _cluster() -> Any:
+    """It needs Dask, which is optional."""
+    return importlib.import_module("olp._command.cluster")
 
 
 def _resume(saved: str, flags: Flags) -> tuple[Task, Record]:
@@ -97,7 +101,8 @@ def _resume(saved: str, flags: Flags) -> tuple[Task, Record]:
         say(f"{saved} has already learned {'these' if 'files' in flags else 'all its'} files.")
     else:
         say(f"Resuming {saved} after {record.n_rows:,} rows.")
-    return Training(model, record, path, checkpoint, resumed_from=saved).run(None)
+    training = Training(model, record, path, checkpoint, resumed_from=saved)
+    return training.run(None, flags.get("scheduler"))
 
 
 class Training:
@@ -112,8 +117,12 @@ class Training:
         self._is_sampling = "report" in record.flags and type(self._task) is ClassTask
         self._has_checkpoint, self._saved_at = checkpoint == resumed_from, time.monotonic()
 
-    def run(self, first: Reader | None) -> tuple[Task, Record]:
+    def run(self, first: Reader | None, scheduler: str | None = None) -> tuple[Task, Record]:
         """Learn the files that are not done. The first may be open already: it may be a pipe."""
+        if scheduler is not None and self._record.pending:
+            fields = self._task.model.columns_.used if self._task.model.columns_ else []
+            with _cluster().reading_for(self._feed, fields, self._record.pending, scheduler):
+                return self.run(None)
         record, n_before = self._record, self._record.n_rows
         _reword_column_warnings(record)
         try:

@@ -59,7 +59,7 @@ def merge(models: Iterable[Estimator], *, random_state: Any = None) -> Estimator
     _check_alike(models)
     parts = [model._fitted for model in models]
     seed = merge_seed(draw_seed(random_state), [part.model.reservoir for part in parts])
-    base = _blank_like(models[0], seed)
+    base = blank_like(models[0], seed)
     longest = max((part.model for part in parts), key=lambda model: model.n_seen)
     combiner_of(base._fitted.model).face(combiner_of(longest))
     for part in parts:
@@ -126,7 +126,7 @@ def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Updat
 
 def apply_update(base: Estimator, update: Update, seed: int) -> Estimator:
     """A new model: the base after the update's rows."""
-    estimator = _blank_like(base, base._fitted.model.setup.seed)
+    estimator = blank_like(base, base._fitted.model.setup.seed)
     fitted = estimator._fitted
     merging.add_contribution(fitted.model, base._fitted.model, update.contribution, seed)
     if isinstance(fitted, FittedClassifier):
@@ -138,7 +138,7 @@ def apply_update(base: Estimator, update: Update, seed: int) -> Estimator:
     return estimator
 
 
-def _blank_like(estimator: Estimator, seed: int) -> Estimator:
+def blank_like(estimator: Estimator, seed: int) -> Estimator:
     blank: Estimator = object.__new__(type(estimator))
     fitted = estimator._fitted.blank(seed)
     blank.__dict__.update(vars(estimator) | fitted.settings)

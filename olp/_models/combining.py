@@ -47,7 +47,7 @@ class Combiner:
 
     scales: Scales
     max_rows_unsynced = 2**21  # that a branch of a distributed run may learn alone
-    chooses_terms = False  # as rows come, which such branches must leave to the end of a round
+    can_branch = True  # whether the mean of branches keeps up with one stream
 
     def __init__(self, model: Any) -> None:
         self.model, self.scales = model, model.scales

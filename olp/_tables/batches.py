@@ -1,7 +1,8 @@
 """A call's rows on their way through a model's columns, a piece at a time."""
 
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -116,11 +117,18 @@ class TableRows:
                         fields[k] = _late_field(columns, field, column, rows)
                         late.append((int(rows[0]), fields[k]))
             used = in_use(fields)
-            cells = read_cells(used, table)
+            cells = read_cells(used, table, self._read_before(start, stop, used))
         except CellError as error:
             error.row += start
             raise
         return cells, functools.partial(_arrow_names, used, table), late
+
+    def _read_before(self, start: int, stop: int, used: list[Field]) -> dict[str, Column]:
+        """The columns that ``read_ahead`` added."""
+        names = self._source.names
+        places = [names.index(name) for name in map(_name_when_read, used) if name in names]
+        found = self._source.at(places, start, stop) if places else []
+        return {names[place]: column for place, column in zip(places, found, strict=True)}
 
     def _refuse_gaps(self, values: Array, start: int) -> None:
         columns = self._columns
@@ -130,12 +138,35 @@ class TableRows:
             raise CellError(columns.names[numbers[gaps[0, 1]]], start + int(gaps[0, 0]), problem)
 
 
-def read_cells(fields: Sequence[Field], table: Sequence[Column]) -> Cells:
+def read_ahead(table: Table, fields: Sequence[Field]) -> Table:
+    """An Arrow table with a further column for each that is slow to read: its cells' meanings.
+
+    So a worker can read for a learner. A bad cell is left for the learner to refuse.
+    """
+    for field in fields:
+        if field.kind in ("category", "date", "number") and field.name in table.column_names:
+            column = arrays.whole(table[field.name])
+            if field.kind == "category" or arrays.is_text(column):
+                with contextlib.suppress(CellError):
+                    values = read_cells([field], [column]).values[0]
+                    table = table.append_column(_name_when_read(field), pa.array(values))
+    return table
+
+
+def _name_when_read(field: Field) -> str:
+    return f"\0{field.kind}\0{field.name}"
+
+
+def read_cells(
+    fields: Sequence[Field], table: Sequence[Column], known: Mapping[str, Column] | None = None
+) -> Cells:
     values, words = np.empty((len(fields), len(table[0]))), {}
     for j, (field, column) in enumerate(zip(fields, table, strict=True)):
         if field.notation.in_ticks and pa.types.is_duration(column.type):
             column = column.cast(pa.int64())
-        if field.kind == "empty":
+        if known and (name := _name_when_read(field)) in known:
+            values[j] = known[name].to_numpy()
+        elif field.kind == "empty":
             values[j] = np.nan
         elif not field.notation.max_words:
             values[j], words[j] = np.nan, (np.zeros(len(column), np.int64), np.empty(0))

@@ -1,5 +1,6 @@
 """Dask's collections, and arrays in memory, as partitions of rows."""
 
+import copy
 import itertools
 import math
 import sys
@@ -18,17 +19,15 @@ from olp._base.types import Array
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.ranker import _check_queries
 from olp._estimators.targets import check_column
+from olp._tables.pieces import cut
 from olp._tables.records import as_records
-from olp._tables.sources import is_arrow, to_arrow
+from olp._tables.sources import to_arrow
 
 # The first round takes a few rows from each of this many partitions, to fill the shared buffer.
 OPENING_WIDTH, OPENING_ROWS, OPENING_SHARE = 32, 8192, 1 / 64
 # A young model changes fast, and the mean of many branches would lag behind one stream. So a
 # round of k branches waits until k² times this many rows have been learned.
 ROWS_PER_BRANCH = 4096
-# A model that chooses its terms needs many rounds to do so. Its rounds are this many times
-# narrower, and each at most doubles the rows learned.
-GRADUAL = 4
 MAX_WIDTH = 256
 MAX_HELD = 64  # partitions that wait in memory, half learned
 LEAST_QUOTA = 256
@@ -53,20 +52,12 @@ def opening_quota(length: int) -> int:
 class Schedule:
     """``max_quota`` is the most rows that a branch learns before it hears from the others."""
 
-    def __init__(
-        self,
-        n_partitions: int,
-        seed: int,
-        max_quota: int,
-        holds_rows: bool,
-        is_gradual: bool = False,
-    ) -> None:
+    def __init__(self, n_partitions: int, seed: int, max_quota: int, holds_rows: bool) -> None:
         # Any run of this order is spread evenly over the partitions, so sorted data gets mixed.
         turns = (np.arange(n_partitions) * _GOLDEN + np.random.default_rng(seed).random()) % 1
         self._waiting = deque(turns.argsort().tolist())
         self._active: deque[int] = deque()
         self._max_quota, self._holds_rows = max_quota, holds_rows
-        self._is_gradual = is_gradual
         self.places = [Place()] * n_partitions
 
     def next_round(self, n_learned: int) -> dict[int, int | None]:
@@ -77,15 +68,10 @@ class Schedule:
         if not self._holds_rows:
             max_quota = max(max_quota, longest // TURNS_A_FILE)
         quota = min(max(n_learned, LEAST_QUOTA), max_quota)
-        width = math.isqrt(n_learned // ROWS_PER_BRANCH)
-        if self._is_gradual:
-            width = width // (2 * GRADUAL) * 2  # even, so that two workers end together
-        width = min(max(width, 1), MAX_WIDTH)
+        width = min(max(math.isqrt(n_learned // ROWS_PER_BRANCH), 1), MAX_WIDTH)
         if self._holds_rows and longest > quota:
             width = min(width, MAX_HELD)
         lengths = {number: self.places[number].length for number in self._take(width)}
-        if self._is_gradual and lengths:
-            quota = min(quota, max(n_learned // len(lengths), LEAST_QUOTA))
         # Partitions advance by equal shares, which keeps the mix of their classes.
         longest = max(lengths.values(), default=0)
         return {
@@ -121,8 +107,8 @@ class PartitionRows:
                 self.columns[name] = check_column(name, values, self.length)
                 if hasattr(X, "iloc") and hasattr(values, "iloc"):
                     _check_index(name, X.index, values.index)
-            if "qid" in columns and self.length:
-                self._group_queries()
+            if "qid" in columns:
+                self.columns["qid"] = np.asarray(_check_queries(self.columns["qid"]))
         except ValueError as error:
             raise ValueError(f"In partition {number}: {error}") from None
 
@@ -140,20 +126,24 @@ class PartitionRows:
         rows = slice(place.n_read, self.stop(place.n_read, quota))
         try:
             columns = {name: values[rows] for name, values in self.columns.items()}
-            model.partial_fit(_cut(self.X, rows), **columns)
+            model.partial_fit(cut(self.X, rows), **columns)
         except ValueError as error:
             grouped = " grouped by query," * (self.query_ends is not None)
             where = f"In partition {self.number},{grouped} counting from its row {rows.start}"
             raise ValueError(f"{where}: {error}") from None
         return Place(rows.stop, self.length, rows.stop == self.length)
 
-    def _group_queries(self) -> None:
-        codes = pd.factorize(_check_queries(self.columns["qid"]))[0]
-        self.query_ends = np.bincount(codes).cumsum()
+    def by_query(self) -> "PartitionRows":
+        """With each query's rows together."""
+        if "qid" not in self.columns or not self.length:
+            return self
+        codes, grouped = pd.factorize(self.columns["qid"])[0], copy.copy(self)
+        grouped.query_ends = np.bincount(codes).cumsum()
         if (codes[1:] < codes[:-1]).any():
             order = codes.argsort(kind="stable")
-            self.X = _cut(self.X, order)
-            self.columns = {name: values[order] for name, values in self.columns.items()}
+            grouped.X = cut(self.X, order)
+            grouped.columns = {name: values[order] for name, values in self.columns.items()}
+        return grouped
 
 
 def keep(rows: PartitionRows, quota: int | None) -> PartitionRows | None:
@@ -169,7 +159,7 @@ def first_rows(partitions: list[Any]) -> Any:
 
 
 def _start_of(rows: PartitionRows) -> Any:
-    return _cut(rows.X, slice(0, _FIRST_ROWS))
+    return cut(rows.X, slice(0, _FIRST_ROWS))
 
 
 def partitions_of(X: Any, columns: dict[str, Any]) -> tuple[Any, list[Any]]:
@@ -242,23 +232,17 @@ def _partitions_in_memory(X: Any, columns: dict[str, Any]) -> tuple[Any, list[An
     if len(X.shape) != 2:
         raise ValueError(f"X must be 2-D, not of shape {X.shape}.")
     columns = {name: check_column(name, values, X.shape[0]) for name, values in columns.items()}
-    whole = PartitionRows(0, X, **columns)
+    whole = PartitionRows(0, X, **columns).by_query()
     # A power of two, which most numbers of cores divide.
     n_parts = 2 ** max(1, round(math.log2(max(whole.length, 1) / _ROWS_IN_MEMORY)))
     cuts = [0, *(whole.stop(0, max(k * whole.length // n_parts, 1)) for k in range(1, n_parts + 1))]
     parts = (slice(*ends) for ends in itertools.pairwise(cuts))
-    return _cut(X, slice(0, 0)), [
+    return cut(X, slice(0, 0)), [
         delayed(
-            PartitionRows(k, _cut(whole.X, part), **{n: v[part] for n, v in whole.columns.items()})
+            PartitionRows(k, cut(whole.X, part), **{n: v[part] for n, v in whole.columns.items()})
         )
         for k, part in enumerate(parts)
     ]
-
-
-def _cut(X: Any, rows: slice | Array) -> Any:
-    if is_arrow(X) and not isinstance(rows, slice):
-        return X.take(rows)
-    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 
 def _check_index(name: str, expected: Any, given: Any) -> None:

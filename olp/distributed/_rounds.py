@@ -1,4 +1,8 @@
-"""``fit`` on a Dask collection."""
+"""Linear and matrix models in rounds: branches of a shared model learn, and are then averaged.
+
+Every task is a pure function of its arguments, and each round's graph holds the shared model as
+plain data. So Dask can run a lost task again, from that round alone, and no row counts twice.
+"""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -11,79 +15,14 @@ from dask.base import annotate, persist
 from dask.delayed import delayed
 from dask.sizeof import sizeof
 from distributed import futures_of
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
-from threadpoolctl import threadpool_limits
 
-from olp._base.checks import check_count
 from olp._estimators import merging
 from olp._estimators.base import PairwiseEstimator
-from olp._estimators.first_call import starts_a_table
 from olp._estimators.merging import Estimator, Update
 from olp._models.combining import combiner_of
 from olp._models.merging import check_mergeable
-from olp._tables.batches import name_values
-from olp.buffers._policy import Unbounded, as_policy
-from olp.distributed._partitions import Place, Schedule, first_rows, keep, partitions_of
-
-
-def fit(
-    estimator: Estimator, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None
-) -> Estimator:
-    """Fit a copy of an estimator, on many partitions at once.
-
-    It runs on the current ``dask.distributed.Client``, or with none on Dask's threads. Workers
-    share one merged buffer, so a partition may hold a single class. The result depends on
-    ``random_state`` and the partitions, not on the workers.
-
-    Parameters
-    ----------
-    estimator : one of olp's learners
-        It is left as it is. It may not have trackers, a ``half_life``, trees, landmarks, or a FIFO
-        or unbounded buffer.
-    X : Dask array or data frame of shape (n_rows, n_features)
-        A frame may be raw, and its first partition then settles the columns' kinds. An array's
-        blocks may be sparse. Rows in memory are taken too, for use with threads.
-    y : Dask array or series, in the same partitions as X
-    sample_weight : the same, optional
-    qid : the same, optional
-        For a ranker. Rows of a query are paired only within a partition.
-
-    Returns
-    -------
-    estimator
-        An ordinary fitted estimator, which can predict, be saved and go on learning.
-    """
-    check_estimator(estimator)
-    n_passes = check_count("n_passes", estimator.n_passes)
-    if qid is not None and not has_fit_parameter(estimator, "qid"):
-        raise ValueError(f"qid is for a ranker; {type(estimator).__name__} has no queries.")
-    extras = {"sample_weight": sample_weight, "qid": qid}
-    columns = {"y": y} | {name: values for name, values in extras.items() if values is not None}
-    if y is None:
-        raise ValueError("y is None, but every learner needs labels.")
-    head, partitions = partitions_of(X, columns)
-    model: Estimator = clone(estimator)
-    is_table = "columns" in model.get_params(deep=False) and hasattr(head, "columns")
-    is_table = is_table or starts_a_table(head, model.get_params(deep=False))
-    head = first_rows(partitions) if is_table else head  # even numbers may prove to be dates or ids
-    model._serve(model._start_with(head, least=int(is_table))[0])
-    if (layout := model._fitted.columns) and layout.slots:
-        name_values(layout, head)
-    # The threads are the parallelism. As on Dask's workers, BLAS then sums in one order.
-    with threadpool_limits(1):
-        for _ in range(n_passes):
-            model, _ = train(model, partitions, keep=keep)
-    if not model.n_samples_seen_:
-        raise ValueError("There is nothing to fit: X has no rows, or every weight is zero.")
-    model._check_learned(model._fitted)
-    return model
-
-
-# The rounds: branches of one shared model learn their rows, and what they add is pooled.
-#
-# Every task is a pure function of its arguments, and each round's graph holds the shared model as
-# plain data. So Dask can run a lost task again, from that round alone, and no row counts twice.
+from olp.buffers._policy import Unbounded
+from olp.distributed._partitions import Place, Schedule
 
 _FAN_IN = 8
 _BRANCH, _POOL, _APPLY, _ORDER = range(4)
@@ -103,14 +42,15 @@ class _Outcome:
         return int(sizeof([sample.rows.X for sample in self.update.contribution.samples]))
 
 
-def check_estimator(estimator: Any) -> None:
-    if not isinstance(estimator, PairwiseEstimator):
-        raise TypeError(f"A {type(estimator).__name__} is not one of olp's learners.")
-    settings = estimator.get_params(deep=False)
-    if isinstance(as_policy(settings["buffer"]), Unbounded):
-        raise ValueError('buffer="all" would send every row to every worker. Use a bounded buffer.')
-    if settings.get("trackers"):
-        raise ValueError("Trackers follow one stream, and here there are many. Leave them out.")
+def can_average(estimator: PairwiseEstimator) -> bool:
+    """Whether rounds give a started model the accuracy of one stream. They keep no trackers."""
+    model = estimator._fitted.model
+    try:
+        check_mergeable(model)
+    except ValueError:
+        return False
+    # An unbounded buffer would send every row to every worker.
+    return combiner_of(model).can_branch and not isinstance(model.setup.policy, Unbounded)
 
 
 def train(
@@ -126,16 +66,11 @@ def train(
     partition if rows will be left, and that result then waits on its worker.
     """
     inner = model._fitted.model
-    check_mergeable(inner)
     if model._fitted.columns is not None:
         model._fitted.columns.close()
     seed, n_before, n_rounds = _seed(inner.setup.seed, inner.n_seen), inner.n_seen, 0
     schedule = Schedule(
-        len(partitions),
-        _seed(seed, _ORDER),
-        combiner_of(inner).max_rows_unsynced,
-        keep is not None,
-        combiner_of(inner).chooses_terms,
+        len(partitions), _seed(seed, _ORDER), combiner_of(inner).max_rows_unsynced, keep is not None
     )
     held: dict[int, Any] = {}
     # As bytes, which neither the scheduler nor this process need turn into a model between rounds.

@@ -12,11 +12,11 @@ import olp
 from olp._command import cluster
 from olp._command.main import main
 from olp._command.record import Record
+from olp._readers import text
 from olp.distributed._partitions import Place
+from tests.cli.test_late import payments
 from tests.distributed.cluster import loopback_cluster
 from tests.distributed.test_merge import table
-
-pytestmark = pytest.mark.slow  # the tests share a cluster, which takes seconds to start
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,8 @@ def test_files_of_one_class_and_town_each_give_an_ordinary_model(
 def test_a_file_of_many_chunks_is_learned_once_through(address, tmp_path):
     frame = pd.DataFrame({"row": np.arange(70_000.0), "label": np.arange(70_000) % 3 == 0})
     path = tmp_path / "model.olp"
-    assert train(write(tmp_path, [frame, frame]), path, "--scheduler", address) == 0
+    flags = ("--scheduler", address, "--features", "linear")
+    assert train(write(tmp_path, [frame, frame]), path, *flags) == 0
     model = olp.load(path)
     assert model.n_samples_seen_ == 140_000
     assert Record.of(model).n_positive == 2 * frame["label"].sum()
@@ -102,24 +103,62 @@ def test_a_ranker_from_libsvm_files(address, tmp_path):
     assert olp.load(model).score(X, signal, qid=np.arange(600) // 10) > 0.9
 
 
-def test_a_bad_cell_on_a_worker_is_named_and_nothing_is_saved(address, tmp_path, capsys):
-    frame = make_frame(200).drop(columns="town")
+@pytest.mark.parametrize("features", ["auto", "linear"])
+def test_a_bad_cell_on_a_worker_is_named_and_nothing_is_saved(address, tmp_path, capsys, features):
+    frame = make_frame(200)
     spoiled = frame.astype({"a": object})
     spoiled.loc[150, "a"] = "oops"
     paths = write(tmp_path, [frame, spoiled], ["csv"])
-    assert train(paths, tmp_path / "model.olp", "--scheduler", address) == 1
+    assert train(paths, tmp_path / "model.olp", "--scheduler", address, "--features", features) == 1
     assert "1.csv, line 152" in capsys.readouterr().err
     assert not list(tmp_path.glob("model.olp*"))
 
 
 @pytest.mark.parametrize(
+    "flags",
+    [
+        "--ignore known,id",
+        "--ignore known,id --features linear --half-life 500",
+        "--ignore known,id --features linear --checkpoint-every 700",
+        pytest.param("--wait 2d --known known --id id", marks=pytest.mark.slow),
+    ],
+)
+def test_one_learner_gives_the_plain_commands_model(address, tmp_path, capsys, monkeypatch, flags):
+    monkeypatch.setattr(text, "_PIECE", 8192)
+    monkeypatch.setattr(text, "_MAX_LINES", 100)
+    monkeypatch.setattr(cluster, "_TURN_BYTES", 10_000)  # so a file takes several turns
+    frame, runs = payments(2100), []
+    paths = write(tmp_path, [frame[k : k + 700] for k in range(0, 2100, 700)])
+    for more in ([], ["--scheduler", address]):
+        path = tmp_path / f"{len(more)}.olp"
+        assert train(paths[:2], path, *flags.split(), *more) == 0
+        assert train(paths[2:], path, "--resume", *more) == 0
+        said = [stream.replace(str(path), "") for stream in capsys.readouterr()]
+        runs.append((said, olp.load(path).predict_proba(frame[["time", "shop", "amount"]])))
+    assert "live AUC" in runs[1][0][1]
+    np.testing.assert_equal(*runs)
+
+
+def test_pairs_are_read_on_the_workers_too(address, tmp_path):
+    frame = make_frame(300)[["a", "b", "town"]].rename(columns={"a": "won_x", "b": "lost_x"})
+    words = ["train", *write(tmp_path, [frame, frame]), "--pair", "x", "won_x", "lost_x", "--model"]
+    paths = [str(tmp_path / name) for name in ("alone.olp", "spread.olp")]
+    assert main([*words, paths[0]]) == main([*words, paths[1], "--scheduler", address]) == 0
+    rows = frame.assign(x=frame.won_x)
+    np.testing.assert_array_equal(*(olp.load(path).predict(rows) for path in paths))
+
+
+def test_a_workers_note_reaches_the_user(address, tmp_path, capsys):
+    frame, paths = make_frame(100), [str(tmp_path / f"{k}.jsonl") for k in range(2)]
+    for part, path in zip([frame, frame.drop(columns="a")], paths, strict=True):
+        part.to_json(path, orient="records", lines=True)
+    assert train(paths, tmp_path / "model.olp", "--scheduler", address) == 0
+    assert "1.jsonl lack a" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        (["--buffer", "fifo"], "FIFO policy cannot be merged"),
-        (["--half-life", "100"], "half_life"),
-        (["--features", "nonlinear"], "own trees"),
-        (["--checkpoint-every", "10"], "does not apply with --scheduler"),
-        (["--resume"], "starts a new model"),
         (["-"], "must be files"),
         (["--scheduler", " "], "it is empty"),
     ],
@@ -150,3 +189,5 @@ def test_a_worker_that_sees_another_file_refuses_it(tmp_path):
     feed = cluster.Feed(model, record.schema, {}, labelled=True)
     with pytest.raises(ValueError, match="finds another file"):
         cluster._File(replace(record.inputs[0], fingerprint="0:0"), feed).feed_to(model, Place(), 9)
+    with pytest.raises(ValueError, match="finds another file"):
+        cluster._read(b"", replace(record.inputs[0], fingerprint="0:0"), None, 9)

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 import olp
-from olp._command import reorder
 from olp._readers import text
+from olp._tables import pieces
 from tests.cli.helpers import attempt, predictions, refusal, run, stop_at
 
 pytestmark = pytest.mark.slow  # a live model's kernels take long to compile
@@ -52,7 +52,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(text, "_PIECE", 8192)
     monkeypatch.setattr(text, "_MAX_LINES", 500)
-    monkeypatch.setattr(reorder, "_LOT_CELLS", 1)
+    monkeypatch.setattr(pieces, "_LOT_CELLS", 1)
     PAST.to_csv("past.csv", index=False)
     LATER.to_csv("later.csv", index=False)
 

@@ -113,7 +113,6 @@ def test_a_model_of_plain_numbers():
         (f"{PAIRS} --task auc", "Leave out --task"),
         (f"{PAIRS} --target winner", "columns that --pair does not"),
         (f"{PAIRS} --target surface", "line 2, column 'surface'"),
-        (f"{PAIRS} --scheduler localhost:1", "--pair does not apply"),
     ],
 )
 def test_bad_flags(words, message):

@@ -16,8 +16,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import olp
 from olp._base.order import good_order
-from olp._command import reorder
 from olp._readers import base, text
+from olp._tables import pieces
 from tests.cli.helpers import attempt, predictions, refusal, run, sales, stop_at
 
 TRAIN = "train a.csv --target label --model m.olp"
@@ -228,7 +228,7 @@ def test_a_python_model_finds_how_a_libsvm_file_counts(zero_based):
 
 @pytest.fixture
 def small_lots(monkeypatch, short_head):
-    monkeypatch.setattr(reorder, "_LOT_CELLS", 1)
+    monkeypatch.setattr(pieces, "_LOT_CELLS", 1)
 
 
 @pytest.mark.parametrize("has_clock", [False, True])

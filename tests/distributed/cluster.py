@@ -1,4 +1,4 @@
-"""A real Dask cluster of two worker processes, which listens on loopback only."""
+"""A real Dask cluster of two workers, which listens on loopback only."""
 
 import contextlib
 import logging
@@ -7,10 +7,13 @@ from distributed import LocalCluster
 
 
 @contextlib.contextmanager
-def loopback_cluster():
+def loopback_cluster(processes=False):
+    """Workers in this process start at once, and share its compiled kernels."""
     with LocalCluster(
         n_workers=2,
         threads_per_worker=1,
+        processes=processes,
+        protocol="tcp://",
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",

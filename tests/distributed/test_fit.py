@@ -1,4 +1,4 @@
-"""Training in rounds: on threads, and on a cluster of processes."""
+"""Linear and matrix models in rounds, on threads. And a cluster whose workers are killed."""
 
 import os
 import pickle
@@ -233,11 +233,7 @@ def test_bad_input_is_refused_with_its_place(rows):
         "must be too": (auc(), X, dy),
         "2-D": (auc(), dy, dy),
         "y is None": (auc(), dX, None),
-        "Trackers follow one stream": (auc(trackers=[LiveAUC()]), dX, dy),
-        "every row to every worker": (auc(buffer="all"), dX, dy),
-        "FIFO": (auc(buffer="fifo"), dX, dy),
-        "half_life": (auc(half_life=100), dX, dy),
-        "own trees": (auc(features="nonlinear"), dX, dy),
+        "n_passes must be 1": (auc(trackers=[LiveAUC()], n_passes=2), dX, dy),
     }
     for reason, arguments in cases.items():
         with pytest.raises(ValueError, match=reason):
@@ -259,17 +255,6 @@ def test_a_schedule_covers_every_row_and_bounds_what_waits_in_memory(holds_rows)
         widths.append(sum(0 < place.n_read < place.length for place in schedule.places))
     assert [place.n_read for place in schedule.places] == lengths
     assert (max(widths) <= _schedule.MAX_HELD) == holds_rows
-
-
-def test_a_gradual_round_at_most_doubles_the_rows_learned():
-    schedule, rounds = _schedule.Schedule(40, 0, 2**21, False, is_gradual=True), []
-    while quotas := schedule.next_round(n_learned := sum(one.n_read for one in schedule.places)):
-        for k, quota in quotas.items():
-            n_read = min(schedule.places[k].n_read + (quota or 1000), 10**6)
-            schedule.record(k, _schedule.Place(n_read, 10**6, n_read == 10**6))
-        rounds.append(n_learned)
-    assert all(place.is_done for place in schedule.places)
-    assert np.all(np.diff(rounds)[1:] <= rounds[1:-1])
 
 
 def read_or_die(part, folder):
@@ -295,9 +280,17 @@ def test_a_cluster_gives_the_threads_model_even_if_a_worker_is_killed(rows, tmp_
         expected = fit(auc(), dX, dy)
     with dask.config.set(num_workers=3):
         models = [fit(auc(), dX, dy)]
-    with loopback_cluster() as cluster, Client(cluster):
-        models.append(fit(auc(), dX.persist(), dy))
-        models.append(fit(auc(), dX.map_blocks(read_or_die, str(tmp_path), meta=X[:0]), dy))
+    # Dask may call a dead worker until this time is up.
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+    with impatient, loopback_cluster(processes=True) as cluster, Client(cluster):
+        models.append(
+            fit(auc(), dX.persist().map_blocks(read_or_die, str(tmp_path), meta=X[:0]), dy)
+        )
+        (other := tmp_path / "one learner").mkdir()
+        alone = fit(auc(buffer="fifo"), dX.map_blocks(read_or_die, str(other), meta=X[:0]), dy)
+    assert (other / "died").exists()
+    plain = auc(buffer="fifo").fit(*(values[np.concatenate(parts)] for values in (X, y)))
+    np.testing.assert_allclose(alone.coef_, plain.coef_, rtol=1e-9)
     assert (tmp_path / "died").exists()
     assert (tmp_path / "loads").stat().st_size > 41  # the lost partitions were read again
     for model in models:

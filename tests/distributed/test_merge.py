@@ -10,8 +10,10 @@ import scipy.sparse as sp
 from scipy.stats import binomtest, chisquare
 
 import olp
+from olp._models.effects.stream import USUAL
 from olp.buffers import Buffer, BufferPolicy
 from olp.trackers import LiveAUC
+from tests.models.test_effects import events
 
 RARELY = 1e-4  # the seeds are fixed, so this is the chance that a right law was ever refused
 
@@ -301,6 +303,20 @@ def test_trackers_are_dropped_and_the_result_can_be_saved(tmp_path):
     loaded = olp.load(tmp_path / "model.olp")
     assert loaded.feature_names_in_.tolist() == list("abcde")
     assert np.array_equal(loaded.partial_fit(X, y).coef_, merged.partial_fit(X, y).coef_)
+
+
+def test_a_merged_effects_model_keeps_the_latest_clock():
+    X, y = events(4000, base=0.0)[:2]
+    early, late = (
+        olp.AUCClassifier(random_state=0).fit(X[part], y[part])
+        for part in (slice(3000), slice(3000, None))
+    )
+    merged = olp.merge([early, late])
+    ours, its = merged._fitted.model.posterior, late._fitted.model.posterior
+    np.testing.assert_array_equal(ours.clock, its.clock)
+    np.testing.assert_array_equal(
+        ours.totals[USUAL:] * merged._fitted.sign, its.totals[USUAL:] * late._fitted.sign
+    )
 
 
 def test_models_that_cannot_merge_say_why(tmp_path):

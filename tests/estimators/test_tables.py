@@ -315,8 +315,10 @@ def test_dask_with_the_keys_layout():
     assert (model.features_, model.kinds_) == ("effects", KINDS | {"late": "empty"})
     assert model.partial_fit(X.assign(late="x"), Y).kinds_["late"] == "category"
     parts = dd.from_pandas(X.assign(y=Y, late=X.amount.where(X.index > 500)), npartitions=3)
+    model = olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
+    assert model.kinds_["late"] == "number"
     with pytest.raises(ValueError, match=r"partition 2.*'late'.*empty in the first rows"):
-        olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
+        olp.distributed.fit(new("linear"), parts.drop(columns="y"), parts.y)
 
 
 @pytest.mark.slow

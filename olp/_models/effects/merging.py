@@ -80,7 +80,7 @@ _FROM_LEADER = ("knots", "n_knots", "has_ids", "peers")
 
 
 class EffectsCombiner(Combiner):
-    chooses_terms = True
+    can_branch = False
 
     def branch(self, turn: int, n_branches: int) -> None:
         self.model.is_branch = n_branches > 1 and self.model.reviewed_at >= FIRST_ROWS
