@@ -13,7 +13,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
-import numpy as np
 from pydantic_core import from_json, to_json
 
 import olp
@@ -182,7 +181,7 @@ class Desk:
 
 
 class RowDesk(Desk):
-    """For a model that learned from an array. An event is a list of numbers."""
+    """For a model that learned from columns with no names. An event is a list of cells."""
 
     routes: ClassVar = {"score": Parser(RowMessage)}
 
@@ -190,10 +189,8 @@ class RowDesk(Desk):
         width = self.model.n_features_in_
         for row, event in enumerate(events):
             if len(event) != width:
-                raise ValueError(
-                    f"Row {row} has {len(event)} numbers, but the model takes {width}."
-                )
-        return np.array(events, float)
+                raise ValueError(f"Row {row} has {len(event)} cells, but the model takes {width}.")
+        return events
 
 
 class LiveDesk(Desk):

@@ -38,7 +38,7 @@ class ScoreMessage(EventMessage, Extras):
 @_exact
 class RowMessage(Extras):
     id: Id
-    event: list[float | None]
+    event: list[Whole | float | bool | str | None]
 
 
 @_exact

@@ -241,7 +241,7 @@ def test_a_model_of_an_array_takes_lists_of_numbers(kind, folder, tmp_path):
     with serving(folder, tmp_path / "plain.olp") as client:
         answers = client.send_json("score", messages)
         assert client.send_json("score", messages[0]) == answers[0]
-        for bad in ([1, 2], [1, 2, "3"], {"a": 1}):
+        for bad in ([1, 2], [1, 2, {}], [1, 2, 10**400], {"a": 1}):
             refused = client.send_json("score", [messages[1], {"id": 2, "event": bad}], 422)
             assert refused["field"] == "[1].event"
     rows = np.array([[2, 0.5, np.nan], [0, 1, 1]])
@@ -250,6 +250,15 @@ def test_a_model_of_an_array_takes_lists_of_numbers(kind, folder, tmp_path):
     else:
         assert [a["score"] for a in answers] == model.predict(rows).tolist()
     assert answers[0]["reasons"][0]["reason"] == model.explain(rows, top=1)["reason_1"][0]
+
+
+def test_a_table_with_no_names_is_served_by_lists_too(folder, tmp_path):
+    X = pd.DataFrame([list(event(k).values()) for k in range(300)])
+    model = olp.AUCClassifier(random_state=0).fit(X, np.arange(300) % 5 == 0)
+    model.save(tmp_path / "plain.olp")
+    with serving(folder, tmp_path / "plain.olp") as client:
+        answer = client.send_json("score", {"id": 0, "event": list(event(0).values())})
+    assert answer["probability"] == pytest.approx(model.predict_proba(X[:1])[0, 1])
 
 
 # Refusals
