@@ -79,8 +79,11 @@ def at_scale(n_rows: int, limit: int) -> tuple[list[object], list[object] | None
     peer.user_factors, peer.item_factors = (rng.random((n, 64), np.float32) for n in (1, n_items))
     own = sp.csr_matrix((1, n_items), dtype=np.float32)
     users = piece.user.drop_duplicates().sample(100, random_state=0).tolist()
-    times = [(seconds(model.recommend, user), seconds(peer.recommend, 0, own)) for user in users]
-    ours, theirs = 1000 * np.median(times, axis=0)
+    times: tuple[list[float], list[float]] = [], []
+    for turn in range(5):
+        times[0].extend(seconds(model.recommend, user) for user in users[turn::5])
+        times[1].extend(seconds(peer.recommend, 0, own) for _ in range(20))
+    ours, theirs = 1000 * np.median(times, axis=1)
     return learning, [f"{n_items:,}", ours, theirs, theirs / ours, shared_of_ten(model, users)]
 
 

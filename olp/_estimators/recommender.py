@@ -1,6 +1,7 @@
 """``Recommender``: checks a call, reads its rows, and words the model's answers as frames."""
 
 import copy
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -419,8 +420,10 @@ def _offer(taught: Taught, among: Any) -> Offer:
 
 def _exclusions(roles: Roles, exclude: Any) -> tuple[Array, dict[int, Array]]:
     """The keys of the items that nobody may get, and of those that each user may not."""
-    if not is_table(exclude) or not (log := _log_of(exclude)):
-        return _listed([] if exclude is None or is_table(exclude) else exclude, "exclude").keys, {}
+    if exclude is not None and not is_table(exclude):
+        return _listed(exclude, "exclude").keys, {}
+    if exclude is None or not (log := _log_of(exclude)):
+        return np.empty(0, np.int64), {}
     items = log.ids(roles.item, "item").row_keys
     if log.column(roles.user) is None:
         return items, {}
@@ -441,9 +444,19 @@ def _listed(given: Any, name: str) -> Ids:
 
 
 def _frame(rows: list[tuple[Any, ...]], names: list[str]) -> pd.DataFrame:
-    columns: dict[str, Any] = {}
+    columns = {}
     for place, name in enumerate(names):
         cells = [row[place] for row in rows]
-        is_mixed = len(set(map(type, cells))) != 1  # pandas would turn an integer id into a float
-        columns[name] = pd.Series(cells, dtype=object) if is_mixed else cells
-    return pd.DataFrame(columns | {"score": np.array(columns["score"], float)})
+        kinds = {float} if name == "score" else set(map(type, cells))
+        # Left to itself pandas is slow, and would turn an integer id among floats into a float.
+        is_plain = kinds == {float} or (kinds == {int} and max(map(abs, cells)) < 2**63)
+        columns[place] = np.array(cells) if is_plain else np.fromiter(cells, object, len(cells))
+    frame = pd.DataFrame(columns, copy=False)
+    frame.columns = _header(*names).view()
+    return frame
+
+
+@functools.cache
+def _header(*names: str) -> pd.Index:
+    """Making it takes as long as scoring a short list."""
+    return pd.Index(names)

@@ -68,6 +68,8 @@ def _insert_all(places: Array, keys: Array) -> None:
 
 def slots_of(table: Keyed, keys: Array) -> Array:
     """``find``, for many keys."""
+    if not len(keys):
+        return keys
     mask = len(table.places) - 1
     places = scramble(keys) & mask  # type: ignore[arg-type]
     while True:

@@ -12,8 +12,9 @@ from olp._models.choices.score import pair_key, score_items
 
 MOST_SCORED = 20_000  # a larger catalogue is searched through a short list,
 MOST_FROM_A_LIST = 100  # unless more items than this are wanted
-_N_LATEST = 256  # choices, and new items, on that list
-_N_LEADS = 32  # its best items, whose neighbours join it
+_N_MOST_POPULAR = 256  # on that list, beside 8 for each that is wanted or excluded
+_N_LATEST = 64  # choices, and new items
+_N_LEADS = 10  # its best items, whose neighbours join it
 _LEAST_GAINS = np.array([0, 0, 0, 0, 0.5])  # for a reason; a small gain from factors may be noise
 _NO_WORDS = np.empty((0, r.N_WORDS), np.uint16)
 
@@ -52,21 +53,23 @@ class Ranking:
         """The best items of the catalogue, and their scores."""
         n_items = len(self._model.ids) - 1
         if n_items > MOST_SCORED and k <= MOST_FROM_A_LIST:
-            slots, scores = self._from_short_list(np.append(excluded, BLANK))
-            if len(slots) >= 10 * k:
+            slots, scores = self._from_short_list(k, np.append(excluded, BLANK))
+            if len(slots) >= 4 * k:
                 return _best(slots, scores, k)
         slots = _others(np.arange(1, n_items + 1), excluded)
         return _best(slots, self.scores(slots), k)
 
-    def _from_short_list(self, excluded: Array) -> tuple[Array, Array]:
+    def _from_short_list(self, k: int, excluded: Array) -> tuple[Array, Array]:
         """Each part of the score names the items that it could raise to the top.
 
         Factors have no list. But items that are alike in them tend to be each other's neighbours.
         """
         totals, user, n_slots = self._model.totals, self._user[0], len(self._model.ids)
         neighbours = self._model.memory.items.rows["neighbours"]
+        n_popular = min(_N_MOST_POPULAR + 8 * (k + len(excluded)), r.N_POPULAR)
+        standings = np.where(totals["popular"], totals["standings"], -np.inf)
         lists = (
-            totals["popular"],
+            totals["popular"][np.argpartition(standings, -n_popular)[-n_popular:]],
             totals["buffer"].take(totals["n_choices"] - np.arange(1, _N_LATEST), mode="wrap"),
             np.arange(max(n_slots - _N_LATEST, 1), n_slots),
             user["recent"],
@@ -75,7 +78,7 @@ class Ranking:
         )
         slots = _others(np.concatenate(lists), excluded)
         scores = self.scores(slots)
-        leads = slots[best_places(scores, _N_LEADS)]
+        leads = slots[best_places(scores, max(k, _N_LEADS))]
         more = _others(neighbours[leads].ravel(), np.append(slots, excluded))
         return np.append(slots, more), np.append(scores, self.scores(more))
 
@@ -83,7 +86,7 @@ class Ranking:
         """For each item, the part of its score that raises it most above a commonly chosen one."""
         items, totals = self._model.memory.items.rows, self._model.totals
         buffered = totals["buffer"][: max(totals["n_choices"], 1)]
-        usual = self.features(buffered[:: len(buffered) // _N_LATEST + 1]).mean(axis=0)
+        usual = self.features(buffered[:: len(buffered) // _N_MOST_POPULAR + 1]).mean(axis=0)
         usual[r.OWN :] = 0
         gaps = self.features(slots, words) - usual
         gains = gaps * self._context["weights"]
@@ -131,12 +134,12 @@ class Likeness(Ranking):
         pieces = np.array_split(slots, len(slots) // 2**14 + 1)
         return np.concatenate([(self.features(p) * _SIMILARITY).sum(axis=1) for p in pieces])
 
-    def _from_short_list(self, excluded: Array) -> tuple[Array, Array]:
+    def _from_short_list(self, k: int, excluded: Array) -> tuple[Array, Array]:
         """An item that has few neighbours is found alike by its words, which have no list."""
         item = self._model.memory.items.rows[self._user["recent"][0, 0]]
         if item["words"][0] and not item["neighbours"].all():
             return np.empty(0, np.int64), np.empty(0)
-        return super()._from_short_list(excluded)
+        return super()._from_short_list(k, excluded)
 
 
 def best_places(scores: Array, k: int) -> Array:
@@ -153,9 +156,6 @@ def _best(slots: Array, scores: Array, k: int) -> tuple[Array, Array]:
 
 def _others(slots: Any, excluded: Array) -> Array:
     """The distinct slots that are not excluded, in order."""
-    slots = np.sort(slots)
-    is_kept = np.append(True, slots[1:] != slots[:-1])[: len(slots)]
-    places = np.searchsorted(slots, excluded)
-    is_inside = places < len(slots)
-    is_kept[places[is_inside][slots[places[is_inside]] == excluded[is_inside]]] = False
-    return np.asarray(slots[is_kept], np.int64)
+    # Sorted, an excluded slot comes just before its copies. NumPy's setdiff1d is far slower.
+    marked = np.sort(np.concatenate([2 * excluded, 2 * slots.astype(np.int64) + 1, [-1]]))
+    return np.asarray(marked[1:][(marked[1:] & 1 == 1) & (marked[1:] > marked[:-1] + 1)] >> 1)
