@@ -78,6 +78,11 @@ def _train(parser: argparse.ArgumentParser) -> None:
     late = _late_labels(parser)
     late("--wait", metavar="TIME", help="how long one may take, such as 7d; or a deadlines' column")
     late("--id", metavar="COL", help="the events' ids, by which those that wait can be labelled")
+    choices = parser.add_argument_group("a recommender, from a log of choices").add_argument
+    for role in ("user", "item"):
+        choices(flag(role), metavar="COL", help=f"the column of the {role}s' ids")
+        kept = f"how many {role}s it remembers; default: 1,000,000"
+        choices(flag(f"max_{role}s"), type=_at_least(1), metavar="N", help=kept)
     add("--ignore", action="append", metavar="COL", help="leave a column out; may be repeated")
     add("--categorical", action="append", metavar="COL", help="read it as categories")
     for kind, meaning in (("number", "numbers"), ("text", "free text"), ("date", "dates")):
@@ -113,6 +118,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         goals.add_argument(flag(name), type=_share, metavar="SHARE", help=meaning)
     reasons = "add each row's N weightiest terms, with their shares of its score"
     parser.add_argument("--reasons", type=_at_least(1), metavar="N", help=reasons)
+    top = "for a recommender: the items to list for each user; default: 10"
+    parser.add_argument("--top", type=_at_least(1), metavar="N", help=top)
     _late_labels(parser)("--target", metavar="COL", help="labels to play; default: as in training")
     _reading(parser, labelled=False)
 

@@ -19,13 +19,15 @@ from olp._command.arguments import Flags, UsageError
 from olp._command.console import say
 from olp._command.feed import FileRows
 from olp._command.inspect import write_page
+from olp._command.reorder import better_order, in_order
 from olp._command.scoring import Scoring
-from olp._command.tasks import ClassTask, EmbedTask, Facts, PairTask, RankTask, Task
+from olp._command.tasks import ChoiceTask, ClassTask, EmbedTask, Facts, PairTask, RankTask, Task
 from olp._explain import page
 from olp._explain.charts import Scored
 from olp._readers.base import Chunk
 from olp._readers.opening import is_pipe, name_of
 from olp.metrics import auc_interval, compare_auc, grouped_ndcg
+from olp.trackers import LiveHitRate
 
 Measures = dict[str, float | int | None]
 
@@ -44,6 +46,8 @@ _LINES = {
     "queries": ("queries", "{queries:,}, and {skipped_queries:,} with nothing to rank"),
     "ndcg": ("NDCG", "{ndcg:.4f}"),
     "ndcg_at_10": ("NDCG@10", "{ndcg_at_10:.4f}"),
+    "baskets": ("baskets", "{baskets:,}, each scored before it was learned"),
+    "hit_rate_at_10": ("hit rate@10", "{hit_rate_at_10:.4f}"),
     "kendall_tau": ("Kendall's tau", "{kendall_tau:.4f}"),
     "neighbour_accuracy": ("1-NN accuracy", "{neighbour_accuracy:.4f} among {sample_rows:,} rows"),
 }
@@ -134,6 +138,8 @@ def _evaluate(scoring: Scoring) -> tuple[Measures, Scored | None]:
         if isinstance(task, ClassTask):
             scored = _scored(scoring, task, rows)
             measures = _auc(scored, getattr(scoring.model, "max_fpr", None) or _MAX_FPR)
+        elif isinstance(task, ChoiceTask):
+            measures = _hits(scoring, task, chunks)
         elif "weight" in flags:
             raise ValueError("--weight is for models of two classes. Leave it out for this one.")
         else:
@@ -150,6 +156,18 @@ def _rows(scoring: Scoring, chunks: Iterator[Chunk]) -> Iterator[FileRows]:
         scoring.count(rows)
     if scoring.n_rows < 2:
         raise ValueError(f"Evaluating needs two labelled rows, and the file has {scoring.n_rows}.")
+
+
+def _hits(scoring: Scoring, task: ChoiceTask, chunks: Iterator[Chunk]) -> Measures:
+    """The model goes on learning, in time order, as it would in use. Nothing is saved."""
+    feed, paths = scoring.feed, [scoring.flags["file"]]
+    if not is_pipe(paths[0]) and (order := better_order(task, feed, paths)) is not None:
+        chunks = in_order(feed, paths, order, lambda chunk: None, None)
+    (tracker,) = task.model.watch(LiveHitRate(every=1)).trackers_
+    for rows in _rows(scoring, chunks):
+        task.learn(rows)
+    found = tracker.report()
+    return {"baskets": found.n_baskets, "hit_rate_at_10": found.hit_rate, "ndcg_at_10": found.ndcg}
 
 
 def _gathered(parts: Iterator[list[Any]]) -> list[Array]:

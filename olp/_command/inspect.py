@@ -14,7 +14,7 @@ from olp._command.arguments import Flags
 from olp._command.console import say
 from olp._command.record import Record, Schema
 from olp._command.scoring import load_with_record
-from olp._command.tasks import Facts, Task, task_name, task_type
+from olp._command.tasks import ChoiceTask, Facts, Task, task_name, task_type
 from olp._explain import charts, page
 from olp._explain.overview import spread
 from olp._tables.columns import Encoded
@@ -26,6 +26,7 @@ SORTED = (
 )
 _N_FILES, _N_EXAMPLES, _N_FEATURES, _N_EFFECTS = 8, 3, 20, 30
 _N_POINTS = 16  # at which a metric with landmarks is measured
+_NOBODY = "\0"  # a user whom no recommender knows
 _SLOT = re.compile(r"=\((words|other|unused) \d+\)$")
 
 
@@ -41,6 +42,10 @@ def run(flags: Flags) -> None:
         lines.append((kind, some([name for name in kinds if kinds[name] == kind], 30)))
     say(type(model).__name__, *(f"  {topic:<14}{text}" for topic, text in lines))
     say("Settings", *(f"  {name:<14}{value}" for name, value in _settings(model)))
+    if isinstance(task, ChoiceTask):
+        top = model.recommend(_NOBODY, flags["top"]) if flags["top"] else {"item": [], "score": []}
+        say("Popular now", *map("  {1:>10.4g}  {0}".format, top["item"], top["score"]))
+        return
     meaning, terms, effects = weightiest(task, record, flags["top"])
     bars = {one["name"]: one for one in effects if one["form"] == "values"}
     say(f"Weightiest features. {meaning}")
@@ -73,6 +78,9 @@ def facts(task: Task, record: Record | None) -> Facts:
         if full := [columns.names[j] for j, block in blocks if len(block.keys) == block.n_named]:
             lines.append(("hashed", f"later values of {some(full)} share features; see --slots"))
     lines.append(("history", some(list(dict.fromkeys(getattr(model, "history_", ()))))))
+    if isinstance(task, ChoiceTask):
+        lines += [("users", f"{model.n_users_:,}"), ("items", f"{len(model.items_):,}")]
+        lines.append(("words from", some(model.described_by_)))
     lines += task.live_figures()
     if record and len(record.inputs) > 1:
         measured = [entry for entry in record.inputs if entry.live_auc is not None]

@@ -1,10 +1,11 @@
 """``olp predict``: a row of results for each row of a file, as CSV, JSON Lines or Parquet."""
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,9 @@ from olp._base.files import FileKind, check_output, writing, writing_text
 from olp._base.types import Array
 from olp._base.wording import note
 from olp._command.arguments import ALERT_GOALS, Flags
+from olp._command.choices import ChoiceFeed, best_items
 from olp._command.console import warn
-from olp._command.feed import cut_chunk
+from olp._command.feed import FileRows, cut_chunk
 from olp._command.scoring import Scoring
 from olp._readers.base import Chunk
 from olp._readers.opening import is_pipe
@@ -26,7 +28,7 @@ Write: TypeAlias = Callable[[dict[str, Column], dict[str, Array] | str], None]
 
 _MANY_ALERTS = 30  # so that chance seldom halves or doubles their number
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_OWN_COLUMNS = re.compile(r"\b(score,probability|reason_1,share_1|component_0)\b")
+_OWN_COLUMNS = re.compile(r"\b(score,probability|reason_1,share_1|component_0|item,rank,score)\b")
 
 
 def run(flags: Flags) -> None:
@@ -39,15 +41,18 @@ def run(flags: Flags) -> None:
         )
     scoring, n_alerts, n_faults = Scoring(flags, labelled=False), 0, 0
     with scoring.reading() as chunks:
+        writer = _WRITERS.get(path.lower().rpartition(".")[2], _csv)
+        if isinstance(feed := scoring.feed, ChoiceFeed) and ("top" in flags or not feed.has_items):
+            _recommend(scoring, chunks, functools.partial(writer, path))
+            return
         scoring.task.check_asked(flags)
         names = scoring.task.result_names() + ["alert"] * bool(flags.keys() & ALERT_GOALS)
         n_reasons = flags.get("reasons", 0)
         names += [f"{part}_{k + 1}" for k in range(n_reasons) for part in ("reason", "share")]
         ids = {f"input_{name}" if name in names else name: name for name in scoring.feed.ids}
-        writer = _WRITERS.get(path.lower().rpartition(".")[2], _csv)
         with writer(path, list(ids), names) as write:
             for chunk in chunks:
-                for part, results in _scored(scoring, chunk):
+                for part, results in _scored(scoring, chunk, scoring.results):
                     write({name: _ids(part, own) for name, own in ids.items()}, results)
                     if isinstance(results, str):
                         warn(f"olp: error: {results}")
@@ -60,7 +65,35 @@ def run(flags: Flags) -> None:
         raise ValueError(f"{n_faults:,} of {scoring.n_rows + n_faults:,} rows could not be scored.")
 
 
-def _scored(scoring: Scoring, chunk: Chunk) -> Iterator[tuple[Chunk, dict[str, Array] | str]]:
+def _recommend(scoring: Scoring, chunks: Iterator[Chunk], writer: Callable[..., Any]) -> None:
+    """For a file of users: the best items for each row."""
+    flags, model, n_faults = scoring.flags, scoring.model, 0
+    scoring.task.check_asked({name: flags[name] for name in flags if name != "reasons"})
+    names = ["rank", "score", *["reason"] * ("reasons" in flags)]
+    copied = {f"input_{n}" if n in ("user", "item", *names) else n: n for n in scoring.feed.ids}
+    copied = {"user": str(model.user)} | {n: own for n, own in copied.items() if own != model.user}
+    are_whole = all(type(item) is int and abs(item) < 2**63 for item in model.items_)
+    best = functools.partial(best_items, model, flags)
+    with writer([*copied, "item"], names) as write:
+        for chunk in chunks:
+            for part, results in _scored(scoring, chunk, best):
+                ids = {name: _ids(part, own) for name, own in copied.items()}
+                if isinstance(results, str):
+                    ids["item"] = pa.nulls(1, pa.int64() if are_whole else pa.string())
+                    warn(f"olp: error: {results}")
+                    n_faults += 1
+                else:
+                    rows, items = results.pop("row"), results.pop("item").tolist()
+                    ids = {name: column.take(rows) for name, column in ids.items()}
+                    ids["item"] = pa.array(items if are_whole else list(map(written, items)))
+                write(ids, results)
+    if n_faults:
+        raise ValueError(f"{n_faults:,} of {scoring.n_rows + n_faults:,} rows could not be scored.")
+
+
+def _scored(
+    scoring: Scoring, chunk: Chunk, score: Callable[[FileRows], dict[str, Array]]
+) -> Iterator[tuple[Chunk, dict[str, Array] | str]]:
     """The rows with their results. A pipe may be a service, so there a bad row gets its error."""
     n_rows = len(chunk.cells)
     if chunk.fault:
@@ -69,11 +102,11 @@ def _scored(scoring: Scoring, chunk: Chunk) -> Iterator[tuple[Chunk, dict[str, A
         return
     if n_rows > 1 and scoring.is_row_by_row:  # a row must not be played twice
         for row in np.arange(n_rows)[:, None]:
-            yield from _scored(scoring, cut_chunk(chunk, row))
+            yield from _scored(scoring, cut_chunk(chunk, row), score)
         return
     try:
         rows = scoring.feed.rows(chunk)
-        results = scoring.results(rows)
+        results = score(rows)
     except ValueError as error:
         if not is_pipe(scoring.flags["file"]):
             raise
@@ -81,7 +114,7 @@ def _scored(scoring: Scoring, chunk: Chunk) -> Iterator[tuple[Chunk, dict[str, A
             yield chunk, " ".join(str(error).split())
             return
         for half in np.array_split(np.arange(n_rows), 2):
-            yield from _scored(scoring, cut_chunk(chunk, half))
+            yield from _scored(scoring, cut_chunk(chunk, half), score)
         return
     yield chunk, results
     scoring.count(rows)
@@ -174,7 +207,7 @@ def _parquet(path: str, id_names: list[str], names: list[str]) -> Iterator[Write
     from pyarrow import parquet
 
     writer = None
-    kinds = {"reason": pa.string(), "alert": pa.int8()}
+    kinds = {"reason": pa.string(), "alert": pa.int8(), "rank": pa.int64()}
     fields = [(name, kinds.get(name.partition("_")[0], pa.float64())) for name in names]
 
     def write(ids: dict[str, Column], results: dict[str, Array] | str) -> None:

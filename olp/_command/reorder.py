@@ -13,7 +13,7 @@ import numpy as np
 from olp._base.order import numbering, order_of_stream
 from olp._base.types import Array
 from olp._command.feed import Feed, label_names
-from olp._command.tasks import Task
+from olp._command.tasks import ChoiceTask, Task
 from olp._readers.base import Chunk, Mark
 from olp._tables import arrays
 from olp._tables.pieces import Spool, cut
@@ -29,8 +29,12 @@ def better_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:
     """The files' rows as the model should meet them, or None if their own order is good."""
     if task.plays_in_time:  # as one `replay` would take them all
         times: Any = _times(task.model, feed, paths)
-        return times.argsort(kind="stable") if (np.diff(times) < 0).any() else None
-    return _mixing_order(task, feed, paths) if task.minds_the_order else None
+    elif isinstance(task, ChoiceTask) and task.model.clock_:
+        parts = [task.times(feed.rows(chunk)) for chunk in _chunks(feed, paths)]
+        times = np.concatenate([np.empty(0), *parts])
+    else:
+        return _mixing_order(task, feed, paths) if task.minds_the_order else None
+    return times.argsort(kind="stable") if (np.diff(times) < 0).any() else None
 
 
 def _mixing_order(task: Task, feed: Feed, paths: list[str]) -> Array | None:

@@ -147,7 +147,11 @@ class Scoring:
             schema = replace(schema, pairs=pairs, target=flags.get("target"), qid=None)
         elif schema.pairs and (flags.get("single") or "qid" in flags):
             schema = replace(schema, pairs=[], target=flags.get("target"))
-        if self._labelled and schema.target is None and not schema.pairs:
+        if (
+            self._labelled
+            and schema.target is None
+            and not (schema.pairs or schema.task == "choices")
+        ):
             raise ValueError(f"{flags['model']} does not know its label's column. Pass --target.")
         return replace(schema, weight=flags.get("weight"))
 
@@ -155,6 +159,8 @@ class Scoring:
         """For a model of arrays: its columns by name if it has names, and otherwise in order."""
         model, flags = self.model, self.flags
         if self.record is not None or model.columns_ or reader is None or reader.is_sparse:
+            return []
+        if task_name(model) == "choices":
             return []
         # The feed orders the columns, and hands the model rows without names.
         warnings.filterwarnings("ignore", "X does not have valid feature names")

@@ -13,13 +13,14 @@ import olp
 from olp._base.types import Array
 from olp._base.wording import flag
 from olp._command.arguments import ALERT_GOALS, PARAMETERS, Flags
+from olp._command.choices import ChoiceFeed, refuse_unfit
 from olp._command.feed import Feed, FileRows, located
 from olp._command.late import LateFeed
 from olp._command.pairs import PairFeed
 from olp._command.record import Schema
 from olp._tables.batches import TableRows
 from olp._tables.sources import Source
-from olp.trackers import LiveAUC, LiveNDCG, LivePreferences
+from olp.trackers import LiveAUC, LiveHitRate, LiveNDCG, LivePreferences
 
 Results = dict[str, Array]  # the columns that `olp predict` writes
 Facts = list[tuple[str, str]]  # topics, each with its text
@@ -79,6 +80,8 @@ class Task:
             raise ValueError(
                 f"{flag(*goal)} is for models of two classes, and this is a {kind}. Leave it out."
             )
+        if "top" in flags:
+            raise ValueError(f"--top is for a recommender, and this is a {kind}. Leave it out.")
         if "reasons" in flags and not hasattr(self.model, "explain"):
             raise ValueError(f"A {kind} has no score to give reasons for.")
 
@@ -277,8 +280,35 @@ class EmbedTask(Task):
         return [f"component_{k}" for k in range(len(self.model.get_feature_names_out()))]
 
 
+class ChoiceTask(Task):
+    estimator, feed = "Recommender", ChoiceFeed
+
+    def _learn(self, rows: FileRows) -> None:
+        self.model.partial_fit(rows.X, rows.weight)
+
+    def check(self, rows: FileRows) -> None:
+        self.times(rows)
+
+    def times(self, rows: FileRows) -> Array:
+        with located(rows.place):
+            return np.asarray(self.model.read_times(rows.X))
+
+    def check_asked(self, flags: Flags) -> None:
+        refuse_unfit(flags, {*ALERT_GOALS, "reasons", "single"})
+
+    def _results(self, rows: FileRows, flags: Flags) -> Results:
+        return {"score": self.model.predict(rows.X)}
+
+    def live_figures(self) -> Facts:
+        if not (tracker := self.tracker(LiveHitRate)) or not (found := tracker.report()).n_baskets:
+            return []
+        text = f"{found.hit_rate:.4f}, NDCG {found.ndcg:.4f}, in the top {tracker.k}"
+        return [("live hits", f"{text} for {found.n_baskets:,} baskets")]
+
+
 TASKS: dict[str, type[Task]] = {
     "auc": ClassTask,
+    "choices": ChoiceTask,
     "live": LiveTask,
     "rank": RankTask,
     "metric": EmbedTask,

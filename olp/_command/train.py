@@ -23,6 +23,7 @@ from olp._base.threads import DeferredInterrupt
 from olp._base.types import Array
 from olp._base.wording import ColumnWarning, some
 from olp._command.arguments import CHECKPOINT_EVERY, KIND_FLAGS, Flags
+from olp._command.choices import CHOICE_FLAGS, ChoiceStart
 from olp._command.console import progress, say, warn
 from olp._command.feed import FileRows, read_options, spell_flag
 from olp._command.inspect import SORTED, facts, weightiest, write_training_page
@@ -31,7 +32,7 @@ from olp._command.record import Input, Record
 from olp._command.reorder import better_order, in_order
 from olp._command.scoring import DriftWatch
 from olp._command.start import Start
-from olp._command.tasks import ClassTask, Task, task_type
+from olp._command.tasks import ChoiceTask, ClassTask, Task, task_type
 from olp._readers.base import Chunk, Expected, Mark, Reader
 from olp._readers.opening import name_of, open_reader
 from olp.trackers import LiveAUC
@@ -71,10 +72,11 @@ def train(flags: Flags, tell: Callable[..., None] = say) -> tuple[Task, Record]:
         raise ValueError(f"{lack}Name the files to train on, or - for standard input.")
     if flags["resume"]:
         tell(f"There is no {path} yet, so this run starts at the first row.")
-    roles = [flags[role] for role in ("target", "qid", "weight", "known") if role in flags]
+    named = ("target", "qid", "weight", "known", "user", "item")
+    roles = [flags[role] for role in named if role in flags]
     expected = Expected(roles, patience=_PATIENCE)
     with open_reader(flags["files"][0], read_options(flags), expected) as reader:
-        start = Start(reader, flags)
+        start = ChoiceStart(reader, flags) if flags.keys() & CHOICE_FLAGS else Start(reader, flags)
         tell(*start.lines)
         model, record = start.model, Record.start(start.schema, flags)
         if "scheduler" in flags and _cluster().learns_in_rounds(model, flags):
@@ -154,7 +156,8 @@ class Training:
             entry.reordered = order is not None
         if order is not None:
             fault = "sorted by label, or their queries lie apart"
-            fault = "not in time order" if task.plays_in_time else fault
+            by_time = task.plays_in_time or isinstance(task, ChoiceTask)
+            fault = "not in time order" if by_time else fault
             say(f"The rows are {fault}, so they are reordered.")
         return order
 
