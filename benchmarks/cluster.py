@@ -162,9 +162,9 @@ def parts(paths: list[Path]) -> dict[str, float]:
     }
 
 
-def estimated(cost: dict[str, float], n_workers: int, is_gradual: bool) -> list[Any]:
+def estimated(cost: dict[str, float], n_workers: int) -> list[Any]:
     """The real schedule, with nothing overlapping. One worker sends the model to all others."""
-    schedule = Schedule(ALL_ROWS // FILE_ROWS, 0, 2**21, False, is_gradual)
+    schedule = Schedule(ALL_ROWS // FILE_ROWS, 0, 2**21, False)
     model, update = 1e6 * cost["model, MB"], 1e6 * cost["update, MB"]
     a_row = cost["µs a row"] / 1e6 + cost["bytes a row"] / BYTES_A_SECOND
     n_rounds, learning, syncing, traffic = 0, 0.0, 0.0, 0.0
@@ -195,13 +195,26 @@ def estimated(cost: dict[str, float], n_workers: int, is_gradual: bool) -> list[
     ]
 
 
+def one_learner(paths: list[Path]) -> None:
+    """Each cost is that of the second and third files, so that start-up does not count."""
+    heads, rows = [head_of(path, 5_000_000) for path in paths[:2]], []
+    n_rows = sum(len(csv.read_csv(path)) for path in paths[1:3])
+    with workers(2) as client:
+        train(heads, client)  # loads the kernels
+        for name, cluster in (("the plain command", None), ("--scheduler", client)):
+            short, long = (np.array(train(paths[:n_files], cluster)) for n_files in (1, 3))
+            own, theirs = (long - short)[1:] / n_rows
+            rows.append([name, 1e6 * own, 1e6 * theirs, ALL_ROWS * own / 3600])
+    header = ["Run", "The command's CPU, µs a row", "The workers'", "Ten billion rows, hours"]
+    print_table(header, rows, digits=1)
+
+
 def estimate(data: Path, folder: Path) -> None:
-    for name in ("linear", "effects"):
-        cost = parts(event_files(data, folder) if name == "effects" else number_files(folder))
-        print_table(["Model", *cost], [[name, *cost.values()]], digits=2)
-        header = ["Workers", "Rounds", "Learning, min", "Syncing, min", "In all, min", "Sent, GB"]
-        rows = [estimated(cost, n_workers, name == "effects") for n_workers in (2, 10, 100)]
-        print_table(header, rows, digits=1)
+    one_learner(event_files(data, folder))
+    cost = parts(number_files(folder))
+    print_table(["Model", *cost], [["linear", *cost.values()]], digits=2)
+    header = ["Workers", "Rounds", "Learning, min", "Syncing, min", "In all, min", "Sent, GB"]
+    print_table(header, [estimated(cost, n_workers) for n_workers in (2, 10, 100)], digits=1)
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ import olp
 from benchmarks import datasets
 from benchmarks.harness import print_table, time_in_turns
 from olp._estimators import merging
-from olp.distributed import fit
+from olp.distributed import _rounds, fit
 from olp.distributed._partitions import Place, Schedule, opening_quota
 
 N_COLUMNS = 50
@@ -65,6 +65,7 @@ def correlated(n_rows: int) -> datasets.Data:
 
 
 def accuracy(folder: Path) -> None:
+    _rounds.LEAST_ROWS = 0  # or the small sets would get one learner
     table = []
     for name in [*datasets.BINARY, "generated"]:
         X, y = correlated(2_000_000) if name == "generated" else datasets.load(folder, name)

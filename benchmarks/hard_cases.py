@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegressionCV
 import olp
 from benchmarks.distributed import classifier, cut
 from benchmarks.harness import print_table
-from olp.distributed import fit
+from olp.distributed import _rounds, fit
 from olp.metrics import auc_interval
 
 N_SEEDS, N_SHARDS, N_TEST = 5, 6, 20_000
@@ -40,13 +40,14 @@ def rare_flags(share: float, seed: int, n_rows: int = 3000, width: int = 1500) -
 
 
 if __name__ == "__main__":
+    _rounds.LEAST_ROWS = 0  # or these shards would get one learner
     seeds = range(N_SEEDS)
     rows = (
         [kind, f"{n:,}", *np.mean([split_shards(kind, n, seed) for seed in seeds], axis=0)]
         for kind in ("day", "region")
         for n in (6000, 120_000)
     )
-    print_table(["split by", "rows", "one pass", "merge", "Dask"], rows)
+    print_table(["split by", "rows", "one pass", "merge", "rounds"], rows)
     rows = (
         [f"{share:.1%}", *np.mean([list(rare_flags(share, seed)) for seed in seeds], axis=0)]
         for share in (0.003, 0.01, 0.03)

@@ -21,6 +21,7 @@ from olp._command.console import progress
 from olp._command.feed import Feed, located
 from olp._command.record import Input, Record
 from olp._command.tasks import task_type
+from olp._estimators.base import PairwiseEstimator
 from olp._estimators.merging import blank_like
 from olp._readers.base import Chunk, Mark
 from olp._readers.opening import fingerprint, is_pipe
@@ -33,7 +34,7 @@ try:
 
     from olp.distributed._one_learner import N_READERS
     from olp.distributed._partitions import OPENING_WIDTH, Place, opening_quota
-    from olp.distributed._rounds import can_average, train
+    from olp.distributed._rounds import are_enough, can_average, train
 except ImportError:
     raise ValueError('--scheduler needs Dask. In olp\'s folder: pip install ".[dask]"') from None
 
@@ -134,11 +135,24 @@ def _place(reading: bytes, path: str, mark: Mark, row: int) -> str:
 
 
 def learns_in_rounds(model: Any, flags: Flags) -> bool:
-    return not flags.keys() & {"checkpoint_every", "pair", "wait"} and can_average(model)
+    needs_order = flags.keys() & {"checkpoint_every", "pair", "wait"}
+    return isinstance(model, PairwiseEstimator) and not needs_order and can_average(model)
+
+
+def _chunk_lengths(feed: Feed, record: Record) -> Iterator[int]:
+    for entry in record.inputs:
+        with feed.open(entry.path) as chunks:
+            yield from (len(chunk.cells) for chunk in chunks)
 
 
 def learn_in_rounds(model: Any, record: Record, address: str) -> Any:
-    """The model after the record's files, with no trackers. The record gets their tallies."""
+    """The model after the record's files, with no trackers. The record gets their tallies.
+
+    Files with too few rows are left for one learner.
+    """
+    feed = Feed(model, record.schema, record.flags, labelled=True)
+    if not are_enough(_chunk_lengths(feed, record)):
+        return model
     model = blank_like(model, model._fitted.model.setup.seed)
     feed = Feed(model, record.schema, record.flags, labelled=True)
     if model.columns_:

@@ -15,7 +15,7 @@ from olp._estimators.merging import Estimator
 from olp._tables.batches import name_values
 from olp.distributed._one_learner import learn_in_order
 from olp.distributed._partitions import PartitionRows, first_rows, keep, partitions_of
-from olp.distributed._rounds import can_average, train
+from olp.distributed._rounds import are_enough, can_average, train
 
 
 def fit(
@@ -23,10 +23,11 @@ def fit(
 ) -> Estimator:
     """Fit a copy of an estimator, on many partitions.
 
-    It runs on the current ``dask.distributed.Client``, or with none on Dask's threads. Linear and
-    matrix models learn on all the workers, and are averaged in rounds. Any other model learns in
-    this process, in the order of a plain ``fit``, while the workers read ahead. So does one with
-    trackers, a ``half_life``, landmarks, or a FIFO or unbounded buffer.
+    It runs on the current ``dask.distributed.Client``, or with none on Dask's threads. Given
+    250,000 rows or more, linear and matrix models learn on all the workers, and are averaged in
+    rounds. Any other model learns in this process, in the order of a plain ``fit``, while the
+    workers read ahead. So does one with trackers, a ``half_life``, landmarks, or a FIFO or
+    unbounded buffer.
 
     A partition may hold a single class. The result does not depend on the workers.
 
@@ -65,7 +66,8 @@ def fit(
     is_table = is_table or starts_a_table(head, model.get_params(deep=False))
     head = first_rows(partitions) if is_table else head  # even numbers may prove to be dates or ids
     model._serve(model._start_with(head, least=int(is_table))[0])
-    if can_average(model) and not has_trackers:
+    lengths = (partition.length.compute() for partition in partitions)
+    if can_average(model) and not has_trackers and are_enough(lengths):
         if (layout := model._fitted.columns) and layout.slots:
             name_values(layout, head)
         if qid is not None:

@@ -4,8 +4,9 @@ Every task is a pure function of its arguments, and each round's graph holds the
 plain data. So Dask can run a lost task again, from that round alone, and no row counts twice.
 """
 
+import itertools
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -24,6 +25,8 @@ from olp._models.merging import check_mergeable
 from olp.buffers._policy import Unbounded
 from olp.distributed._partitions import Place, Schedule
 
+# Rounds save no time on fewer rows, and would lose their order, which a drifting stream needs.
+LEAST_ROWS = 250_000
 _FAN_IN = 8
 _BRANCH, _POOL, _APPLY, _ORDER = range(4)
 
@@ -51,6 +54,11 @@ def can_average(estimator: PairwiseEstimator) -> bool:
         return False
     # An unbounded buffer would send every row to every worker.
     return combiner_of(model).can_branch and not isinstance(model.setup.policy, Unbounded)
+
+
+def are_enough(lengths: Iterable[int]) -> bool:
+    """Whether parts of these lengths have the rows for rounds. It stops once they have."""
+    return any(total >= LEAST_ROWS for total in itertools.accumulate(lengths))
 
 
 def train(

@@ -25,6 +25,11 @@ def address():
         yield local.scheduler_address
 
 
+@pytest.fixture(autouse=True)
+def early_rounds(monkeypatch):
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 400)
+
+
 def make_frame(n_rows):
     X, _, signal = table(n_rows)
     town = np.random.default_rng(0).choice(["Oslo", "Rome"], n_rows)
@@ -87,6 +92,13 @@ def test_a_file_of_many_chunks_is_learned_once_through(address, tmp_path):
     assert model.n_samples_seen_ == 140_000
     assert Record.of(model).n_positive == 2 * frame["label"].sum()
     assert model._fitted.model.linear.scales.mean[0] == pytest.approx(frame["row"].mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [199, 200])
+def test_rounds_are_for_enough_rows(address, tmp_path, n_rows):
+    paths, path = write(tmp_path, [make_frame(n_rows)] * 2), tmp_path / "model.olp"
+    assert train(paths, path, "--scheduler", address, "--features", "linear") == 0
+    assert Record.of(olp.load(path)).on_cluster == (n_rows == 200)
 
 
 def test_a_ranker_from_libsvm_files(address, tmp_path):

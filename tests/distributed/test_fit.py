@@ -50,6 +50,7 @@ def auc(**params):
 def wide_rounds(monkeypatch):
     """Small data would otherwise pass through one branch at a time."""
     monkeypatch.setattr(_schedule, "ROWS_PER_BRANCH", 128)
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
 
 
 class EveryRowAlike(BufferPolicy):

@@ -36,6 +36,7 @@ def on_dask(estimator, frame, y, **columns):
 
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_the_effects_model_is_that_of_a_plain_fit(monkeypatch, is_sorted):
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     monkeypatch.setattr(pieces, "_LOT_CELLS", 1)
     rows = np.argsort(Y, kind="stable") if is_sorted else np.arange(len(Y))
     frame, y, weights = X.iloc[rows], Y[rows], rows % 3 / 2
@@ -58,6 +59,7 @@ def test_queries_that_lie_apart_are_brought_together():
 @pytest.mark.parametrize(
     ("params", "layout"),
     [
+        ({}, np.asarray),  # too few rows for rounds
         ({"half_life": 500}, sp.csr_matrix),
         ({"buffer": "fifo", "n_passes": 2}, np.asarray),
         ({"buffer": "all"}, pd.DataFrame),
@@ -66,7 +68,9 @@ def test_queries_that_lie_apart_are_brought_together():
     ],
     ids=str,
 )
-def test_settings_that_need_one_stream_with_one_class_a_partition(params, layout):
+def test_settings_that_need_one_stream_with_one_class_a_partition(monkeypatch, params, layout):
+    if params:
+        monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     numbers, _, signal = table(1500)
     parts, estimator = by_class(signal > 1, 2), auc(**params)
     rows = np.concatenate(parts)

@@ -65,7 +65,8 @@ def test_the_weights_stay_in_their_ball():
     assert standardised[4] > 0.2
 
 
-def test_dask_partitions():
+def test_dask_partitions(monkeypatch):
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     da, fit = pytest.importorskip("dask.array"), pytest.importorskip("olp.distributed").fit
     X, signal, shard = split_on("region")
     y, order, sizes = signal > 0, shard[:N_TRAIN].argsort(), tuple(np.bincount(shard[:N_TRAIN]))

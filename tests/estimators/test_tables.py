@@ -309,7 +309,8 @@ def test_merging_needs_equal_kinds_and_slots(keyed):
 
 
 @pytest.mark.slow
-def test_dask_with_the_keys_layout():
+def test_dask_with_the_keys_layout(monkeypatch):
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     parts = dd.from_pandas(X.assign(y=Y, late=None), npartitions=3)
     model = olp.distributed.fit(new("auto"), parts.drop(columns="y"), parts.y)
     assert (model.features_, model.kinds_) == ("effects", KINDS | {"late": "empty"})
@@ -323,7 +324,8 @@ def test_dask_with_the_keys_layout():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("features", ["linear", "auto"])
-def test_dask_frames(features):
+def test_dask_frames(monkeypatch, features):
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     frame, y = events(3000)
     frame.loc[2000:, "shop"] += " mall"
     parts = dd.from_pandas(frame.assign(y=y), npartitions=3)

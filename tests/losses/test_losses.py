@@ -176,6 +176,7 @@ def test_files_pickles_clones_and_merges(tmp_path):
 
 
 @pytest.mark.slow
-def test_dask_takes_lambdas():
+def test_dask_takes_lambdas(monkeypatch):
+    monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     model = olp.distributed.fit(olp.AUCClassifier(loss=SIGMOID, random_state=0), X, Y)
     assert model.score(X, Y) > 0.9

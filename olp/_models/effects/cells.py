@@ -148,17 +148,6 @@ def _bucket_here(cells: Buckets, evidence: Evidence, k: int) -> int:
 
 
 @kernel
-def subtract_cells(cells: Buckets, evidence: Evidence) -> None:
-    """Leave in ``evidence`` only what it has gained over this table."""
-    for k in range(len(evidence.tags)):
-        bucket = _bucket_here(cells, evidence, k)
-        way = first_equal(cells.tags, bucket, evidence.tags[k])
-        if way < unsigned(WAYS):
-            evidence.weighted_means[k] -= cells.numbers[bucket + way + unsigned(WEIGHTED_MEAN)]
-            evidence.precisions[k] -= cells.numbers[bucket + way + unsigned(PRECISION)]
-
-
-@kernel
 def _add_cells(cells: Buckets, evidence: Evidence) -> None:
     """Evidence adds up. Where a bucket is full, the weakest cell gives way."""
     tags, numbers, _ = cells

@@ -12,13 +12,13 @@ from olp._base.rows import Rows, count_rows
 from olp._base.state import State
 from olp._base.types import Array
 from olp._models.combining import Combiner, Weights
-from olp._models.effects.cells import LINE, MAX_PRECISION, CellTable, Evidence, subtract_cells
+from olp._models.effects.cells import LINE, CellTable, Evidence
 from olp._models.effects.clock import N_TIMED, PRESENT, Moment
 from olp._models.effects.posterior import Posterior
-from olp._models.effects.records import N_SCALES, RecordList, subtract_counts
+from olp._models.effects.records import N_SCALES, RecordList
 from olp._models.effects.step import Effects, look_up, new_reading, total, unpack
 from olp._models.effects.stream import N_STEPS, USUAL, base_rate
-from olp._models.effects.terms import FIRST_ROWS, Term
+from olp._models.effects.terms import Term
 
 
 class _Present(NamedTuple):
@@ -80,30 +80,18 @@ _FROM_LEADER = ("knots", "n_knots", "has_ids", "peers")
 
 
 class EffectsCombiner(Combiner):
-    can_branch = False
-
-    def branch(self, turn: int, n_branches: int) -> None:
-        self.model.is_branch = n_branches > 1 and self.model.reviewed_at >= FIRST_ROWS
-        self.model.posterior.totals[N_STEPS] += turn  # so that branches replay different rows
+    can_branch = False  # so its base is always empty
 
     def finish(self) -> None:
         self.model.refresh()
 
     def weights_since(self, base: Self, share: float, n_branches: int) -> Weights:
-        posterior, before = self.model.posterior, base.model.posterior
-        cells, n_rows = posterior.cells.used(), self.model.n_seen - base.model.n_seen
-        # A cell at its greatest precision forgets as it learns, so its mean has moved all the way
-        # in each branch. Those moves are averaged: their sum would overshoot.
-        is_full = np.flatnonzero(cells.precisions >= MAX_PRECISION)
-        subtract_cells(before.cells.buckets, cells)
-        cells.weighted_means[is_full] /= n_branches
-        cells.precisions[is_full] /= n_branches
+        posterior, n_rows = self.model.posterior, self.model.n_seen
+        cells = posterior.cells.used()
         is_new = (cells.weighted_means != 0) | (cells.precisions != 0)
         records = posterior.records.used()
-        subtract_counts(before.records.records, records)
         leader = {name: getattr(posterior, name) for name in _FROM_LEADER}
         leader["table"] = posterior.cells.shape.n_first, posterior.cells.max_bytes
-        leader["dropped"] = posterior.terms.dropped
         gains = Gains(
             [Evidence(*(part[is_new] for part in cells))],
             [RecordList(*(part[records.counts != 0] for part in records))],
@@ -119,8 +107,6 @@ class EffectsCombiner(Combiner):
     def combine(self, base: Self, weights: Weights) -> None:
         model, gains = self.model, weights.sums["last"]
         posterior, before = model.posterior, base.model.posterior
-        posterior.cells.copy_from(before.cells)
-        posterior.records.copy_from(before.records)
         for cells in gains.cells:
             posterior.cells.add(cells)
         for records in gains.records:
@@ -131,7 +117,6 @@ class EffectsCombiner(Combiner):
         posterior.clock[:], posterior.totals[USUAL:] = gains.present.later(_Present.of(before))
         terms = {term: sums[:-1] / sums[-1] for term, sums in gains.terms.items() if sums[-1]}
         posterior.terms.replace(terms or before.terms.as_dict())
-        posterior.terms.dropped = dict(gains.leader["dropped"] if base.model.n_seen else {})
         posterior.scores.new[:] = gains.scores
         posterior.follow_kinds()
         posterior.refresh(0)

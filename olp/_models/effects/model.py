@@ -24,7 +24,7 @@ from olp._models.histogram import MIDDLES
 from olp._models.queries import stated_pairs
 from olp._models.ranking import PAIRS, STREAM, RankingModel
 from olp._models.settings import Setup
-from olp.buffers._reservoir import NO_WRITES, UNBOUNDED
+from olp.buffers._reservoir import NO_WRITES
 
 _KNOT_ROWS, _MEAN_ROWS = 4096, 2048  # that knots are placed by, and mean scores measured on
 _LONGEST_SPAN = 2**15  # rows between two refreshes
@@ -45,7 +45,6 @@ class EffectsModel(Model):
         self.refreshed_at = self.reviewed_at = 0
         self.kept_means = np.empty(0)  # `_stage_means`, once the buffered rows are gone
         self._means = (-1, self.kept_means)  # and the row at which they were measured
-        self.is_branch = False  # whose terms and knots must stay those of its siblings
         self._label, self._score = np.zeros((2, 1))  # room for `learn_row`
 
     @property
@@ -118,7 +117,7 @@ class EffectsModel(Model):
 
     def _is_quiet(self) -> bool:
         """Whether one more row of the stream brings no upkeep, and so may take a short cut."""
-        if self._upkeep[0] != (last := (self.refreshed_at, self.reviewed_at, self.is_branch)):
+        if self._upkeep[0] != (last := (self.refreshed_at, self.reviewed_at)):
             self._upkeep = last, min(self._refresh_row(), self._review_row())
         return self.n_seen + 1 < self._upkeep[1]
 
@@ -131,7 +130,7 @@ class EffectsModel(Model):
         """After twice as many rows at first, and then a quarter more."""
         last = self.reviewed_at
         gap = min(max(2, last if last < 256 else last // 4), max(self._longest(2**18, 1), 256))
-        return UNBOUNDED if self.is_branch else max(last + gap, self.n_seen)
+        return max(last + gap, self.n_seen)
 
     def _longest(self, n_rows: int, n_half_lives: int) -> int:
         return int(min(n_rows, n_half_lives * (self.setup.half_life or n_rows)))

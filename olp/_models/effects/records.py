@@ -8,7 +8,7 @@ the record first keeps a spare copy. Rows read whichever of the two is nearer to
 a wrong time thus erases nothing.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -211,15 +211,6 @@ def _place_here(records: Records, listed: RecordList, k: int) -> int:
 
 
 @kernel
-def subtract_counts(records: Records, listed: RecordList) -> None:
-    """Leave in the list only the counts that it has gained over this table."""
-    for k in range(len(listed.tags)):
-        record = records.entries[_place_here(records, listed, k)]
-        if record["tag"] == listed.tags[k]:
-            listed.counts[k] -= record["count"]
-
-
-@kernel
 def _add_records(records: Records, listed: RecordList) -> None:
     """Counts add up, and the fading effects are those of the latest time."""
     for k in range(len(listed.tags)):
@@ -260,10 +251,6 @@ class RecordTable(GrowingTable[RecordList]):
         fading[has_spare, 1] = self.records.spares[places[has_spare]]
         tags, counts, last_rows = (found[name].copy() for name in ("tag", "count", "last_row"))
         return RecordList(places.astype(np.uint32), tags, counts, last_rows, times, fading)
-
-    def copy_from(self, other: Self) -> None:
-        super().copy_from(other)
-        self.records.spares[:] = other.records.spares
 
     def _insert(self, entries: RecordList) -> None:
         _add_records(self.records, entries)

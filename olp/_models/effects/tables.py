@@ -5,7 +5,7 @@ that the table had at first, and each doubling splits those by one more bit of t
 """
 
 import math
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -57,10 +57,6 @@ class GrowingTable(Stateful, Generic[Entries]):
 
     def _insert(self, entries: Entries) -> None:
         raise NotImplementedError
-
-    def copy_from(self, other: Self) -> None:
-        self._allocate(other.shape)
-        self.words[:] = other.words
 
     def add(self, entries: Entries) -> None:
         """Take in the entries of a table that began at the same size, and may have grown more."""
