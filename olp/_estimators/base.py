@@ -20,11 +20,10 @@ from olp._base.rows import to_matrix
 from olp._base.state import FORMAT, State
 from olp._base.threads import HasLock, ModelLock, locked
 from olp._base.types import Array
-from olp._estimators.arrays import first_matrix
 from olp._estimators.first_call import as_the_command_read, note_codes, starts_a_table, table_inputs
 from olp._estimators.fitted import Fitted, FittedClassifier, Inputs, restore, start
 from olp._estimators.learning import Lesson, Targets, in_good_order, one_row
-from olp._estimators.reading import encoded_rows, read_rows
+from olp._estimators.reading import encoded_rows, first_matrix, read_rows
 from olp._estimators.serving import Serves
 from olp._estimators.storing import (
     file_contents,
@@ -338,10 +337,11 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
         :meta private:
         """
         settings = restore_settings(contents["settings"], handed_in, contents["fitted"]["width"])
-        names = _parameter_names(cls)
+        names = inspect.signature(cls).parameters
         model = cls(**{name: value for name, value in settings.items() if name in names})
         # A subclass's own parameters come back as attributes.
-        vars(model).update({n: v for n, v in settings.items() if n in names or not hasattr(cls, n)})
+        settings = {n: value for n, value in settings.items() if n in names or not hasattr(cls, n)}
+        model.__dict__.update(settings)
         model._serve(restore(cls.__name__, model._settings(), contents["fitted"]))
         if contents["notes"] is not None:
             model._notes = contents["notes"]
@@ -365,7 +365,7 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
 
     def __setstate__(self, state: State) -> None:
         state = migrated("estimator", state)
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
         if "fitted" in state:  # with settings of its own, since a parameter may have changed
             kind = public_class(self).__name__
             self._serve(restore(kind, dict(state["settings"]), state["fitted"]))

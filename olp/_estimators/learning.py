@@ -16,9 +16,8 @@ from olp._base.order import good_order
 from olp._base.rows import Batch, Rows, chunks, for_kernel
 from olp._base.threads import DeferredInterrupt, ModelLock, locked
 from olp._base.types import Array, Matrix
-from olp._estimators.arrays import as_array, check_values, is_clean
 from olp._estimators.fitted import Fitted
-from olp._estimators.reading import dict_to_learn, read_rows
+from olp._estimators.reading import as_array, check_values, dict_to_learn, is_clean, read_rows
 from olp._models.base import InfiniteValueError
 from olp._models.blocks import MAX_BLOCK_ROWS
 from olp._tables.batches import TableRows

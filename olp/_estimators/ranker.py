@@ -10,13 +10,12 @@ from olp._base.rows import interleave
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._base.vectors import ordered_share
-from olp._estimators.arrays import check_values
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.explained import Explains, warn_of_suspect_columns
 from olp._estimators.first_call import starts_a_table
 from olp._estimators.fitted import Fitted
 from olp._estimators.learning import Targets
-from olp._estimators.reading import columns_for, read_rows
+from olp._estimators.reading import check_values, columns_for, read_rows
 from olp._estimators.serving import Ranks
 from olp._estimators.targets import check_column, check_real_target, check_weights
 from olp._estimators.watching import PairWatch

@@ -11,11 +11,10 @@ from olp._base.labels import Labels
 from olp._base.rows import chunks, interleave
 from olp._base.threads import locked
 from olp._base.types import Array
-from olp._estimators.arrays import check_values
 from olp._estimators.base import PairwiseEstimator
 from olp._estimators.fitted import Fitted
 from olp._estimators.learning import Targets
-from olp._estimators.reading import encoded_rows, read_rows
+from olp._estimators.reading import check_values, encoded_rows, read_rows
 from olp._estimators.targets import check_column, check_weights, class_targets
 from olp._models.matrices.closeness import pair_labels
 

@@ -13,9 +13,9 @@ from olp._base.rows import Rows, chunks, for_kernel, interleave
 from olp._base.threads import locked
 from olp._base.types import Array
 from olp._base.wording import note
-from olp._estimators.arrays import check_values
 from olp._estimators.fitted import Fitted, FittedClassifier
 from olp._estimators.reading import (
+    check_values,
     clock_of,
     dict_to_score,
     encoded_rows,
