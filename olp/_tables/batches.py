@@ -12,8 +12,17 @@ import pyarrow as pa
 from olp._base.types import Array, Matrix
 from olp._tables import arrays
 from olp._tables.arrays import Column
-from olp._tables.columns import Cells, Columns, Field, NamesAt, gathered, in_use, spell_columns
-from olp._tables.kinds import field_of
+from olp._tables.columns import (
+    FEW_VALUES,
+    Cells,
+    Columns,
+    Field,
+    NamesAt,
+    gathered,
+    in_use,
+    spell_columns,
+)
+from olp._tables.kinds import field_of, version_among
 from olp._tables.records import names_in, read_records
 from olp._tables.sources import Pairs, Source, Table, is_table
 from olp._tables.values import NESTED, CellError
@@ -85,6 +94,8 @@ class TableRows:
                 counted,
                 fields or self._columns.fields,
             )
+            if counted is not None:
+                self._refuse_versions(start, start + len(counted))
             if not self._allow_nan:
                 self._refuse_gaps(read[0].values, start)
         except CellError as error:
@@ -129,6 +140,18 @@ class TableRows:
         places = [names.index(name) for name in map(_name_when_read, used) if name in names]
         found = self._source.at(places, start, stop) if places else []
         return {names[place]: column for place, column in zip(places, found, strict=True)}
+
+    def _refuse_versions(self, start: int, stop: int) -> None:
+        """Stop at rows which show that the first ones only looked like numbers."""
+        names = [field.name for field in self._columns.used if field.notation.may_be_versions]
+        table = self._source.select(start, stop, names) if names else []
+        for name, column in zip(names, table, strict=True):
+            codes, values = arrays.distinct(column)
+            if len(values) <= FEW_VALUES and (version := version_among(values)):
+                row = start + int(np.argmax(codes == values.index(version)))
+                problem = f"{version!r} looks like a version, but would be read as {float(version)}"
+                mends = [("categorical", name, "if it is"), ("number", name, "if it is not")]
+                raise CellError(name, row, problem, mends)
 
     def _refuse_gaps(self, values: Array, start: int) -> None:
         columns = self._columns

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -189,6 +190,8 @@ def field_of(
         found, notation = ("date", dated) if dated else (found, notation)
     if found == "number" and not asked and texts is not None and _are_codes(name, texts):
         found = "category"
+    if found == "number" and not (asked or literal) and arrays.is_text(cells):
+        notation = replace(notation, may_be_versions=_may_be_versions(name, cells))
     kind = asked or ("category" if literal and found == "phrase" else found)
     if kind == "date":
         notation = _of_dates(column, cells, notation)
@@ -302,7 +305,9 @@ def kind_of_text(name: str, texts: Column, notation: Notation) -> str:
     if len(cells) <= half / 2 or len(texts.unique()) < len(texts) / 10:
         return "category"
     if many:
-        return "phrase" if n_words > 1.25 else "category"
+        # Single words that seldom repeat may be the first of longer queries.
+        are_words = sum(text.isalpha() and text.islower() for text in sample) > half
+        return "phrase" if n_words > 1.25 or are_words or _says(_OF_WORDS, name) else "category"
     # So few values cannot show whether they repeat, but a name is written in capitals.
     are_names = n_words == 1 or all(text.istitle() or text.isupper() for text in sample)
     may_be_words = len(cells) > half and (_says(_OF_WORDS, name) or not are_names)
@@ -505,6 +510,26 @@ def _twins(texts: Column) -> list[set[str]]:
     return [twins for twins in spellings.values() if len(twins) > 1]
 
 
+def _may_be_versions(name: str, texts: Column) -> bool:
+    values = texts.unique()
+    if len(values) > _FEW_VALUES or _says(_OF_A_QUANTITY, name):
+        return False
+    values = values.to_pylist()
+    are_short = any(re.fullmatch(r"\d+\.[1-9]", text) for text in values)
+    return are_short and all(re.fullmatch(r"\d+(\.\d\d?)?", text) for text in values)
+
+
+def version_among(cells: Iterable[object]) -> str | None:
+    """3.10 beside 3.9 or 3.1. Prices have two decimals throughout, or pad others too, as 4.50."""
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    padded = sorted(text for text in texts if re.fullmatch(r"\d{1,9}\.\d0", text))
+    for text in padded:
+        major, _, minor = text.partition(".")
+        if f"{major}.{int(minor) - 1}" not in texts and not (minor == "10" and text[:-1] in texts):
+            return None
+    return next((text for text in padded if text.endswith(".10")), None)
+
+
 def _are_codes(name: str, texts: Column) -> bool:
     """Whether what reads as numbers would lose something by it."""
     texts = pc.utf8_trim_whitespace(texts.unique())
@@ -520,6 +545,8 @@ def _are_codes(name: str, texts: Column) -> bool:
         if pc.any(have(r"^0[0-9]([0-9]{3,}|[0-9]*[eE][0-9]+)$")).as_py():  # 00420 or 00e123
             return True
     if _says(_OF_VERSIONS, name) and pc.any(have(r"\.")).as_py():
+        return True
+    if _may_be_versions(name, texts) and version_among(texts.to_pylist()):
         return True
     # Measurements are written as 7 and 7.0, or among many as 7.1 and 7.10, and mean one thing.
     twins = _twins(texts)

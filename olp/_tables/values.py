@@ -189,6 +189,7 @@ class Notation:
     unit: str = ""  # such as "$" or "kg"
     dated: bool = False  # a date is taken too, as days
     in_ticks: bool = False  # a column of durations is read in its own unit, and not in days
+    may_be_versions: bool = False  # it began as a few values such as 3.9, which 3.10 may follow
     # Dates
     day_first: bool | None = None
     epoch: str | None = None  # for numbers and hours: "unix", "sheet", "midnight" or "digits"

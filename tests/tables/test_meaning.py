@@ -1,6 +1,7 @@
 """Tables as people really write them give what their clean twins give."""
 
 import pickle
+import re
 from datetime import UTC, datetime, time, timedelta, timezone
 
 import dask.dataframe as dd
@@ -21,7 +22,7 @@ from olp._tables.kinds import Survey
 from olp._tables.sources import Source
 from olp._tables.values import CellError
 from olp.trackers import LiveNDCG
-from tests.cli.helpers import run
+from tests.cli.helpers import refusal, run
 from tests.persist import format_1
 from tests.persist.test_format_2 import FOLDER
 
@@ -199,6 +200,7 @@ def test_a_word_for_missing_may_be_a_value(first, word, is_value):
     ("name", "first", "later"),
     [
         ("app_version", ["3.1", "3.2"], ["3.1", "3.10"]),
+        ("a", ["3.9", "3.10"], ["3.1", "3.10"]),
         ("a", ["3.1", "2.7.1", "2.7.2"], ["3.1", "3.10"]),
         ("a", ["ab12cd", "ffe001"], ["00e123", "000000", "0e0001", "1e2", "100"]),
         ("a", ["000000"], ["00e123", "000000", "00000a"]),
@@ -258,6 +260,46 @@ def test_arrays_and_measurements_stay_linear():
         income=rng.lognormal(10, 0.5, len(X)).round(),
     )
     assert {new().fit(table, y).features_ for table in (X.to_numpy(), measured)} == {"linear"}
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, list])
+@pytest.mark.parametrize(
+    ("name", "later", "is_refused"),
+    [
+        ("app", ["3.1", "3.10"], True),
+        ("app", ["3.9", "3.10"], True),
+        ("app", ["3.10", "3.90"], False),
+        ("app", ["3.1", "3.10", "4.50"], False),
+        ("price", ["3.1", "3.10"], False),
+    ],
+)
+def test_a_late_version_stops_learning_and_a_price_does_not(form, name, later, is_refused):
+    first, later = (form([{name: cell} for cell in cells * 2]) for cells in (["3.1", "3.9"], later))
+    model, y = new().partial_fit(first, [0, 1, 0, 1]), np.arange(len(later)) % 2
+    if is_refused:
+        with pytest.raises(CellError, match=r"Row 1, column 'app': '3.10' .*'app': 'category'"):
+            model.partial_fit(later, y)
+        assert model.n_samples_seen_ == 4
+        model = new(columns={name: "number"}).partial_fit(first, [0, 1, 0, 1])
+    assert model.partial_fit(later, y).n_samples_seen_ == 4 + len(y)
+
+
+def test_the_command_names_a_late_version(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, versions in (("a.csv", ["3.8", "3.9"]), ("b.csv", ["3.9", "3.10"])):
+        pd.DataFrame({"app": versions * 20, "y": [0, 0, 1, 1] * 10}).to_csv(name, index=False)
+    words = "train a.csv b.csv --target y --model m.olp"
+    assert re.search("b.csv, line 3.*--categorical app", refusal(words))
+    for cure in ("--categorical app", "--number app"):
+        run(words, cure)
+
+
+def test_queries_that_begin_as_single_words_are_read_as_words():
+    (X, y), later = texts(1, 0), texts(1, 1)
+    words = ["".join(word) for word in np.random.default_rng(0).choice(list("abcde"), (99, 6))]
+    model = new().partial_fit(pd.DataFrame({"a": words, "x": X.x[:99]}), y[:99])
+    model.partial_fit(X.rename(columns={"q": "a"}), y)
+    assert model.score(later[0].rename(columns={"q": "a"}), later[1]) > 0.95
 
 
 def texts(n_others, seed):
