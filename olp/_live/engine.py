@@ -233,7 +233,7 @@ class Engine:
         n_events = int(clock["n_events"])
         if n_events <= 2 * _N_LATEST:
             self.tracks.set_scales(clock["wait"], clock["gap"])
-        self.second.network.is_number[:] = [kind == "number" for kind in columns.kinds]
+        self.second.follow_columns(columns.kinds, self.latest[:n_events])
         found = Candidates(columns.kinds, columns.clock, self.latest[:n_events])
         least_rows = max(LEAST_EVIDENCE / self.second.entropy, TRIAL_SHARE * self.second.n_learned)
         gains = self.second.gains(least_rows)

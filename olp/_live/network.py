@@ -1,11 +1,12 @@
 """The second stage: a small network on an event's history, its numbers and the first stage's score.
 
-It knows no ids, so what it learns of one id's history holds for all. It has one layer of rectified
+It knows no ids but the commonest values, so what it learns of one id's history holds for all. It has one layer of rectified
 units beside a linear part, takes RMSProp steps, and serves the average of its weights. The score is
 a blend of both stages, which a Kalman filter fits on rows that the network has not yet learned.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from olp._live.waiting import Pool
 
 N_HISTORY = N_TRACKS * N_FEATURES
 N_OWN = 3  # inputs before the row's numbers: the first stage's score, and the time of day twice
+N_MARKS = 32  # inputs after them, each of which says whether a column has one common value
 N_UNITS, BATCH, N_EXAMPLES = 32, 32, 2**15
 STEP, SHRINKAGE, AVERAGING = 0.005, 0.085, 0.005
 EVIDENCE_MEMORY = 0.7  # from one review to the next
@@ -49,6 +51,8 @@ class Network(NamedTuple):
     output: Array  # float32 [unit]
     inputs: Array  # float32 [MEAN and so on, input]
     is_number: Array  # [column]
+    mark_columns: Array
+    mark_values: Array  # NaN for a mark that is not in use
     blend: Array  # an offset, and the weights of the two stages
     totals: Array
 
@@ -89,6 +93,9 @@ def fill_own(network: Network, cells: Array, time: float, first: float, own: Arr
     own[0], own[1], own[2] = first, math.sin(angle), math.cos(angle)
     for j in range(len(cells)):
         own[N_OWN + j] = math.asinh(cells[j]) if network.is_number[j] else np.nan
+    for m in range(N_MARKS):
+        value = network.mark_values[m]
+        own[N_OWN + len(cells) + m] = (cells[network.mark_columns[m]] == value) + 0.0 * value
 
 
 @helper(lean=True)
@@ -356,7 +363,7 @@ class SecondStage:
     """Looks after the network between the kernels' calls."""
 
     def __init__(self, n_columns: int, seed: int) -> None:
-        n_own = N_OWN + n_columns
+        n_own = N_OWN + n_columns + N_MARKS
         n_inputs = N_HISTORY + n_own + 1
         hidden, output = np.zeros((3, N_UNITS + 1, n_inputs), "f4"), np.zeros((3, N_UNITS), "f4")
         draws = np.random.default_rng(seed).normal(size=(N_UNITS, n_inputs))
@@ -367,6 +374,8 @@ class SecondStage:
             np.zeros_like(output[WEIGHTS]),
             np.zeros((5, n_inputs), np.float32),
             np.zeros(n_columns, bool),
+            np.zeros(N_MARKS, np.int64),
+            np.full(N_MARKS, np.nan),
             np.array([0.0, 0.0, 1.0]),
             np.array([0.0] * SEED + [seed % 2**52]),
         )
@@ -395,18 +404,44 @@ class SecondStage:
         spared, n_rows = self.training.evidence.reshape(2, N_TRACKS, N_GROUPS)
         return np.asarray(spared / np.where(n_rows >= least_rows, n_rows, np.nan))
 
+    def follow_columns(self, kinds: Sequence[str], sample: Array) -> None:
+        """Mark the sample's common values, in the place of those that have gone."""
+        network, common = self.network, {}
+        network.is_number[:] = [kind == "number" for kind in kinds]
+        for j in (j for j, kind in enumerate(kinds) if kind == "category"):
+            values, counts = np.unique(sample[~np.isnan(sample[:, j]), j], return_counts=True)
+            is_common = np.minimum(counts, len(sample) - counts) > max(0.03 * len(sample), 20)
+            common |= {
+                (j, value): n for value, n in zip(values[is_common], counts[is_common], strict=True)
+            }
+        marked = set(zip(network.mark_columns, network.mark_values, strict=True))
+        fresh = sorted(common.keys() - marked, key=lambda mark: (-common[mark], mark))
+        is_gone = ~(sample[:, network.mark_columns] == network.mark_values).any(axis=0)
+        places = sorted(np.flatnonzero(is_gone), key=lambda m: not np.isnan(network.mark_values[m]))
+        for m, mark in zip(places, fresh, strict=False):
+            network.mark_columns[m], network.mark_values[m] = mark
+            self.training.own[: self._n_kept, m - N_MARKS] = np.nan
+            self._reset(np.array([m - N_MARKS - 1]))
+
     def start_afresh(self, is_new: Array) -> None:
         """Forget the groups that now mean something else, and fade the others' evidence."""
-        inputs, n_kept = np.flatnonzero(is_new.ravel()[GROUP_OF]), int(self.network.totals[N_KEPT])
+        inputs = np.flatnonzero(is_new.ravel()[GROUP_OF])
         self.training.evidence[:] *= np.where(is_new.ravel(), 0.0, EVIDENCE_MEMORY)
-        if self.n_learned:
-            self.training.features[:n_kept, inputs] = MISSING
-            for array in (self.network.hidden, self.network.inputs, self.training.hidden):
+        self.training.features[: self._n_kept, inputs] = MISSING
+        self._reset(inputs)
+
+    def _reset(self, inputs: Array) -> None:
+        for array in (self.network.hidden, self.network.inputs, self.training.hidden):
+            if self.n_learned:  # until then, the weights are the random ones that it starts from
                 array[..., inputs] = 0.0
+
+    @property
+    def _n_kept(self) -> int:
+        return min(int(self.network.totals[N_KEPT]), N_EXAMPLES)
 
     def _arrays(self) -> dict[str, Array]:
         """Views of all that is in use."""
-        n_kept = int(self.network.totals[N_KEPT])
+        n_kept = self._n_kept
         examples = {name: getattr(self.training, name)[:n_kept] for name in Trainer._fields[3:6]}
         served = {f"served_{name}": getattr(self.network, name) for name in Network._fields[:2]}
         return self.network._asdict() | self.training._asdict() | served | examples
@@ -416,16 +451,16 @@ class SecondStage:
 
     def set_state(self, state: State) -> None:
         self.network.totals[:] = state["totals"]
-        if not 0 <= self.network.totals[N_KEPT] < 2**53:
-            raise ValueError("the saved network's counts are impossible")
+        is_inside = np.isin(state["mark_columns"], range(len(self.network.is_number))).all()
+        if not is_inside or not 0 <= self.network.totals[N_KEPT] < 2**53:
+            raise ValueError("the saved network does not fit the model's columns")
         for name, array in self._arrays().items():
             check_like(name, state[name], array)
             array[...] = state[name]
 
     def sample(self, n_rows: int) -> tuple[Array, Array]:
         """The standardised inputs of some recent rows, and the rows that each stands for."""
-        n_kept = min(int(self.network.totals[N_KEPT]), N_EXAMPLES)
-        chosen = np.arange(0, n_kept, n_kept // n_rows + 1)
+        chosen = np.arange(0, self._n_kept, self._n_kept // n_rows + 1)
         return _inputs_of(self.network, self.training, chosen), self.training.targets[chosen, 1]
 
     def shares(self, z: Array) -> tuple[Array, Array, Array]:

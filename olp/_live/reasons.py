@@ -129,14 +129,15 @@ class Reasons:
         places, self._groups = zip(*_groups(engine), strict=True)
         self._of_history = of_groups[:, places] * is_ranked
 
-        # The second stage reads the time of day and the numbers too, which adds to their terms.
+        # The second stage reads the hour, numbers and common values too, which adds to their terms.
         explainer = first.explainer()
         found, factors = explainer.shares(rows.matrix), factors * np.nan_to_num(first.slope)
-        numbers = np.flatnonzero(engine.second.network.is_number).tolist()
-        own: list[Term] = [((first.columns.clock, shares.HOUR),)] * 2
-        own += [((j, shares.VALUE),) for j in numbers]
-        terms, joined = numbered([*(found.terms or ()), *own])
-        of_own = of_own[:, [0, 1, *(2 + j for j in numbers)]] * is_ranked
+        network, hour = engine.second.network, ((first.columns.clock, shares.HOUR),)
+        read = [*range(len(self._names)), *network.mark_columns.tolist()]
+        own: list[Term] = [hour, hour, *(((j, shares.VALUE),) for j in read)]
+        used = np.flatnonzero(np.r_[True, True, network.is_number, ~np.isnan(network.mark_values)])
+        terms, joined = numbered([*(found.terms or ()), *(own[k] for k in used)])
+        of_own = of_own[:, used] * is_ranked
         values = summed(np.hstack([found.values * factors[:, None], of_own]), joined, len(terms))
         words = {j: w._replace(values=w.values * factors[w.rows]) for j, w in found.words.items()}
         baseline = self._facts[:, SCORE] - values.sum(axis=1) - self._of_history.sum(axis=1)

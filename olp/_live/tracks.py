@@ -64,6 +64,7 @@ class Candidates:
         self.ids = {j: sizes[j] / sizes[likeliest[0]] for j in likeliest}  # weights, from 1 down
         self.amounts = sorted(amounts, key=amounts.__getitem__)
         self.has_hours = bool(np.any(sample[:, clock] % DAY)) or not len(sample)
+        self._whole = Track(tuple(j for j, k in enumerate(kinds) if k in ("category", "number")))
         self._implied = {j: _implied_by(j, sample) for j in self.ids}
 
     def joint(self, *columns: int, day_parts: int = 0) -> Track:
@@ -81,7 +82,7 @@ class Candidates:
         pairs = [track for track in joined if len(track.columns) == 2]
         tracks = [Track(()), *singles[:3], *pairs[:1]]
         tracks.append(self.joint(*tracks[-1].columns, day_parts=DAY_PARTS[2]))
-        tracks += [self.joint(*self.ids, *self.amounts), *singles[3:5], *pairs[1:]]
+        tracks += [self._whole, *singles[3:5], *pairs[1:]]
         return list(dict.fromkeys(tracks))[:N_TRACKS]
 
     def promises(self, gains: dict[Track, float]) -> dict[Track, float]:
@@ -135,10 +136,10 @@ class Tracks:
         }
 
     def set_scales(self, wait: float, gap: float) -> None:
-        """An hour, a day, a week and a month, unless labels come sooner or events seldom."""
+        """Twenty minutes, a day, a week and a month, unless labels come sooner or events seldom."""
         unit = max(min(wait, DAY), 20 * gap)
         longest = 30 * max(unit, DAY)
-        self.history.scales[:] = unit / 24, unit, 7 * np.sqrt(unit * longest / 30), longest
+        self.history.scales[:] = unit / 72, unit, 7 * np.sqrt(unit * longest / 30), longest
 
     def warm(self, elapsed: float) -> None:
         ages = np.divide.outer(elapsed - self.began, self.history.scales)
