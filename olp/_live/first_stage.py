@@ -19,7 +19,7 @@ from olp._base.threads import ModelLock
 from olp._base.types import Array, Matrix
 from olp._base.wording import some
 from olp._estimators.classifier import AUCClassifier
-from olp._estimators.explained import Explains
+from olp._estimators.explained import Explains, warn_of_suspect_columns
 from olp._estimators.first_call import table_inputs
 from olp._estimators.fitted import Inputs, restore, start
 from olp._estimators.learning import Lesson
@@ -60,7 +60,7 @@ def settings_of(estimator: AUCClassifier) -> dict[str, Any]:
             f'A LiveModel tells ids apart, which features="{features}" does not. Use "auto", '
             '"effects" or "nonlinear".'
         )
-    return settings | {"features": features, "pos_label": 1}
+    return dict(settings) | {"features": features, "pos_label": 1}
 
 
 def _survey(
@@ -112,6 +112,10 @@ class FirstStage(Explains):
         return dict(self._fitted.settings)
 
     @property
+    def n_learned(self) -> int:
+        return int(self._fitted.model.n_seen)
+
+    @property
     def clock(self) -> Field:
         return self.columns.used[self.columns.clock]  # type: ignore[no-any-return]
 
@@ -125,10 +129,11 @@ class FirstStage(Explains):
         """Another column of dates, which are written as the clock's are."""
         return replace(self.clock, name=name)
 
-    def pieces_to_learn(self, source: Source) -> Iterator[Piece]:
-        """Every cell is checked at once. The columns learn as the pieces are drawn."""
-        pieces = TableRows(self.columns, source).to_learn(None)
-        return (self.piece_of(rows, start) for start, rows in pieces)
+    def pieces_to_learn(self, source: Source) -> tuple[Iterator[Piece], Array]:
+        """And the rows' times. Every cell is checked at once, and learned as its piece is drawn."""
+        table = TableRows(self.columns, source)
+        pieces = (self.piece_of(rows, start) for start, rows in table.to_learn(None))
+        return pieces, np.asarray(table.times)
 
     def pieces_to_score(self, X: Any) -> Iterator[Piece]:
         if type(X) is dict and not self.columns.sparse:
@@ -190,6 +195,11 @@ class FirstStage(Explains):
         if fitted.model.class_totals()[0].all():
             calibration = fitted.calibration()
             self.slope, self.intercept = float(calibration.slope), float(calibration.intercept)
+
+    def warn_of_columns(self, n_before: int) -> None:
+        """Such as one that gives the label away."""
+        if self.n_learned > n_before:
+            warn_of_suspect_columns(self._fitted, n_before)
 
     def explainer(self) -> Explainer:
         return explainer_of(self._fitted)

@@ -57,7 +57,7 @@ _LARGEST = 1e30  # amount, since records hold float32
 class History(NamedTuple):
     records: Array
     words: Array  # the same memory
-    index: Array  # [line, key or record], with linear probing; its length is a power of two
+    directory: Array  # [line, key or record], with linear probing; its length is a power of two
     n_used: Array  # one element
     salts: Array  # [track]; 0 for one that is not in use
     columns: Array  # [track, k], padded with −1
@@ -102,14 +102,14 @@ def _line_of(index: Array, key: Any) -> int:
 @helper(lean=True)
 def find(history: History, key: Any) -> int:
     """The key's record, or the BLANK one."""
-    return int64(history.index[_line_of(history.index, key), 1]) if key else BLANK
+    return int64(history.directory[_line_of(history.directory, key), 1]) if key else BLANK
 
 
 @helper(lean=True)
 def fetch(history: History, keys: Array) -> None:
     """Start loading all these records, so that their waits for memory overlap."""
     for key in keys:
-        prefetch(history.index, 2 * (int64(key) & (len(history.index) - 1)))
+        prefetch(history.directory, 2 * (int64(key) & (len(history.directory) - 1)))
     for key in keys:
         start = find(history, key) * (RECORD_BYTES // 8)
         for word in (0, 8, 15):
@@ -120,8 +120,8 @@ def fetch(history: History, keys: Array) -> None:
 def fill_index(history: History) -> None:
     for place in range(BLANK + 1, history.n_used[0]):
         key = history.records[place]["key"]
-        line = _line_of(history.index, key)
-        history.index[line, 0], history.index[line, 1] = key, place
+        line = _line_of(history.directory, key)
+        history.directory[line, 0], history.directory[line, 1] = key, place
 
 
 def blank_record() -> Array:
@@ -210,12 +210,12 @@ def describe(history: History, k: int, record: Any, cells: Array, time: float, o
 
 @helper(lean=True)
 def add_event(history: History, k: int, key: Any, cells: Array, time: float, score: float) -> None:
-    line = _line_of(history.index, key)
-    if not history.index[line, 0]:
-        history.index[line, 0], history.index[line, 1] = key, history.n_used[0]
+    line = _line_of(history.directory, key)
+    if not history.directory[line, 0]:
+        history.directory[line, 0], history.directory[line, 1] = key, history.n_used[0]
         history.records[history.n_used[0]] = history.records[BLANK]
         history.n_used[0] += 1
-    record = history.records[history.index[line, 1]]
+    record = history.records[history.directory[line, 1]]
     gap = max(time - record["seen_at"], 0.0)
     record["key"], record["track"] = key, k
     record["seen_at"], record["gap"], record["last_score"] = time, gap, score

@@ -51,7 +51,7 @@ _FORMS = '"7d", "36h", "90min", "30s", "2w" or a timedelta'
 
 def read_duration(duration: Any) -> float:
     """Seconds, of text such as "7d" or "1h 30min", or of a timedelta."""
-    seconds = None
+    seconds: float | None = None
     if isinstance(duration, timedelta | np.timedelta64):
         seconds = pd.Timedelta(duration).total_seconds()
     elif isinstance(duration, str) and re.fullmatch(f"(?:{_PART})+", duration.strip().lower()):
@@ -105,7 +105,7 @@ def as_list(name: str, values: Any, length: int | None = None) -> list[Any]:
     for method in ("to_pylist", "to_list", "tolist"):
         if hasattr(values, method):
             values = getattr(values, method)()
-    return _counted(name, list(values), length)
+    return list(_counted(name, values, length))
 
 
 def _counted(name: str, values: Any, length: int | None) -> Any:
@@ -138,21 +138,20 @@ def time_text(seconds: float) -> str:
     return date_text(round(seconds * 1e6))
 
 
-def _read_dates(field: Field, source: Source) -> Array:
+def read_dates(field: Field, source: Source) -> Array:
     """In seconds since 1970."""
     if source.records:  # a quick way, if all is plain
         times = np.array(
             [field.notation.microseconds(row.get(field.name)) for row in source.records]
         )
         if np.isfinite(times).all():
-            return times / 1e6
+            return np.asarray(times / 1e6)
     with warnings.catch_warnings(action="ignore"):  # of records that lack the column
         pieces = TableRows(Columns([field], None, None), source).cells()
         return np.concatenate([cells.values[0] for cells, _ in pieces])
 
 
-def required_dates(field: Field, source: Source, what: str) -> Array:
-    times = _read_dates(field, source)
+def required(times: Array, field: Field, what: str) -> Array:
     for row in np.flatnonzero(np.isnan(times))[:1].tolist():
         raise ValueError(f"Row {row}, column {field.name!r}: the event's {what} is missing.")
     return times
@@ -168,14 +167,14 @@ def read_times(name: str, values: Any, length: int, clock: Field) -> Array:
     if len(_counted(name, values, length)) <= _FEW and type(values) is list:
         times = np.array([field.notation.microseconds(value) for value in values]) / 1e6
         if not np.isinf(times).any():
-            return times
+            return np.asarray(times)
     is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
     if not is_arrow and not hasattr(values, "dtype"):
         values = pd.Series(values, dtype=object)
     elif hasattr(values, "to_arrow"):
         values, is_arrow = values.to_arrow(), True
     table = pa.table({name: values}) if is_arrow else pd.DataFrame({name: values})
-    return _read_dates(field, Source(table))
+    return read_dates(field, Source(table))
 
 
 def refuse_earlier(times: Array, starts: Array, what: str, ids: list[Any] | None = None) -> None:

@@ -33,7 +33,7 @@ from olp._tables.values import shown
 _STATUSES = ("recorded", "repeated", "corrected")
 
 
-class LiveModel(HasLock, BaseEstimator):
+class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
     """Score events now, take their labels later, and tell how well that really went.
 
     Each event waits, with the features that it was scored on, until its deadline. It is then
@@ -161,10 +161,12 @@ class LiveModel(HasLock, BaseEstimator):
             return np.empty(0)
 
         engine, deadlines = (self._engine, self._deadlines) if self._engine else self._begin(source)
-        pieces, clock = engine.first.pieces_to_learn(source), engine.first.clock
-        facts[:, TIME] = inputs.required_dates(clock, source, "time")
+        (pieces, times), clock = engine.first.pieces_to_learn(source), engine.first.clock
+        facts[:, TIME] = inputs.required(times, clock, "time")
         if deadlines is not None:
-            facts[:, OWN_DEADLINE] = inputs.required_dates(deadlines, source, "deadline")
+            facts[:, OWN_DEADLINE] = inputs.required(
+                inputs.read_dates(deadlines, source), deadlines, "deadline"
+            )
             inputs.refuse_earlier(facts[:, OWN_DEADLINE], facts[:, TIME], "deadline")
         facts[:, LABEL_AT] = read_times("known", known, n_rows, clock)
         inputs.refuse_earlier(facts[:, LABEL_AT], facts[:, TIME], "label")
@@ -173,11 +175,12 @@ class LiveModel(HasLock, BaseEstimator):
         order: Array | slice = slice(None)
         if in_time_order and np.any(np.diff(facts[:, TIME]) < 0):
             order = np.argsort(facts[:, TIME], kind="stable")
-            pieces = engine.first.pieces_to_learn(inputs.reordered(source, order))
+            pieces = engine.first.pieces_to_learn(inputs.reordered(source, order))[0]
         self._engine, self._deadlines, self._classes = engine, deadlines, classes
-        played, chances = facts[order], np.empty(n_rows)
+        played, chances, n_learned = facts[order], np.empty(n_rows), engine.first.n_learned
         engine.play(pieces, names[order], played)
         chances[order] = expit(played[:, SCORE])
+        engine.first.warn_of_columns(n_learned)
         return chances
 
     def _first_classes(self) -> Classes:
@@ -436,11 +439,11 @@ class LiveModel(HasLock, BaseEstimator):
 
     def __setstate__(self, state: State) -> None:
         check_format(state["format"])
-        vars(self).update(state["parameters"])
+        self.__dict__.update(state["parameters"])
         self._restore(state, None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LiveModel":
         """The state is a copy already, so ``copy.copy`` gives an independent model too."""
         model = copy.copy(self)
-        vars(model).update(copy.deepcopy(self.get_params(deep=False), memo))
+        model.__dict__.update(copy.deepcopy(self.get_params(deep=False), memo))
         return model

@@ -1,13 +1,14 @@
 """The second stage: a small network on an event's history, its numbers and the first stage's score.
 
-It knows no ids but the commonest values, so what it learns of one id's history holds for all. It has one layer of rectified
-units beside a linear part, takes RMSProp steps, and serves the average of its weights. The score is
-a blend of both stages, which a Kalman filter fits on rows that the network has not yet learned.
+It knows no ids but the commonest values, so what it learns of one id's history holds for all. It
+has one layer of rectified units beside a linear part, takes RMSProp steps, and serves the average
+of its weights. The score is a blend of both stages, which a Kalman filter fits on rows that the
+network has not yet learned.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +41,8 @@ GROUP_OF = np.repeat(np.arange(N_TRACKS * N_GROUPS), np.tile(np.diff(GROUP_START
 WEIGHTS, GRADIENT, SQUARES = range(3)
 MEAN, SCALE, USUAL, VARIANCE, N_VALUES = range(5)
 N_ROWS, N_POSITIVE, N_KEPT, N_STEPPED, N_BLENDED, BASE, SEED = range(7)
-_ZERO, _ONE = np.float32(0.0), np.float32(1.0)
+_single: Any = np.float32
+_ZERO, _ONE = _single(0.0), _single(1.0)
 _TINY = np.float32(1e-15)  # keeps what decays out of the denormal numbers, which are slow
 
 
@@ -101,7 +103,7 @@ def fill_own(network: Network, cells: Array, time: float, first: float, own: Arr
 @helper(lean=True)
 def standardise(network: Network, features: Array, own: Array, z: Array) -> None:
     """A missing input takes the mean."""
-    inputs, reach = network.inputs, np.float32(4.0)
+    inputs, reach = network.inputs, _single(4.0)
     for j in range(N_HISTORY):
         value = (np.float32(features[j]) - inputs[MEAN, j]) * inputs[SCALE, j]
         z[j] = clip(value, -reach, reach) if features[j] != MISSING else _ZERO
@@ -233,7 +235,7 @@ def _follow_input(inputs: Array, j: int, value: float, is_known: bool, floor: fl
 @helper(lean=True)
 def _follow_inputs(network: Network, features: Array, own: Array) -> None:
     for j in range(N_HISTORY):
-        _follow_input(network.inputs, j, np.float32(features[j]), features[j] != MISSING, STEPS)
+        _follow_input(network.inputs, j, _single(features[j]), features[j] != MISSING, STEPS)
     for k in range(len(own)):
         _follow_input(network.inputs, N_HISTORY + k, own[k], own[k] == own[k], 1e-4)
 
@@ -332,7 +334,7 @@ def _step(network: Network, training: Trainer, room: Workspace) -> None:
         mean += math.sqrt(sizes[j]) / len(sizes)
     for j in range(len(sizes)):
         norm = math.sqrt(sizes[j])
-        sizes[j] = size * min(0.2 + 0.8 * norm / mean, 4.0)
+        sizes[j] = size * min(0.2 + 0.8 * norm / mean, 8.0)
         kept[j] = max(1.0 - SHRINKAGE * sizes[j] / norm, 0.0)
     for h in range(N_UNITS + 1):
         parts = hidden[WEIGHTS, h], hidden[GRADIENT, h], hidden[SQUARES, h]
@@ -368,7 +370,7 @@ class SecondStage:
         hidden, output = np.zeros((3, N_UNITS + 1, n_inputs), "f4"), np.zeros((3, N_UNITS), "f4")
         draws = np.random.default_rng(seed).normal(size=(N_UNITS, n_inputs))
         hidden[WEIGHTS, :N_UNITS] = 0.25 * draws / math.sqrt(n_inputs)
-        output[WEIGHTS] = np.resize([0.1, -0.1], N_UNITS)
+        output[WEIGHTS] = np.resize([0.3, -0.3], N_UNITS)
         self.network = Network(
             np.zeros_like(hidden[WEIGHTS]),
             np.zeros_like(output[WEIGHTS]),
@@ -406,7 +408,8 @@ class SecondStage:
 
     def follow_columns(self, kinds: Sequence[str], sample: Array) -> None:
         """Mark the sample's common values, in the place of those that have gone."""
-        network, common = self.network, {}
+        network = self.network
+        common: dict[tuple[int, float], int] = {}
         network.is_number[:] = [kind == "number" for kind in kinds]
         for j in (j for j, kind in enumerate(kinds) if kind == "category"):
             values, counts = np.unique(sample[~np.isnan(sample[:, j]), j], return_counts=True)

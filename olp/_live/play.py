@@ -177,7 +177,7 @@ def _score(
             describe(history, k, history.records[find(history, keys[k])], cells, time, features)
         else:
             features[k * N_FEATURES : (k + 1) * N_FEATURES] = MISSING
-    first = np.float32(facts[FIRST])
+    first = float(np.float32(facts[FIRST]))  # as the event will keep it
     fill_own(network, cells, facts[TIME], first, room.own)
     standardise(network, features, room.own, room.z)
     second = forward(network.hidden, network.output, room.z, room.sums)

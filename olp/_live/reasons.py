@@ -75,7 +75,7 @@ def _labels_text(record: np.void, time: float) -> str:
     text = f"{n_positive or 'none'} of its last {n_known} known events "
     text += "was positive" if n_positive < 2 else "were positive"
     age = max(time - record["labelled_at"], 0.0) + record["since_positive"]
-    return f"{text}, the latest learned of {duration_text(age)} ago" if n_positive else text
+    return f"{text}, the latest reported {duration_text(age)} ago" if n_positive else text
 
 
 def _pace_text(record: np.void, time: float, unit: float) -> str:

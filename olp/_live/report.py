@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from olp._base.types import Array
 from olp._base.wording import printable
 from olp._explain import page
 from olp._live import figures, report_page
@@ -20,6 +21,7 @@ from olp._live.waiting import WAITING
 
 EVENTS = "events"
 _MOST_IDS, _MOST_WEEKS, _N_FEATURES = 2, 26, 8  # that are shown
+_N_LATELY = 4  # whole weeks
 _QUARTERS = (1, 2, 4, 8, 20)  # of the budget
 _METHOD = (
     "Each event is judged by the score that it got at the time, from the labels known by then. It "
@@ -57,8 +59,9 @@ class LiveReport:
 
     def __init__(self, engine: Engine | None, budget: int, per: Sequence[str] | None) -> None:
         self.budget = budget
-        self._total, self._weeks = np.zeros((2, N_BINS)), {}
-        self._waiting, self._sizes = np.empty(0, np.int32), {}
+        self._total, self._waiting = np.zeros((2, N_BINS), np.int64), np.empty(0, np.int32)
+        self._weeks: dict[int, Array] = {}
+        self._sizes: dict[str, float] = {}
         self._ledger: ScoreLedger | None = None
         counts = dict.fromkeys(("observed", "waiting", "unranked", "held", "late_labels"), 0)
         self.overall: dict[str, Any] = counts | {"is_silent": False, "as_of": None}
@@ -121,6 +124,9 @@ class LiveReport:
                 f"{overall['held']:,} events came due during a silence. They are held: neither "
                 "learned nor judged, unless their labels arrive."
             )
+        if engine.board.has_dropped_events and self._ledger and len(self._ledger.days):
+            since = time_text(self._ledger.days.min() * DAY)[:-9]
+            notes.append(f"Budgets cover the events since {since}, and the other figures all.")
         if 10 * overall["late_labels"] > max(overall["positives"], 100):
             notes.append(
                 f"{overall['late_labels']:,} labels came or changed after their deadline. The "
@@ -161,8 +167,7 @@ class LiveReport:
         table.insert(1, "waiting", waiting.reindex(numbers, fill_value=0))
         for name, weeks in self._within_budget.items():
             table = table.join(_rates(weeks).add_suffix("" if name == EVENTS else f"_per_{name}"))
-        mondays = [time_text((7 * week - 3) * DAY)[:-9] for week in numbers]
-        return table.set_axis(pd.Index(mondays, name="week"))
+        return table.set_axis(pd.Index(list(map(_monday, numbers)), name="week"))
 
     @functools.cached_property
     def calibration(self) -> pd.DataFrame:
@@ -198,6 +203,11 @@ class LiveReport:
                 ),
                 ("Mean probability", f"{_percent(overall['mean_probability'])}, for a true {rate}"),
             ]
+        ended = sorted(self._weeks)[-_N_LATELY - 1 :]
+        if len(self._weeks) > 2 * _N_LATELY:  # the first weeks, when it knew little, weigh on all
+            lately = figures.ranking(np.sum([self._weeks[week] for week in ended], axis=0))
+            text = f"AUC {lately['auc']:.3f}, average precision {lately['average_precision']:.3f}"
+            lines += [(f"Since {_monday(ended[0])}", text)] * (lately["auc"] > 0)
         parts = [f"{overall['events']:,} judged ({overall['positives']:,} positive)"]
         parts.append(f"{overall['waiting']:,} still waiting")
         parts += [f"{overall['held']:,} held"] * bool(overall["held"])
@@ -287,6 +297,10 @@ class LiveReport:
                 sums = figures.within_budget(lines, budget).sum().to_frame().T
                 row += map(_percent, _rates(sums).iloc[0])
         return heads, rows
+
+
+def _monday(week: int) -> str:
+    return time_text((7 * week - 3) * DAY)[:-9]
 
 
 def _by(name: str) -> str:

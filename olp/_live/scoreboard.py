@@ -29,7 +29,8 @@ class ScoreLedger(NamedTuple):
 
 
 def bins_of(scores: Array) -> Array:
-    return ((scores.astype(float) + REACH) * BINS_A_UNIT).clip(0, N_BINS - 1).astype(np.intp)
+    places: Array = (scores.astype(float) + REACH) * BINS_A_UNIT
+    return places.clip(0, N_BINS - 1).astype(np.intp)
 
 
 def week_of(days: Array) -> Array:
@@ -53,6 +54,10 @@ class Scoreboard:
     @property
     def _ring(self) -> int:
         return LEDGER_BYTES // (9 + 4 * len(self.id_columns))
+
+    @property
+    def has_dropped_events(self) -> bool:
+        return self.n_entered > self._ring
 
     def post(self, pool: Pool, slots: Array) -> None:
         """Bring due events up to date. Doing so twice, or sooner, changes nothing."""
@@ -99,7 +104,7 @@ class Scoreboard:
         """The ledger's events, and those of the same days that took a place in a budget too."""
         known = ScoreLedger(*(part[: self.n_entered] for part in self.ledger))
         is_judged = known.labels != NO_LABEL
-        if self.n_entered > self._ring:  # the oldest day has lost some of its events
+        if self.has_dropped_events:  # the oldest day has lost some of its events
             is_judged &= known.days > known.days[is_judged].min(initial=2**31 - 1)
         stages, events = pool.events["stage"], pool.events
         others = np.flatnonzero((stages == WAITING) | (stages == HELD))

@@ -58,6 +58,7 @@ class Candidates:
             is_whole = np.array_equal(values, np.floor(values))
             if kind == "category" or (kind == "number" and is_whole and len(values) > FEW_VALUES):
                 sizes[j] = np.log(len(values) + 2.0) * (1.0 if kind == "category" else 0.7)
+                sizes[j] /= 1 + (len(values) == len(sample) > 1000)  # perhaps the event's own id
             if kind == "number" and (len(values) > 2 or len(sample) < FEW_VALUES):
                 amounts[j] = is_whole, -len(values)
         likeliest = sorted(sizes, key=lambda j: -sizes[j])[:MOST_IDS]
@@ -114,7 +115,8 @@ class Tracks:
     def __init__(self, n_columns: int) -> None:
         self.history = History(
             blank_record(),
-            *np.empty((2, 0)),  # until `make_room`
+            np.empty(0),  # these two until `make_room`
+            np.empty(0),
             np.ones(1, np.int64),
             np.zeros(N_TRACKS, np.int64),
             np.full((N_TRACKS, n_columns + 1), -1),
@@ -167,7 +169,7 @@ class Tracks:
         rows, is_kept[BLANK] = as_bytes(self.history.records), True
         self.history.n_used[0] = n_kept = np.count_nonzero(is_kept)
         rows[:n_kept] = rows.take(np.flatnonzero(is_kept), axis=0)
-        self.history.index[:] = 0
+        self.history.directory[:] = 0
         fill_index(self.history)
 
     def _adopt(self, used: Array, length: int) -> None:

@@ -160,12 +160,17 @@ class WaitingRoom:
     """Looks after the pool between the kernels' calls."""
 
     def __init__(self, n_columns: int, n_features: int, n_tracks: int) -> None:
-        rows = [
-            np.zeros((0, width), dtype)
-            for width, dtype in ((n_columns, "f8"), (n_features, "i1"), (n_tracks, "u4"))
-        ]
-        lists = [np.zeros(n, np.int32) for n in (0, 0, 1)]
-        self.pool = Pool(np.zeros(0, EVENT), *rows, *lists, np.zeros(0, ENTRY), np.zeros(1, COUNTS))
+        self.pool = Pool(
+            np.zeros(0, EVENT),
+            np.zeros((0, n_columns)),
+            np.zeros((0, n_features), np.int8),
+            np.zeros((0, n_tracks), np.uint32),
+            np.zeros(0, np.int32),
+            np.zeros(0, np.int32),
+            np.zeros(1, np.int32),
+            np.zeros(0, ENTRY),
+            np.zeros(1, COUNTS),
+        )
         self.counts = self.pool.counts[0]
         self.words: dict[int, bytes] = {}  # by slot, for a table with text: its words' keys
 

@@ -28,7 +28,7 @@ def variant(name):
     elif name == "text and gaps":
         words = np.array(["red", "green", "gift", "card", "cash", "top", "up", "shop", "fuel"])
         X["memo"] = [" ".join(rng.choice(words, rng.integers(4, 9))) for _ in range(len(X))]
-        X["note"] = np.where(y, "is this one a stolen card", "there is nothing odd here at all")
+        X["note"] = rng.choice(["is this one a stolen card", "there is nothing odd here"], len(X))
         X.loc[rng.random(len(X)) < 0.1, ["memo", "amount"]] = None
         X["device"] = pd.Series([f"d{k % 9}" if k > 400 else None for k in X.index], dtype=object)
     return X, y, known, "due" if name == "deadlines" else "2d"

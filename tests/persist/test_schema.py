@@ -13,6 +13,7 @@ from olp._store.model_file import read_model_file
 from olp.trackers import LiveAUC, LivePreferences
 from tests.choices.logs import clubs, shop, state_of
 from tests.estimators.common import stream
+from tests.live.common import new_model, payments
 from tests.persist.write_fixtures import CASES, FIXTURES, learned
 
 RECORDS = {}
@@ -93,8 +94,19 @@ def parts(value, kind):
                 yield from parts(item, own)
 
 
+def live_parts(folder):
+    X, y, known = payments(1000, 10)
+    model = new_model(columns={"memo": "text"})
+    model.replay(X.assign(memo="a few words"), y, known)
+    model.save(folder / "live.olp")
+    contents = read_model_file(folder / "live.olp")
+    contents["live"]["tracks"]["dropped"] = [[5000, 24, 1]]
+    assert not faults(contents, "live_file", "")
+    return parts(contents, "live_file")
+
+
 @pytest.mark.slow
-def test_every_record_and_field_of_the_schema_is_in_a_stored_model():
+def test_every_record_and_field_of_the_schema_is_in_a_stored_model(tmp_path):
     found = set()
     for file in FILES:
         found.update(parts(migrated("file", read_model_file(file)), "file"))
@@ -113,5 +125,6 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model():
     recommender["roles"]["day_first"] = True
     assert not faults(recommender, "recommender", "")
     found.update(parts(recommender, "recommender"))
+    found.update(live_parts(tmp_path))
     fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
     assert not sorted({*RECORDS, *fields} - found)
