@@ -56,15 +56,16 @@ def merge(models: Iterable[Estimator], *, random_state: Any = None) -> Estimator
     models = list(models)
     _check_listed(models)
     models = [copy.copy(model) for model in models]  # another thread may be teaching them
-    _check_alike(models)
     parts = [model._fitted for model in models]
+    _check_alike(parts, models)
     seed = merge_seed(draw_seed(random_state), [part.model.reservoir for part in parts])
     base = blank_like(models[0], seed)
+    blank = base._fitted
     longest = max((part.model for part in parts), key=lambda model: model.n_seen)
-    combiner_of(base._fitted.model).face(combiner_of(longest))
+    combiner_of(blank.model).face(combiner_of(longest))
     for part in parts:
         part.model.observers = []
-    updates = [_update(part, base._fitted) for part in parts]
+    updates = [_update(part, blank) for part in parts]
     merged = apply_update(base, pool(updates, base, seed), seed)
     whole = merged._fitted
     for part in parts:
@@ -90,13 +91,13 @@ class Branch:
     """A copy of a base that learns some rows, while its siblings learn others."""
 
     def __init__(self, base: PairwiseEstimator, seed: int, n_branches: int) -> None:
-        self.model, self._base = copy.copy(base), base
-        self._n_branches = n_branches
-        self._turn = merging.branch(self.model._fitted.model, seed, n_branches)
+        self.model, self._n_branches = copy.copy(base), n_branches
+        self._own, self._base = self.model._fitted, base._fitted
+        self._turn = merging.branch(self._own.model, seed, n_branches)
 
     def update(self) -> Update:
         """This uses the branch up."""
-        return _update(self.model._fitted, self._base._fitted, self._n_branches, self._turn)
+        return _update(self._own, self._base, self._n_branches, self._turn)
 
 
 def _update(part: Fitted, base: Fitted, n_branches: int = 1, turn: int = 0) -> Update:
@@ -109,7 +110,8 @@ def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Updat
     kinds = {update.has_queries for update in updates} - {None}
     if len(kinds) > 1:
         raise ValueError("A ranker that learned with qid cannot be merged with one that did not.")
-    labels, parts, columns = None, [], copy.deepcopy(base._fitted.columns)
+    fitted = base._fitted
+    labels, parts, columns = None, [], copy.deepcopy(fitted.columns)
     for update in updates:
         if columns is not None and update.columns is not None:
             columns.include(update.columns)
@@ -118,17 +120,18 @@ def pool(updates: Sequence[Update], base: PairwiseEstimator, seed: int) -> Updat
         if labels.seen:
             base._check_classes(labels)
             codes = labels.encode(np.array(update.labels.seen, dtype=object))
-            part = part.relabelled(codes, base._fitted.two_classes)
+            part = part.relabelled(codes, fitted.two_classes)
         parts.append(part)
-    setup = dataclasses.replace(base._fitted.model.setup, seed=seed)
+    setup = dataclasses.replace(fitted.model.setup, seed=seed)
     return Update(merging.pool(parts, setup), labels or Labels(), next(iter(kinds), None), columns)
 
 
 def apply_update(base: Estimator, update: Update, seed: int) -> Estimator:
     """A new model: the base after the update's rows."""
-    estimator = blank_like(base, base._fitted.model.setup.seed)
+    before = base._fitted.model
+    estimator = blank_like(base, before.setup.seed)
     fitted = estimator._fitted
-    merging.add_contribution(fitted.model, base._fitted.model, update.contribution, seed)
+    merging.add_contribution(fitted.model, before, update.contribution, seed)
     if isinstance(fitted, FittedClassifier):
         fitted.n_second = round(fitted.model.class_totals()[ROWS, 1])
     fitted.adopt(update.labels)
@@ -157,14 +160,14 @@ def _check_listed(models: Sequence[Any]) -> None:
         raise ValueError("The same model is listed twice, so its rows would count twice.")
 
 
-def _check_alike(models: Sequence[PairwiseEstimator]) -> None:
-    for k, model in enumerate(models):
-        if model._fitted.serving_only:
+def _check_alike(parts: Sequence[Fitted], models: Sequence[PairwiseEstimator]) -> None:
+    for k, part in enumerate(parts):
+        if part.serving_only:
             raise ValueError(f"Model {k} was saved without its buffers, so it cannot be merged.")
-        merging.check_mergeable(model._fitted.model)
-    first = _identity(models[0])
-    for k, model in enumerate(models[1:], 1):
-        for what, value in _identity(model).items():
+        merging.check_mergeable(part.model)
+    first, *others = map(_identity, parts, models)
+    for k, identity in enumerate(others, 1):
+        for what, value in identity.items():
             if not is_same(value, first[what]):
                 cure = ' Use olp.distributed.fit, or features="effects".' * ("slots" in what)
                 raise ValueError(
@@ -173,19 +176,17 @@ def _check_alike(models: Sequence[PairwiseEstimator]) -> None:
                 )
 
 
-def _identity(model: PairwiseEstimator) -> dict[str, Any]:
+def _identity(fitted: Fitted, model: PairwiseEstimator) -> dict[str, Any]:
     """What models must share, under names for a message."""
-    setup, names = model._fitted.model.setup, getattr(model, "feature_names_in_", None)
-    settings = {
-        name: value for name, value in model._fitted.settings.items() if name not in _MAY_DIFFER
-    }
+    setup, names = fitted.model.setup, fitted.names
+    settings = {name: value for name, value in fitted.settings.items() if name not in _MAY_DIFFER}
     # The command may call its classes 0 and 1, whatever labels they stand for.
-    schema = (model._notes or {}).get("command", {}).get("schema", {})
+    schema = model.notes_.get("command", {}).get("schema", {})
     return {
         "kind": type(model).__name__,
-        "features": model._fitted.features,
-        "whether they began with a raw table": model._fitted.columns is not None,
-        **(model._fitted.columns.identity() if model._fitted.columns else {}),
+        "features": fitted.features,
+        "whether they began with a raw table": fitted.columns is not None,
+        **(fitted.columns.identity() if fitted.columns else {}),
         "their number of columns": setup.width,
         "their columns' names": None if names is None else names.tolist(),
         "how rows are held": "sparse" if setup.sparse else "dense",
