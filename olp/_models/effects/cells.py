@@ -167,7 +167,7 @@ def _add_cells(cells: Buckets, evidence: Evidence) -> None:
 class CellTable(GrowingTable[Evidence]):
     bucket_words = bucket_places = LINE
     weight_words, weight_of_one = slice(PRECISION, PRECISION + WAYS), 0.25
-    load_at_a_megabyte = 0.15
+    load_at_a_megabyte = 0.17
 
     def _allocate(self, shape: Shape) -> None:
         super()._allocate(shape)

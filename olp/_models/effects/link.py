@@ -38,24 +38,26 @@ class Link(Stateful):
     _fields = stored("tables")
 
     def __init__(self, loss: MarginLoss, top_share: float) -> None:
-        margins = np.subtract.outer(_KNOTS, _KNOTS)
+        margins = np.arange(1 - N_LINK, N_LINK) / KNOTS_A_UNIT  # between any two knots
         own = -loss.derivatives(margins)
-        self._slopes = own + _SMOOTHING * abs(own[0, 0] or 1.0) / (1 + np.exp(margins))
+        self._slopes = own + _SMOOTHING * abs(own[N_LINK - 1] or 1.0) / (1 + np.exp(margins))
         self.top_share, self.negative = top_share, 0
         self.tables = np.array([np.zeros(N_LINK), np.ones(N_LINK), np.zeros(N_LINK)])
-        middle = N_LINK // 2
-        self.tables[PREFERENCE] = np.log(self._slopes[middle] / self._slopes[:, middle])
+        at_knots = self._slopes[N_LINK // 2 : N_LINK // 2 + N_LINK]
+        self.tables[PREFERENCE] = np.log(at_knots[::-1] / at_knots)
 
     def update(self, scores: Array) -> None:
         """From the histogram of each class's scores."""
-        if not scores.any(axis=1).all():
+        masses = np.array([np.bincount(_KNOT_OF_BIN, row, N_LINK) for row in scores])
+        if not (n_rarer := masses.sum(axis=1).min()):
             self.tables[SHAPE], self.tables[FOCUS] = 0.0, 1.0
             return
-        masses = np.array([np.bincount(_KNOT_OF_BIN, row, N_LINK) for row in scores])
-        shape = np.log((masses[1] @ self._slopes) / (self._slopes @ masses[0])) - _KNOTS
+        if_positive = np.convolve(self._slopes, masses[0], "valid")
+        if_negative = np.convolve(self._slopes[::-1], masses[1], "valid")
+        shape = np.log(if_negative / if_positive) - _KNOTS
         # Where the classes overlap, since only there do the two parts of a gradient meet.
-        overlap = masses[0] * masses[1] / (masses.sum(axis=0) + 1e-300) + 1e-9 * masses.sum(axis=0)
-        n_rarer = scores.sum(axis=1).min()
+        both = masses[0] + masses[1]
+        overlap = masses[0] * masses[1] / (both + 1e-300) + 1e-9 * both
         self.tables[SHAPE] = (shape - overlap @ shape / overlap.sum()) * (n_rarer / (n_rarer + 30))
         if self.top_share < 1:
             way = 1 if self.negative == 0 else -1

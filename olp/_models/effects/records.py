@@ -231,7 +231,7 @@ def _add_records(records: Records, listed: RecordList) -> None:
 class RecordTable(GrowingTable[RecordList]):
     bucket_words, bucket_places = 32, 2
     weight_words, weight_of_one = slice(1, None, 16), 1.0  # the counts
-    load_at_a_megabyte = 0.06  # low, since a bucket has room for only two
+    load_at_a_megabyte = 0.065  # low, since a bucket has room for only two
 
     def _allocate(self, shape: Shape) -> None:
         super()._allocate(shape)

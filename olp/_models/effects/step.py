@@ -203,7 +203,7 @@ def step_fading(
         reading.recent, model.tracked.variances, np.float32(gradient), np.float32(curvature)
     )
     for r, view in enumerate(model.tracked.views):
-        if reading.recent.shares[N_SCALES * r] != _ZERO:
+        if reading.recent.shares[unsigned(N_SCALES * r)] != _ZERO:
             write_record(
                 model.records, reading.views.keys[unsigned(view)], reading.recent, r, moment
             )

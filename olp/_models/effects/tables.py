@@ -18,7 +18,7 @@ MAX_DOUBLINGS = 14  # a cell's tag has 16 bits of its key
 # A small table doubles twice at once, since moving its entries takes time. A large one grows only
 # for entries that have come again, so that an id which is new in every row does not swell it.
 _LARGE_BYTES, _RECURRING_LOAD = 20 * 2**20, 0.08
-_MOST_LOAD = 0.85
+_MOST_LOAD = 0.95
 _N_SAMPLED = 512  # buckets, which show how full all are
 
 

@@ -14,6 +14,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from olp._base.arithmetic import clip
+from olp._base.jit import kernel
 from olp._base.state import State, Stateful
 from olp._base.types import Array
 from olp._models.effects.records import N_SCALES
@@ -92,18 +94,7 @@ class TermSet(Stateful):
 
     def learn_priors(self, n_rows: int) -> None:
         """Take a step on the evidence of this many rows, and clear it."""
-        log_variances, squares, spared, rows, _ = self.statistics
-        slopes = self.evidence[SLOPE].astype(np.float64)
-        squares *= STEP_MEMORY
-        squares += slopes * slopes
-        log_variances += STEP * slopes / np.sqrt(squares + 0.1)
-        log_variances.clip(math.log(LEAST_VARIANCE), math.log(MOST_VARIANCE), out=log_variances)
-        # Labels are learned at once but used late, so what fades fast seems worth more than it is.
-        fading = log_variances[len(self.ids) :]
-        fading.clip(max=math.log(MOST_FADING_VARIANCE), out=fading)
-        spared += self.evidence[GAIN]
-        rows += n_rows
-        self.evidence[:] = 0.0
+        _step_priors(self.statistics, self.evidence, len(self.ids), n_rows)
         self._set_variances()
 
     def _set_variances(self) -> None:
@@ -122,6 +113,20 @@ class TermSet(Stateful):
         self.replace(dict(zip(map(tuple, state["terms"]), state["statistics"].T, strict=True)))
         self.evidence[:] = state["evidence"]
         self.dropped = {tuple(term): row for row, *term in state["dropped"]}
+
+
+@kernel
+def _step_priors(statistics: Array, evidence: Array, n_lasting: int, n_rows: int) -> None:
+    for t in range(statistics.shape[1]):
+        slope = np.float64(evidence[SLOPE, t])
+        statistics[SQUARES, t] = STEP_MEMORY * statistics[SQUARES, t] + slope * slope
+        moved = statistics[LOG_VARIANCE, t] + STEP * slope / math.sqrt(statistics[SQUARES, t] + 0.1)
+        # Labels are learned at once but used late, so what fades fast seems worth more than it is.
+        most = MOST_VARIANCE if t < n_lasting else MOST_FADING_VARIANCE
+        statistics[LOG_VARIANCE, t] = clip(moved, math.log(LEAST_VARIANCE), math.log(most))
+        statistics[SPARED, t] += evidence[GAIN, t]
+        statistics[N_ROWS, t] += n_rows
+        evidence[SLOPE, t] = evidence[GAIN, t] = 0.0
 
 
 def new_statistics(variance: float, n_seen: int) -> list[float]:
