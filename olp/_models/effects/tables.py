@@ -73,7 +73,7 @@ class GrowingTable(Stateful, Generic[Entries]):
         if np.count_nonzero(weights) <= allowed * weights.size:
             return False
         if self.n_bytes < _LARGE_BYTES:
-            return self.resize(self.n_doublings + 2)
+            return self.resize(self.n_doublings + (2 if 2 * self.n_bytes < _LARGE_BYTES else 1))
         recurs = np.count_nonzero(weights > self.weight_of_one) > _RECURRING_LOAD * weights.size
         return bool(recurs) and self.resize(self.n_doublings + 1)
 
