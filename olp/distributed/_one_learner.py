@@ -94,7 +94,10 @@ def _better_order(model: PairwiseEstimator, partitions: list[Any], columns: Any)
 
     with closing(_each(_labels, partitions)) as labels:
         parts = itertools.starmap(checked, labels)
-        return order_of_stream(parts, read_times, fitted.model.setup.buffer_size)
+        order = order_of_stream(parts, read_times, fitted.model.setup.buffer_size)
+    if judge._fitted.labels.seen:
+        fitted.adopt(judge._fitted.labels)  # so that classes are numbered as `fit` numbers them
+    return order
 
 
 def _learn_reordered(

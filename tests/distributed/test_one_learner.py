@@ -43,7 +43,7 @@ def test_the_effects_model_is_that_of_a_plain_fit(monkeypatch, is_sorted):
     model = on_dask(new(), frame, y, sample_weight=weights)
     plain = new().fit(frame, y, weights)
     assert (model.features_, model.n_samples_seen_) == ("effects", 2000)
-    assert_allclose(model.predict_proba(X), plain.predict_proba(X), rtol=1e-9)
+    assert_array_equal(model.predict_proba(X), plain.predict_proba(X))
 
 
 def test_rows_in_memory_get_a_plain_fit():
@@ -72,7 +72,8 @@ def test_settings_that_need_one_stream_with_one_class_a_partition(monkeypatch, p
     if params:
         monkeypatch.setattr("olp.distributed._rounds.LEAST_ROWS", 0)
     numbers, _, signal = table(1500)
-    parts, estimator = by_class(signal > 1, 2), auc(**params)
+    # The rare class comes first, and the buffer overflows.
+    parts, estimator = by_class(signal > 1, 2)[::-1], auc(buffer_size=256, **params)
     rows = np.concatenate(parts)
     whole, y = layout(numbers[rows]), signal[rows] > 1
     if layout is pd.DataFrame:
