@@ -23,7 +23,7 @@ from olp.trackers import LiveHitRate
 
 CHOICE_FLAGS = ("user", "item", "max_users", "max_items")
 _UNFIT = (PARAMETERS.keys() - {"buffer"}) | {
-    *("target", "task", "positive", "qid", "pair", "wait", "known", "id", "scheduler", "slots"),
+    *("target", "task", "positive", "qid", "pair", "wait", "known", "id", "slots"),
     *("number", "categorical", "text", "date", "n_features", "skip_unlabelled"),
 }
 

@@ -160,6 +160,16 @@ def test_pairs_are_read_on_the_workers_too(address, tmp_path):
     np.testing.assert_array_equal(*(olp.load(path).predict(rows) for path in paths))
 
 
+@pytest.mark.slow
+def test_a_recommenders_log_is_read_on_the_workers_too(address, tmp_path):
+    log = payments(600).assign(item=lambda its: its.amount // 10)[["time", "shop", "item"]]
+    files = write(tmp_path, [log[300:], log[:300]])
+    words = ["train", *files, "--user", "shop", "--item", "item", "--model"]
+    paths = [str(tmp_path / name) for name in ("alone.olp", "spread.olp")]
+    assert main([*words, paths[0]]) == main([*words, paths[1], "--scheduler", address]) == 0
+    np.testing.assert_array_equal(*(olp.load(path).predict(log) for path in paths))
+
+
 def test_a_workers_note_reaches_the_user(address, tmp_path, capsys):
     frame, paths = make_frame(100), [str(tmp_path / f"{k}.jsonl") for k in range(2)]
     for part, path in zip([frame, frame.drop(columns="a")], paths, strict=True):
