@@ -20,7 +20,6 @@ CLOCK = np.dtype(
     ]
 )
 N_TRUSTED = 16  # first events, before which there is no pace to judge a time by
-N_TO_LEAP = 3  # strays in a row, which show that the stream has really moved
 
 
 @helper(lean=True)
@@ -37,13 +36,24 @@ def _run_of_strays(clock: Any, time: float) -> int:
 
 
 @helper(lean=True)
+def _n_to_leap(clock: Any, time: float) -> float:
+    """So many strays in a row show that the stream has really moved there.
+
+    That is three for a short pause, and for a long leap up to a quarter of a wait's events.
+    """
+    n_waiting = min(clock["wait"] / (clock["gap"] + 1e-9), clock["n_events"])
+    return float(max(3.0, min(((time - clock["now"]) / _reach(clock)) ** 2, n_waiting / 4)))
+
+
+@helper(lean=True)
 def present_at(clock: Any, time: float) -> float:
     """What the present would be after an event at this time."""
     run = _run_of_strays(clock, time)
     if not clock["n_events"] or (run > 0 and clock["n_events"] < N_TRUSTED):
         return time
-    if abs(run) >= N_TO_LEAP:
-        return float(min(time, clock["stray_time"]) if run > 0 else max(time, clock["stray_time"]))
+    nearest = min(time, clock["stray_time"]) if run > 0 else max(time, clock["stray_time"])
+    if abs(run) > 1 and abs(run) >= _n_to_leap(clock, nearest):
+        return float(nearest)
     return float(clock["now"] if run else max(time, clock["now"]))
 
 

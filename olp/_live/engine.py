@@ -147,12 +147,15 @@ class Engine:
             deadline = deadlines.notation.microseconds(X.get(deadlines.name)) / 1e6
         if not time <= deadline < math.inf or self._is_nearly_full:
             return None
-        row, (ids, facts) = self.first.accept(event), self._one
+        row, (ids, facts) = np.array([event.cells], np.float64), self._one
         deadline = math.nan if deadlines is None else deadline
         ids[0], facts[0, TIME], facts[0, OWN_DEADLINE] = name, time, deadline
         facts[0, FIRST] = self.first.log_odds_of_one(row)
         arguments = self.stream, Incoming(row, ids, facts), self.wait, self.lesson
-        if self._direct.prepared(play.play, arguments)(*arguments)[1]:
+        is_due = self._direct.prepared(play.play, arguments)(*arguments)[1]
+        if facts.item(SLOT) >= 0:
+            self.first.accept(event)
+        if is_due:
             with DeferredInterrupt():
                 self._teach()
         return float(facts.item(SCORE))

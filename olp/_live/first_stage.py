@@ -129,10 +129,10 @@ class FirstStage(Explains):
         """Another column of dates, which are written as the clock's are."""
         return replace(self.clock, name=name)
 
-    def pieces_to_learn(self, source: Source) -> tuple[Iterator[Piece], Array]:
+    def pieces_to_learn(self, source: Source, is_new: Array) -> tuple[Iterator[Piece], Array]:
         """And the rows' times. Every cell is checked at once, and learned as its piece is drawn."""
         table = TableRows(self.columns, source)
-        pieces = (self.piece_of(rows, start) for start, rows in table.to_learn(None))
+        pieces = (self.piece_of(rows, start) for start, rows in table.to_learn(is_new))
         return pieces, np.asarray(table.times)
 
     def pieces_to_score(self, X: Any) -> Iterator[Piece]:
@@ -154,9 +154,9 @@ class FirstStage(Explains):
             return records.read_event(self.columns, X)
         return None
 
-    def accept(self, event: records.Event) -> Rows:
-        row = records.learn_usual_cells(event)
-        return records.learn_cells(event) if row is None else row
+    def accept(self, event: records.Event) -> None:
+        if records.learn_usual_cells(event) is None:
+            records.learn_cells(event)
 
     def words_of(self, rows: Matrix) -> list[bytes]:
         """Each row's keys of words. Their places follow from its cells, which count them."""

@@ -149,11 +149,6 @@ def _put(out: Array, k: int, value: float) -> None:
 
 
 @helper(lean=True)
-def _squashed(x: float) -> float:
-    return math.copysign(_log(1.0 + abs(x)), x)
-
-
-@helper(lean=True)
 def _log_time(history: History, seconds: float, least: float, most: float) -> float:
     return _log(min(seconds / history.scales[1], most) + least)
 
@@ -204,7 +199,7 @@ def describe(history: History, k: int, record: Any, cells: Array, time: float, o
             ratio, spreads = _against_usual(record, a, clip(cells[j], -_LARGEST, _LARGEST))
             excess = math.sqrt(record["excess"][a])
         _put(out, start, 2.5 * ratio)
-        _put(out, start + 1, 2.0 * _squashed(spreads))
+        _put(out, start + 1, 0.5 * spreads)
         _put(out, start + 2, 5.0 * excess)
 
 

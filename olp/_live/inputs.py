@@ -1,5 +1,6 @@
 """What a caller says besides the events: the wait, ids, labels and times. Nothing here changes."""
 
+import difflib
 import re
 import warnings
 from collections import Counter
@@ -25,6 +26,7 @@ from olp._tables.values import (
     ANSWERS,
     MISSING,
     NESTED,
+    CellError,
     canonical,
     find_columns,
     is_absent,
@@ -44,7 +46,7 @@ _UNITS = {
     for name in names.split()
 }
 _PART = r"(\d+(?:\.\d+)?) *([a-z]+) *"
-_LONGEST = 100 * 365 * DAY
+NEVER = 50 * 365 * DAY  # longer than any wait
 _FEW = 16  # values, which plain Python reads faster than Arrow
 _FORMS = '"7d", "36h", "90min", "30s", "2w" or a timedelta'
 
@@ -58,7 +60,7 @@ def read_duration(duration: Any) -> float:
         parts = re.findall(_PART, duration.lower())
         if all(unit in _UNITS for _, unit in parts):
             seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
-    if seconds is None or not 0 < seconds <= _LONGEST:
+    if seconds is None or not 0 < seconds <= NEVER:
         raise ValueError(f"{duration!r} is not a duration above zero, such as {_FORMS}.")
     return seconds
 
@@ -157,13 +159,13 @@ def required(times: Array, field: Field, what: str) -> Array:
     return times
 
 
-def read_times(name: str, values: Any, length: int, clock: Field) -> Array:
+def _read_times(name: str, values: Any, length: int, clock: Field) -> Array:
     """Seconds for each event, written as the clock's are; NaN where there are none."""
     field = replace(clock, name=name)
     if values is None or not length:
         return np.full(length, np.nan)
     if is_one(values):
-        return read_times(name, [values], 1, clock).repeat(length)
+        return _read_times(name, [values], 1, clock).repeat(length)
     if len(_counted(name, values, length)) <= _FEW and type(values) is list:
         times = np.array([field.notation.microseconds(value) for value in values]) / 1e6
         if not np.isinf(times).any():
@@ -175,6 +177,19 @@ def read_times(name: str, values: Any, length: int, clock: Field) -> Array:
         values, is_arrow = values.to_arrow(), True
     table = pa.table({name: values}) if is_arrow else pd.DataFrame({name: values})
     return read_dates(field, Source(table))
+
+
+def label_times(
+    name: str, values: Any, starts: Array, clock: Field, ids: list[Any] | None = None
+) -> Array:
+    """From when labels count. A date with no hour, on the event's own day, is the event's time."""
+    try:
+        times = _read_times(name, values, len(starts), clock)
+    except CellError as error:  # whose advice is for the columns of X
+        raise ValueError(f"Row {error.row} of {name}: {error.problem}.") from None
+    times = np.where(times == starts - starts % DAY, starts, times)
+    refuse_earlier(times, starts, "label", ids)
+    return times
 
 
 def refuse_earlier(times: Array, starts: Array, what: str, ids: list[Any] | None = None) -> None:
@@ -240,7 +255,7 @@ class Classes:
         others = [x for x in counts if positive is None or _meaning(x) != _meaning(positive)]
         # Beside a yes, or alone, only a no can be the negative class.
         is_open = positive is not None and _leaning(positive) != 1 and self.negative is None
-        noes = others if is_open else [x for x in others if _leaning(x) == 0]
+        noes = [x for x in others if _leaning(x) == 0 or (is_open and _is_unlike(x, positive))]
         return Classes(noes[0] if noes and self.negative is None else self.negative, positive)
 
     def _code(self, label: Any) -> int:
@@ -259,6 +274,13 @@ class Classes:
         raise ValueError(
             f"The label {label!r} is neither class: {self.negative!r} or {self.positive!r}."
         )
+
+
+def _is_unlike(label: Any, positive: Any) -> bool:
+    """Neither a yes nor a slip of the pen may become the negative class."""
+    word, own = _meaning(label), _meaning(positive)
+    is_slip = own not in word and bool(difflib.get_close_matches(word, [own], 1, 0.8))
+    return not is_slip and (_leaning(label) != 1 or _leaning(positive) == 0)
 
 
 def _leaning(label: Any) -> int | None:

@@ -21,7 +21,7 @@ from olp._estimators.classifier import AUCClassifier
 from olp._live import inputs, reasons
 from olp._live.engine import Engine, new_facts
 from olp._live.first_stage import FirstStage, settings_of
-from olp._live.inputs import Classes, as_list, is_one, key_of_id, keys_of_ids, read_times
+from olp._live.inputs import Classes, as_list, is_one, key_of_id, keys_of_ids
 from olp._live.play import FIRST, LABEL, LABEL_AT, OWN_DEADLINE, SCORE, TIME
 from olp._live.report import LiveReport
 from olp._live.waiting import NO_LABEL
@@ -161,21 +161,23 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
             return np.empty(0)
 
         engine, deadlines = (self._engine, self._deadlines) if self._engine else self._begin(source)
-        (pieces, times), clock = engine.first.pieces_to_learn(source), engine.first.clock
+        is_new, clock = engine.slots_of(names) < 0, engine.first.clock
+        pieces, times = engine.first.pieces_to_learn(source, is_new)
         facts[:, TIME] = inputs.required(times, clock, "time")
         if deadlines is not None:
             facts[:, OWN_DEADLINE] = inputs.required(
                 inputs.read_dates(deadlines, source), deadlines, "deadline"
             )
             inputs.refuse_earlier(facts[:, OWN_DEADLINE], facts[:, TIME], "deadline")
-        facts[:, LABEL_AT] = read_times("known", known, n_rows, clock)
-        inputs.refuse_earlier(facts[:, LABEL_AT], facts[:, TIME], "label")
+        facts[:, LABEL_AT] = inputs.label_times("known", known, facts[:, TIME], clock)
+        # Exports write "never" as a date such as 9999-12-31.
+        facts[facts[:, LABEL_AT] > facts[:, TIME] + inputs.NEVER, LABEL] = NO_LABEL
         engine.check_room(facts)
 
         order: Array | slice = slice(None)
         if in_time_order and np.any(np.diff(facts[:, TIME]) < 0):
             order = np.argsort(facts[:, TIME], kind="stable")
-            pieces = engine.first.pieces_to_learn(inputs.reordered(source, order))[0]
+            pieces = engine.first.pieces_to_learn(inputs.reordered(source, order), is_new[order])[0]
         self._engine, self._deadlines, self._classes = engine, deadlines, classes
         played, chances, n_learned = facts[order], np.empty(n_rows), engine.first.n_learned
         engine.play(pieces, names[order], played)
@@ -229,8 +231,13 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         labels, classes = self._classes.encode([y] * len(given) if is_one(y) else y, len(given))
         for row in np.flatnonzero(labels == NO_LABEL)[:1].tolist():
             raise ValueError(f"The label of the id {shown(given[row])} is missing.")
-        times = read_times("at", at, len(given), engine.first.clock)
-        inputs.refuse_earlier(times, engine.room.pool.events["time"][slots], "label", given)
+        starts = engine.room.pool.events["time"][slots]
+        times = inputs.label_times("at", at, starts, engine.first.clock, given)
+        for row in np.flatnonzero(times > starts + inputs.NEVER)[:1].tolist():
+            raise ValueError(
+                f"The label of the id {shown(given[row])} comes at {inputs.time_text(times[row])}, "
+                "over 50 years after its event. Mend the date."
+            )
         self._classes = classes
         statuses = [_STATUSES[code] for code in engine.label(slots, labels, times).tolist()]
         return statuses[0] if is_one(ids) else statuses

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olp._base.types import Array, Matrix
+from olp._explain.overview import spread
 from olp._explain.readout import Readout
 from olp._explain.terms import BASELINE, MISSING, Explainer, top_reasons, value_text
 from olp._live.clock import DAY
@@ -191,9 +192,6 @@ def importances(engine: Engine) -> tuple[dict[str, float], float]:
     if not len(z) or math.isnan(engine.first.slope):
         return {}, 0.0
     of_groups, _, factors = engine.second.shares(z)
-    variances = np.average(
-        (of_groups - np.average(of_groups, 0, weights)) ** 2, axis=0, weights=weights
-    )
-    names = engine.first.columns.names
-    sizes = {_group_name(group, names): math.sqrt(variances[g]) for g, group in _groups(engine)}
+    spreads, names = spread(of_groups, weights), engine.first.columns.names
+    sizes = {_group_name(group, names): float(spreads[g]) for g, group in _groups(engine)}
     return sizes, abs(float(np.average(factors, weights=weights)) * engine.first.slope)

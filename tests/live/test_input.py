@@ -84,7 +84,8 @@ REFUSED = {
     "A label is a boolean": lambda m: m.label([799], [[1]]),
     "label of the id '799' comes at 2024-01-01": lambda m: m.label([0, 799], 1, "2024-01-01 23:00"),
     "label of row 0 comes at": lambda m: m.replay([EVENT], [1], [X["time"][0]]),
-    "column 'at': 'soon' is not a date": lambda m: m.label(799, True, "soon"),
+    "Row 0 of at: 'soon' is not a date": lambda m: m.label(799, True, "soon"),
+    "over 50 years after": lambda m: m.label(799, True, "2204-01-01"),
     "2 events, but 1 values in y": lambda m: m.label([798, 799], [True]),
     "2 events, but 1 values in ids": lambda m: m.observe([EVENT, EVENT], "a"),
     "id in row 1 is missing": lambda m: m.observe([EVENT, EVENT], ["a", None]),
@@ -140,6 +141,9 @@ def test_a_lone_word_needs_the_positive_class():
         either.observe(EVENT, "a")
     with pytest.raises(ValueError, match=r"'fraud' is not known as a class.*pos_label"):
         model.label("a", "fraud")
+    for slip in (1, "yes", "frad"):
+        with pytest.raises(ValueError, match="is not known as a class"):
+            told.label("a", slip)
     assert told.label(["a"] * 3, ["ok", True, "fraud"]) == ["recorded", "corrected", "repeated"]
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import olp
 from olp._live import engine, tracks, waiting
-from tests.live.common import DAY, clean_terminal, new_model, payment, payments, trained
+from tests.live.common import DAY, clean_terminal, new_model, payment, payments, same_state, trained
 
 
 def chance(model, event):
@@ -114,7 +114,9 @@ def test_an_id_sent_twice_gets_its_first_answer_and_counts_once():
     first = once.observe(events, ["a", "A"])
     again = model.observe([events[0], events[1], events[1], events[0]], ["a", "a", "A", "5000"])
     assert_array_equal(again, [first[0], first[0], first[1], given[5000]])
-    assert model.observe(events[1], "a") == first[0]
+    before = copy.copy(model)
+    assert model.observe(events[1], "a") == model.observe(events[:1], ["a"]) == first[0]
+    assert same_state(model, before)
     assert model.n_samples_seen_ == once.n_samples_seen_ == len(X) + 2
     assert chance(model, events[1]) == chance(once, events[1])
 
@@ -160,12 +162,33 @@ def test_a_wild_time_makes_nothing_due(wild):
     assert model.report().overall["as_of"] == calm.report().overall["as_of"]
 
 
+def test_wild_times_that_a_replay_sorts_together_make_nothing_due():
+    X, y, known = payments()
+    calm, model, wild = new_model(), new_model(), X.index % 100 == 50
+    calm.replay(X[~wild], y[~wild], known[~wild])
+    model.replay(X.assign(time=X["time"].mask(wild, pd.Timestamp("2099"))), y, known.mask(wild))
+    assert model.n_waiting_ == calm.n_waiting_ + 30
+
+
 def test_a_real_pause_is_believed_and_a_wrong_leap_is_taken_back():
     model, X, *_ = trained()
-    model.observe([payment(X, f"{400 * 24 + k}h") for k in range(3)])
+    model.observe([payment(X, f"{6 * 24 + k}h") for k in range(3)])
     assert model.n_waiting_ == 3
-    model.observe([payment(X, f"{k}h") for k in range(1, 4)])
-    assert model.report().overall["as_of"].startswith("2024-03-01")
+    model.observe([payment(X, 400 * DAY)] * 300)
+    assert model.report().overall["as_of"].startswith("2025-04")
+    model.observe([payment(X, 7 * DAY)] * 300)
+    assert model.report().overall["as_of"].startswith("2024-03-07")
+
+
+def test_a_date_alone_and_a_date_for_never():
+    X, y, known = payments(600, 6)
+    given = new_model().replay(X, y, X["time"].dt.strftime("%Y-%m-%d"))
+    assert_array_equal(given, new_model().replay(X, y, X["time"]))
+    model = new_model()
+    given = model.replay(X, y, known.astype(str).mask(X.index >= 300, "9999-12-31"))
+    assert_array_equal(
+        given, new_model().replay(X, y & (X.index < 300), known.where(X.index < 300))
+    )
 
 
 def test_events_out_of_order_and_wild_times_do_not_spoil_the_model():
