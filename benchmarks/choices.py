@@ -1,6 +1,6 @@
 """How well the recommender names each user's next basket, beside tuned batch recommenders.
 
-The peers take about six minutes, so ``--cache`` keeps their results. The rest takes five.
+The peers take about six minutes, so ``--cache`` keeps their results. The rest takes two.
 """
 
 import argparse
@@ -15,37 +15,49 @@ from threadpoolctl import threadpool_limits
 import olp
 from benchmarks.choice_peers import LOGS, PEERS, TEST, Log, best_of, ndcg
 from benchmarks.harness import print_table
+from olp._models.choices.keyed import slots_of
+from olp._models.choices.ranking import Ranking
+from olp._models.choices.reading import ChoiceRows
 from olp._models.choices.records import PARTS
 
 
-def replay(
-    log: Log, without: Collection[str] = (), n_bot_rows: int = 0, seed: int = 0, **settings
-) -> np.ndarray:
+def replay(log: Log) -> np.ndarray:
     """Each basket's NDCG@10, from a model that has learned all the rows before it."""
-    table = log.table
-    model = olp.Recommender(random_state=seed, **settings).partial_fit(table[:1])
-    totals = model._learned.model.totals
-    for part in without:  # a weight of 0 that cannot move
-        totals["weights"][:, PARTS[part]], totals["squares"][:, PARTS[part]] = 0, np.inf
-    results, done = [], 1
-    bots = bot_rows(table, n_bot_rows)
+    table, model, results, done = log.table, olp.Recommender(random_state=0), [], 0
     for start, stop in log.baskets(TEST):
-        rows = table[done:start]
-        if n_bot_rows:
-            rows = pd.concat([rows, bots.loc[done : start - 1]]).sort_index(kind="stable")
-        model.partial_fit(rows)
-        top = model.recommend(table.user[start], at=model.clock_ and table.time[start])
+        top = model.partial_fit(table[done:start]).recommend(
+            table.user[start], at=table.time[start]
+        )
         results.append(ndcg(top["item"], table.item[start:stop]))
         done = start
     return np.array(results)
 
 
+def varied(log: Log, without: Collection[str] = (), n_bot_rows: int = 0, **settings) -> float:
+    """The mean of ``replay`` for another model. It reads the table only once, to be quicker."""
+    table = pd.concat([log.table, bot_rows(log.table, n_bot_rows)]).sort_index(kind="stable")
+    estimator = olp.Recommender(**{"random_state": 0} | settings).begin(table)
+    choices, ids = estimator._learned.read(ChoiceRows(table), None)
+    model, results, done = estimator._learned.model, [], 0
+    items = log.table.item.tolist()
+    for part in map(PARTS.get, without):  # a weight of 0 that cannot move
+        model.totals["weights"][:, part], model.totals["squares"][:, part] = 0, np.inf
+    for start, stop in log.baskets(TEST):
+        row = table.index.searchsorted(start)
+        model.learn(choices.take(slice(done, done := row)), ids)
+        (user,) = slots_of(model.memory.users, choices.users[row : row + 1])
+        ranking = Ranking(model, user, choices.times[row] if estimator.clock_ else None)
+        top = ranking.top(10, np.empty(0, int))[0]
+        results.append(ndcg([model.ids[slot] for slot in top], items[start:stop]))
+    return float(np.mean(results))
+
+
 def bot_rows(table: pd.DataFrame, n_rows: int) -> pd.DataFrame:
-    """Three users who choose among 100 of the log's items at random, each time after a basket."""
+    """Three users who choose among 100 of the first items at random, each time after a basket."""
     rng = np.random.default_rng(0)
     ends = table[~table.duplicated(["time", "user"], keep="last")].time
     bots = ends.sample(n_rows, replace=True, random_state=0).sort_index().to_frame()
-    items = rng.choice(table.item.unique(), 100)
+    items = rng.choice(table.item[: len(table) // 10].unique(), 100)
     return bots.assign(user=rng.choice(["a", "b", "c"], n_rows), item=rng.choice(items, n_rows))
 
 
@@ -101,13 +113,12 @@ def main() -> None:
         return
     names = list(PARTS)
     trials = {"popularity alone": {"without": names[1:]}}
-    trials |= {f"and {name}": {"without": names[k:]} for k, name in enumerate(names[1:-1], 2)}
+    trials |= {f"and {name}": {"without": names[k:]} for k, name in enumerate(names[1:], 2)}
     trials |= {f"all, with buffer={name!r}": {"buffer": name} for name in ("rs", "rsx", "rsx2")}
     trials |= {"all, with time=None": {"time": None}, "all, with bots": {"n_bot_rows": 100_000}}
-    trials |= {f"all, with random_state={seed}": {"seed": seed} for seed in (1, 2)}
-    rows = [[name, *(replay(log, **how).mean() for log in logs)] for name, how in trials.items()]
-    rows.insert(len(names) - 1, ["and factors (the default)", *map(np.mean, ours)])
-    print_table(["NDCG@10", *LOGS], rows)
+    trials |= {f"all, with random_state={seed}": {"random_state": seed} for seed in (1, 2)}
+    lines = ([name, *(varied(log, **how) for log in logs)] for name, how in trials.items())
+    print_table(["NDCG@10", *LOGS], lines)
     print_table(["", *LOGS], [["AUC on items never chosen", *map(new_items, logs)]], 2)
 
 
