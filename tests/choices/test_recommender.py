@@ -172,3 +172,14 @@ def test_the_live_figures_are_those_of_recommending_before_each_basket():
     early = watched.trackers_[0].history[3]
     assert early.ndcg == pytest.approx(np.mean(ndcgs[: early.n_baskets]))
     pd.testing.assert_frame_equal(watched.recommend("user-1"), model.recommend("user-1"))
+
+
+def test_with_no_time_a_user_who_comes_back_is_told_from_one_who_goes_on():
+    rng = np.random.default_rng(0)
+    own = [rng.choice(300, 6, replace=False) for _ in range(60)]
+    rows = [
+        (user, item) for user in rng.integers(60, size=500) for item in rng.permutation(own[user])
+    ]
+    rows += [("other", item) for item in range(20)]
+    top = shop().fit(pd.DataFrame(rows, columns=["user", "item"])).recommend(range(60), k=6)
+    assert np.mean([item in own[user] for user, item, _ in top.itertuples(index=False)]) > 0.98

@@ -88,8 +88,7 @@ def set_context(context: Any, user: Any, slot: int, time: float, items: Array, t
     context["n_baskets"], context["n_items"] = user["n_baskets"], user["n_items"]
     context["is_timed"] = totals["is_timed"]
     context["log_described"] = log1p(f4(totals["n_described"] + 1))
-    pause = (time - user["time"]) * totals["is_timed"]
-    situation = context["situation"] = situation_of(user["n_items"], pause)
+    situation = context["situation"] = situation_of(user["n_items"], time - user["time"])
     for f in range(r.N_FEATURES):
         shared = totals["weights"][r.SHARED, f] * f4(situation != r.STRANGER)
         context["weights"][f] = shared + totals["weights"][situation, f]
