@@ -96,7 +96,8 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
             if options is None:
                 fitted = self._start_with(X, least=0)[0]
             else:
-                fitted = self._start(table_inputs(Source(X), options, self._settings()))
+                settings = self._settings()
+                fitted = self._start(table_inputs(Source(X), options, settings), settings)
                 assert fitted.columns is not None
                 fitted.columns.is_chosen = True
             if isinstance(fitted, FittedClassifier):
@@ -184,18 +185,16 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
             options = as_the_command_read(old.columns, self._notes)
         if starts_a_table(X, settings) if options is None else is_table(X):
             source = with_rows(X if isinstance(X, Source) else Source(X), least)
-            fitted = self._start(table_inputs(source, options or Options(), settings))
+            fitted = self._start(table_inputs(source, options or Options(), settings), settings)
             assert fitted.columns is not None
             fitted.columns.is_chosen = options is not None
             note_codes(fitted.columns)
             return fitted, read_rows(fitted, X, least)
         X, names = first_matrix(public_class(self).__name__, X, least)
-        return self._start(Inputs(X.shape[1], not isinstance(X, np.ndarray), names)), X
+        return self._start(Inputs(X.shape[1], not isinstance(X, np.ndarray), names), settings), X
 
-    def _start(self, inputs: Inputs) -> Fitted:
-        return start(
-            public_class(self).__name__, self._settings(), inputs, draw_seed(self.random_state)
-        )
+    def _start(self, inputs: Inputs, settings: dict[str, Any]) -> Fitted:
+        return start(public_class(self).__name__, settings, inputs, draw_seed(self.random_state))
 
     @locked
     def _serve(self, fitted: Fitted) -> None:

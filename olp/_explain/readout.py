@@ -115,7 +115,9 @@ class Sample(Readout):
         rows, places = sampled_rows(model)
         if not with_repeats:
             places = places[np.unique(rows.position[places], return_index=True)[1]]
-            places = places[~Repeats().mark(row_keys(rows.X)[places], rows.y[places])]
+            keys = row_keys(rows.X)[places]
+            if not np.diff(np.sort(keys)).all():  # setting the detector up would slow a short fit
+                places = places[~Repeats().mark(keys, rows.y[places])]
         shares = stream_shares(model, rows.y[places])
         _, firsts, copies = np.unique(rows.position[places], return_index=True, return_inverse=True)
         super().__init__(columns, to_matrix(rows.X, model.setup.width))
