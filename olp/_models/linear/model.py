@@ -36,8 +36,8 @@ from olp.losses._loss import ENTROPY, MarginLoss
 from olp.online.tasks import RankingTask
 
 # Past this many rows a column, the weights cannot learn a row by heart, and repeats do no harm.
-_ROWS_A_WEIGHT = 512
-_KEY_COLUMNS = 32  # of a dense row, by which a repeat is known; to read all would slow learning
+_ROWS_A_WEIGHT = 128
+_KEY_COLUMNS = 16  # of a dense row, by which a repeat is known; to read all would slow learning
 
 
 class LinearModel(BlockModel):
