@@ -116,6 +116,8 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model(tmp_path):
     columns["fields"][-1]["aliases"] = [["0.1", "0.10000000149011612"]]
     found.update(parts(columns, "columns"))
     X, y = stream()
+    watching = olp.AUCClassifier().fit(X[:50], y[:50])._fitted.model.histogram
+    found.update(parts(watching._get_state(), "histogram"))
     tested = olp.AUCClassifier(solver="olp", trackers=[LiveAUC()]).fit(X, y)
     pairs = olp.PairwiseRanker(trackers=[LivePreferences()]).partial_fit_pairs(X, -X)
     for model in (tested, pairs):
