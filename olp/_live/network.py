@@ -378,13 +378,15 @@ class SecondStage:
             np.zeros(n_columns, bool),
             np.zeros(N_MARKS, np.int64),
             np.full(N_MARKS, np.nan),
-            np.array([0.0, 0.0, 1.0]),
+            # Until the blend is fitted, the network has met only the history's first days, which
+            # are unlike the rest. So it is trusted by half.
+            np.array([0.0, 0.0, 0.5]),
             np.array([0.0] * SEED + [seed % 2**52]),
         )
         self.training = Trainer(
             hidden,
             output,
-            0.03 * np.eye(3),
+            np.diag([0.03, 0.03, 0.2]),
             np.zeros((N_EXAMPLES, N_HISTORY), np.int8),
             np.zeros((N_EXAMPLES, n_own), np.float32),
             np.zeros((N_EXAMPLES, 2), np.float32),

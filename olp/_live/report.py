@@ -204,7 +204,7 @@ class LiveReport:
                 ("Mean probability", f"{_percent(overall['mean_probability'])}, for a true {rate}"),
             ]
         ended = sorted(self._weeks)[-_N_LATELY - 1 :]
-        if len(self._weeks) > 2 * _N_LATELY:  # the first weeks, when it knew little, weigh on all
+        if len(self._weeks) > _N_LATELY + 2:  # the first weeks, when it knew little, weigh on all
             lately = figures.ranking(np.sum([self._weeks[week] for week in ended], axis=0))
             text = f"AUC {lately['auc']:.3f}, average precision {lately['average_precision']:.3f}"
             lines += [(f"Since {_monday(ended[0])}", text)] * (lately["auc"] > 0)
