@@ -122,6 +122,9 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model(tmp_path):
     pairs = olp.PairwiseRanker(trackers=[LivePreferences()]).partial_fit_pairs(X, -X)
     for model in (tested, pairs):
         found.update(parts(model._fitted.get_state(), "fitted"))
+    for name, buffers in [("events", False), ("events-linear", True)]:
+        learned(name).save(tmp_path / "new.olp", buffers=buffers)
+        found.update(parts(read_model_file(tmp_path / "new.olp"), "file"))
     log = clubs(100).assign(time=lambda log: log.time.dt.strftime("%Y%m%d%H%M%S").astype(int))
     recommender = state_of(shop(trackers=[olp.trackers.LiveHitRate(every=1)]).fit(log))
     recommender["roles"]["day_first"] = True
@@ -129,4 +132,4 @@ def test_every_record_and_field_of_the_schema_is_in_a_stored_model(tmp_path):
     found.update(parts(recommender, "recommender"))
     found.update(live_parts(tmp_path))
     fields = {f"{kind}.{name}" for kind in RECORDS for name in RECORDS[kind] if name != "with"}
-    assert not sorted({*RECORDS, *fields} - found)
+    assert not " ".join(sorted({*RECORDS, *fields} - found))
