@@ -4,6 +4,7 @@ import ast
 import graphlib
 import importlib
 import inspect
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -81,9 +82,10 @@ def test_no_modules_import_each_other():
 
 
 @pytest.mark.slow
-def test_a_class_name_means_one_thing():
-    trees = (ast.parse(path.read_text("utf-8")) for path in FILES)
-    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+def test_a_type_name_means_one_thing():
+    pattern = re.compile(r"^(?:class (\w+)|(\w+): TypeAlias)", re.MULTILINE)
+    found = (match for path in FILES for match in pattern.finditer(path.read_text("utf-8")))
+    names = Counter(match[1] or match[2] for match in found)
     assert not [name for name, count in names.items() if count > 1]
 
 

@@ -26,7 +26,7 @@ from olp._tables.pieces import cut
 from olp._tables.records import resembles
 from olp._tables.values import CellError, Notation, find_columns, shown, written
 
-Place = Callable[[int], str]
+RowNamer = Callable[[int], str]
 Reading = Callable[[str, Mark | None], Generator[Chunk, None, None]]
 
 
@@ -35,7 +35,7 @@ class FileRows:
     """A chunk as an estimator takes it."""
 
     X: Any  # an Arrow table, or a matrix
-    place: Place
+    place: RowNamer
     y: Array | None = None
     qid: Array | None = None
     weight: Array | None = None
@@ -91,7 +91,7 @@ def column_named(
 
 
 @contextlib.contextmanager
-def located(place: Place, settled: bool = True) -> Iterator[None]:
+def located(place: RowNamer, settled: bool = True) -> Iterator[None]:
     """Word a bad cell's error with the file's line and the command's flags."""
     try:
         yield

@@ -31,7 +31,7 @@ from olp.online.olp import (
     add_loss_gradient,
     step,
 )
-from olp.online.tasks import RowPairs, Task
+from olp.online.tasks import MarginTask, RowPairs
 
 DEFAULT_ETA = 1.0
 _STORED = ("iterate", "total", "counts")  # the fields of ``Iterates``, in a model file
@@ -46,7 +46,7 @@ class PublishedModel(Model):
     def __init__(
         self,
         setup: Setup,
-        task: Task,
+        task: MarginTask,
         loss: MarginLoss,
         n_parameters: int,
         n_groups: int = 1,
@@ -153,7 +153,7 @@ class PublishedClassifier(PublishedModel):
     histogram: ScoreHistogram
 
     def __init__(
-        self, setup: Setup, task: Task, loss: MarginLoss, n_groups: int, kind: type[OLP] = OLP
+        self, setup: Setup, task: MarginTask, loss: MarginLoss, n_groups: int, kind: type[OLP] = OLP
     ) -> None:
         super().__init__(setup, task, loss, setup.width, n_groups, kind)
         self.histogram, self.witness, self.centre = ScoreHistogram(), np.empty(0), 0.0
@@ -246,7 +246,7 @@ def _standardised(weights: Array, X: Rows, y: Array, held: Array) -> tuple[Array
 
 
 class PublishedRanking(RankingModel, PublishedModel):
-    def __init__(self, setup: Setup, task: Task, loss: MarginLoss) -> None:
+    def __init__(self, setup: Setup, task: MarginTask, loss: MarginLoss) -> None:
         PublishedModel.__init__(self, setup, task, loss, setup.width)
         self.queries = self.new_query_buffers()
 
@@ -266,7 +266,7 @@ class PublishedRanking(RankingModel, PublishedModel):
 
 @kernel
 def _run_in_queries(
-    task: Task,
+    task: MarginTask,
     loss: int,
     alpha: float,
     h: Iterates,
@@ -330,7 +330,7 @@ _FIXED = {
 _BALL = {"norm": (("l2", 2), "projects on no ball"), "radius": (("auto",), "projects on no ball")}
 
 
-def oam_model(setup: Setup, task: Task, settings: Settings) -> PublishedModel:
+def oam_model(setup: Setup, task: MarginTask, settings: Settings) -> PublishedModel:
     """The task is for regret trackers; no step is projected on it."""
     given = {**settings, "buffer": policy_name(setup.policy)}
     has_regret = any(tracker._needs_iterates for tracker in settings["trackers"] or ())

@@ -18,7 +18,7 @@ from olp._base.rows import Batch, Rows
 from olp._base.types import Array
 from olp.buffers._reservoir import Buffers, Reservoir, apply_writes
 from olp.losses._compiled import derivative
-from olp.online.tasks import RowPairs, Task, add_gradient, margins, project
+from olp.online.tasks import MarginTask, RowPairs, add_gradient, margins, project
 
 
 class StepRule(NamedTuple):
@@ -71,7 +71,13 @@ class OLP:
     """``loss`` is a code of ``olp.losses``, and ``alpha`` adds alpha/2·‖h‖² to it."""
 
     def __init__(
-        self, task: Task, loss: int, alpha: float, rule: StepRule, size: int, n_buffers: int = 1
+        self,
+        task: MarginTask,
+        loss: int,
+        alpha: float,
+        rule: StepRule,
+        size: int,
+        n_buffers: int = 1,
     ) -> None:
         self.task, self.loss, self.alpha, self.rule = task, loss, alpha, rule
         self.h = Iterates(np.zeros(size), np.zeros(size), np.zeros(n_buffers, np.int64))
@@ -91,7 +97,7 @@ class OLP:
 
 @kernel
 def _run(
-    task: Task,
+    task: MarginTask,
     loss: int,
     alpha: float,
     h: Iterates,
@@ -120,7 +126,7 @@ def _run(
 
 @helper
 def add_loss_gradient(
-    task: Task,
+    task: MarginTask,
     loss: int,
     model: Array,
     pairs: RowPairs,
@@ -144,7 +150,7 @@ def _weigh_derivatives(loss: int, share: float, weight: Array, ids: Array, margi
 
 @helper
 def step(
-    task: Task, alpha: float, h: Iterates, gradient: Array, eta: float, trace: Trace, i: int
+    task: MarginTask, alpha: float, h: Iterates, gradient: Array, eta: float, trace: Trace, i: int
 ) -> None:
     """h ← Π(h − eta·gradient)"""
     last, total, square = h.last, h.total, 0.0

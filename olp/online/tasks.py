@@ -26,7 +26,7 @@ from olp.online.balls import (
     vector_support,
 )
 
-Task: TypeAlias = Any
+MarginTask: TypeAlias = Any
 
 
 class RowPairs(NamedTuple):

@@ -12,7 +12,7 @@ from olp._base.types import Array
 from olp.buffers._reservoir import GROUP, ROW, SLOT, STORED, apply_writes
 from olp.losses._compiled import sum_losses
 from olp.losses._loss import MarginLoss
-from olp.online.tasks import RankingTask, RowPairs, Task, add_gradient, margins, project
+from olp.online.tasks import MarginTask, RankingTask, RowPairs, add_gradient, margins, project
 from olp.trackers._live_auc import filled_dot
 
 
@@ -54,7 +54,7 @@ class Sums(NamedTuple):
 
 
 @kernel
-def replay_scores(_: Task, pairs: RunPairs, models: Models, sums: Sums) -> None:
+def replay_scores(_: MarginTask, pairs: RunPairs, models: Models, sums: Sums) -> None:
     """For ranking, where a slot needs only its score and pairs cost the same at any width."""
     X, y, shares, B, By, weights, writes, n_groups, n_slots, by_class = pairs
     ids = np.zeros((n_groups, n_slots), np.int64) - 1
@@ -116,7 +116,7 @@ def _four(n_groups: int, n_slots: int) -> tuple[Array, Array, Array, Array]:
 
 
 @kernel
-def replay_task(task: Task, pairs: RunPairs, models: Models, sums: Sums) -> None:
+def replay_task(task: MarginTask, pairs: RunPairs, models: Models, sums: Sums) -> None:
     """For any task, given one group of slots, none of them emptied, and no NaN."""
     X, y, shares, B, By, weights, writes, _, n_slots, _ = pairs
     slots, filled = np.zeros((1, n_slots), np.int64), np.zeros(1, np.int64)
@@ -149,7 +149,7 @@ def _add_losses(sums: Sums, t: int, share: float, values: Array, factors: Array,
 
 
 @kernel
-def project_model(task: Task, model: Array) -> None:
+def project_model(task: MarginTask, model: Array) -> None:
     project(task, model, 0.0)
 
 
@@ -162,7 +162,7 @@ _NONE = np.empty(0)
 class Objective(NamedTuple):
     """A pair loss on a task's ball. Each step also pays ``alpha``/2 times the squared norm."""
 
-    task: Task
+    task: MarginTask
     loss: MarginLoss
     alpha: float
     n_parameters: int

@@ -141,7 +141,7 @@ def test_an_event_cannot_go_round_the_checks_of_the_model(tmp_path):
     model.fit(rows, y).save(tmp_path / "light.olp", buffers=False)
     with pytest.raises(ValueError, match="without its buffers"):
         olp.load(tmp_path / "light.olp").partial_fit(rows[0], 1)
-    with pytest.warns(UserWarning, match="no column for 'colour'"):
+    with pytest.raises(ValueError, match="'colour', which the first rows lacked"):
         model.partial_fit(rows[0] | {"colour": "red"}, 1)
     model.columns["shop"] = "ignore"
     with pytest.raises(ValueError, match="columns was"):

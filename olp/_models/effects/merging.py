@@ -18,7 +18,7 @@ from olp._models.effects.posterior import Posterior
 from olp._models.effects.records import N_SCALES, RecordList
 from olp._models.effects.step import Effects, look_up, new_reading, total, unpack
 from olp._models.effects.stream import N_STEPS, USUAL, base_rate
-from olp._models.effects.terms import Term
+from olp._models.effects.terms import EffectTerm
 
 
 class _Present(NamedTuple):
@@ -43,7 +43,7 @@ class Gains:
     records: list[RecordList]
     scores: Array
     n_rows: int
-    terms: dict[Term, Array]  # each one's statistics times the rows behind them, and those rows
+    terms: dict[EffectTerm, Array]  # their statistics times the rows behind them, and those rows
     leader: State  # what cannot be added up, from the part with the most rows
     n_leading: int
     present: _Present

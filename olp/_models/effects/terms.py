@@ -47,7 +47,7 @@ from olp._models.effects.views import (
 
 # A term is its views in rising order. That of a text column's words is (WORDS, view), and a
 # fading effect's is (FADING − scale, view).
-Term: TypeAlias = tuple[int, ...]
+EffectTerm: TypeAlias = tuple[int, ...]
 WORDS, FADING = -1, -2
 
 STEP = 0.8  # of AdaGrad, on a log variance
@@ -63,18 +63,18 @@ class TermSet(Stateful):
     """Its arrays run over the plain terms, then those of words, then the fading effects."""
 
     def __init__(self) -> None:
-        self.dropped: dict[Term, int] = {}  # with the row at which each was
+        self.dropped: dict[EffectTerm, int] = {}  # with the row at which each was
         self.replace({})
 
-    def rates(self) -> dict[Term, float]:
+    def rates(self) -> dict[EffectTerm, float]:
         """The loss that each term has lately spared a row."""
         rates = self.statistics[SPARED] / np.maximum(self.statistics[N_ROWS], 1.0)
         return dict(zip(self.terms, rates.tolist(), strict=True))
 
-    def as_dict(self) -> dict[Term, Array]:
+    def as_dict(self) -> dict[EffectTerm, Array]:
         return dict(zip(self.terms, self.statistics.T, strict=True))
 
-    def replace(self, terms: Mapping[Term, Any]) -> None:
+    def replace(self, terms: Mapping[EffectTerm, Any]) -> None:
         """Take these terms, with their statistics."""
         self.terms = sorted(terms, key=_order)
         self.statistics = np.array([terms[term] for term in self.terms]).reshape(-1, 5).T.copy()
@@ -133,12 +133,12 @@ def new_statistics(variance: float, n_seen: int) -> list[float]:
     return [math.log(variance), 0.0, 0.0, 0.0, float(n_seen)]
 
 
-def is_joint(term: Term) -> bool:
+def is_joint(term: EffectTerm) -> bool:
     return len(term) > 1 and term[0] > 0
 
 
 @functools.lru_cache(2**12)
-def _id_of(term: Term) -> int:
+def _id_of(term: EffectTerm) -> int:
     """A knot changes between odd and even as others come and go, and must keep its cell."""
     is_odd = len(term) == 1 and kind_of(term[0]) in (COARSE_ODD, FINE_ODD, HOUR_ODD)
     name = repr((term[0] - 1,) if is_odd else term).encode()
@@ -146,11 +146,11 @@ def _id_of(term: Term) -> int:
 
 
 @functools.lru_cache(2**12)
-def _has_count(term: Term) -> bool:
+def _has_count(term: EffectTerm) -> bool:
     return any(kind_of(view) == COUNT for view in term)
 
 
-def _order(term: Term) -> tuple[int, ...]:
+def _order(term: EffectTerm) -> tuple[int, ...]:
     if term and term[0] < 0:
         return (2, term[1]) if term[0] == WORDS else (3, term[1], -term[0])
     return (_has_count(term), *term)
@@ -229,9 +229,9 @@ def review(
 
 def _own_terms(
     kinds: Sequence[int], has_ids: Array, waiting: list[int]
-) -> tuple[dict[Term, float], list[int]]:
+) -> tuple[dict[EffectTerm, float], list[int]]:
     """The terms of single columns, with their first variances; and the views to pair first."""
-    own: dict[Term, float] = {}
+    own: dict[EffectTerm, float] = {}
     to_pair: list[int] = []
     tracked = [0]
     for j, kind in enumerate(kinds):
@@ -254,12 +254,12 @@ def _own_terms(
     return {(): 1.0} | own | words, to_pair
 
 
-def _exists(view: int, own: Mapping[Term, float]) -> bool:
+def _exists(view: int, own: Mapping[EffectTerm, float]) -> bool:
     """A column of numbers has its values and counts only while it may be one of ids."""
     return kind_of(view) not in (VALUE, COUNT) or (view,) in own
 
 
-def _strengths(rates: Mapping[Term, float], n_columns: int) -> list[float]:
+def _strengths(rates: Mapping[EffectTerm, float], n_columns: int) -> list[float]:
     """The loss that each column has a hand in sparing."""
     strengths = [1e-9] * n_columns
     for term, rate in rates.items():
@@ -271,14 +271,14 @@ def _strengths(rates: Mapping[Term, float], n_columns: int) -> list[float]:
 
 def _promises(
     to_pair: list[int],
-    proven: Mapping[Term, float],
+    proven: Mapping[EffectTerm, float],
     strengths: list[float],
-    own: Mapping[Term, float],
-) -> dict[Term, float]:
+    own: Mapping[EffectTerm, float],
+) -> dict[EffectTerm, float]:
     """Joint terms to try, each with a guess at its worth."""
     strongest = sorted(to_pair, key=lambda view: -strengths[column_of(view)])[:48]
     roots = {view: math.sqrt(strengths[column_of(view)] / max(strengths)) for view in strongest}
-    promises: dict[Term, float] = defaultdict(float)
+    promises: dict[EffectTerm, float] = defaultdict(float)
     for a, b in itertools.combinations(sorted(strongest), 2):
         if column_of(a) != column_of(b) or (kind_of(a), kind_of(b)) == (HOUR, WEEKDAY):
             promises[a, b] = max(strengths) * roots[a] * roots[b]

@@ -19,7 +19,7 @@ from olp._models.settings import Setup
 from olp.losses._compiled import derivative
 from olp.losses._loss import MarginLoss
 from olp.online.balls import project_matrix
-from olp.online.tasks import Task, agreement
+from olp.online.tasks import MarginTask, agreement
 
 NEIGHBOR_WINDOW, PAIR_WINDOW = 384, 64
 # Each is an eigendecomposition, and a noisy step gains nothing from an exact projection.
@@ -37,7 +37,7 @@ class ClosenessModel(WindowModel):
     def __init__(
         self,
         setup: Setup,
-        task: Task,
+        task: MarginTask,
         loss: MarginLoss | None,
         start: Array,
         default_eta: float,
