@@ -61,18 +61,22 @@ def bot_rows(table: pd.DataFrame, n_rows: int) -> pd.DataFrame:
     return bots.assign(user=rng.choice(["a", "b", "c"], n_rows), item=rng.choice(items, n_rows))
 
 
-def new_items(log: Log) -> float | str:
-    """AUC of an item's first chooser, in the last fifth: that item against the others to come."""
-    table, places = log.table, []
-    new = table.drop_duplicates("item").loc[int(TEST.start * len(table)) :]
-    model, done = olp.Recommender(random_state=0), 0
-    for row in new.index[: -50 : len(new) // 300 + 1]:
-        start = log.edges[np.searchsorted(log.edges, row, "right") - 1]
-        if not model.partial_fit(table[done:start]).described_by_:
-            return "no words"
-        scores = model.predict(new.loc[row:].assign(user=table.user[row], time=table.time[row]))
-        places.append(np.mean(np.sign(scores[0] - scores[1:])) / 2 + 0.5)
-        done = start
+def by_words_alone(log: Log) -> float | str:
+    """AUC of a basket's first item against 100 random ones, all given as items never met.
+
+    Only baskets whose first item is new to a known user count.
+    """
+    table, model, places, done = log.table, olp.Recommender(random_state=0), [], 0
+    catalogue = table.drop_duplicates("item")
+    for start, _ in log.baskets(TEST)[::2]:
+        if len(history := log.history(start)) and log.items[start] not in history:
+            if not model.partial_fit(table[done : (done := start)]).described_by_:
+                return "no words"
+            rows = pd.concat([table[start : start + 1], catalogue.sample(100, random_state=start)])
+            scores = model.predict(
+                rows.assign(user=table.user[start], time=table.time[start], item="new")
+            )
+            places.append(np.mean(np.sign(scores[0] - scores[1:])) / 2 + 0.5)
     return float(np.mean(places))
 
 
@@ -119,7 +123,7 @@ def main() -> None:
     trials |= {f"all, with random_state={seed}": {"random_state": seed} for seed in (1, 2)}
     lines = ([name, *(varied(log, **how) for log in logs)] for name, how in trials.items())
     print_table(["NDCG@10", *LOGS], lines)
-    print_table(["", *LOGS], [["AUC on items never chosen", *map(new_items, logs)]], 2)
+    print_table(["", *LOGS], [["AUC by words alone", *map(by_words_alone, logs)]], 2)
 
 
 if __name__ == "__main__":
