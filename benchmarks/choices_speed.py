@@ -1,4 +1,4 @@
-"""The recommender's time and memory beside implicit's, on one thread. It takes five minutes."""
+"""The recommender's time and memory beside implicit's, on one thread. It takes six minutes."""
 
 import re
 import time
