@@ -85,9 +85,7 @@ class DelimitedReader(TextReader):
         return None
 
     def _open_quote(self, text: str) -> str:
-        mend = 'Close it, and write a quote inside a cell as ""'
-        if other := self._quoting.alternative(text):
-            mend = f"Pass --quoting {other.style}, which reads it"
+        mend = self._quoting.advice(text)
         return f"a quote opens and does not close at the end of a cell. {mend}."
 
     def _blocks(self) -> Iterator[TextBlock | None]:

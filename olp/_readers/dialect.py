@@ -154,6 +154,14 @@ class Quoting:
         others = (Quoting(style, self._delimiter, self._width) for style in STYLES)
         return next((o for o in others if o.style != self.style and o.fits(text)), None)
 
+    def advice(self, text: str) -> str:
+        """For a first record that does not end. A chosen style stands, or advice could circle."""
+        other = None if self._chosen else self.alternative(text)
+        if other and other.end_of_records(text):
+            return f"Pass --quoting {other.style}, which reads it"
+        quote = '\\"' if self.style == "backslash" else '""'
+        return f"Close it, and write a quote inside a cell as {quote}"
+
     def end_of_records(self, text: str) -> int:
         if self.style == "none" or '"' not in text:
             return len(text)

@@ -18,7 +18,7 @@ from olp._base.state import State
 _MISSING = ["", "?", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none"]
 _MISSING += ["nat", "\\n", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"]
 _AS_IT_READ: State = {
-    **dict.fromkeys(("twice", "in_ticks", "cased", "lenient", "may_be_versions"), False),
+    **dict.fromkeys(("twice", "in_ticks", "cased", "lenient", "may_be_codes"), False),
     **dict.fromkeys(("epoch", "zoned", "n_times")),
     "unit": "",
     "by_value": True,

@@ -14,7 +14,7 @@ from pyarrow import types
 from olp._base.types import Array
 from olp._tables import times
 from olp._tables.keys import AS_WRITTEN, LOWER_CASE, N_SPECIAL, ascii_keys, key_of
-from olp._tables.values import ANSWERS, Notation, is_absent
+from olp._tables.values import ANSWERS, HEX_ID, Notation, is_absent
 
 Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
 PLAIN = r"^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$"
@@ -134,6 +134,8 @@ def _without_codes(read: Array, notation: Notation) -> Array:
 
 
 def _numbers_in_text(column: Column, notation: Notation) -> Array:
+    if notation.may_be_codes and pc.any(pc.match_substring_regex(column, HEX_ID.pattern)).as_py():
+        return _each(column, notation.number)
     if notation.decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):
             read = _floats(column.cast(pa.float64()))

@@ -143,7 +143,7 @@ class TableRows:
 
     def _refuse_versions(self, start: int, stop: int) -> None:
         """Stop at rows which show that the first ones only looked like numbers."""
-        names = [field.name for field in self._columns.used if field.notation.may_be_versions]
+        names = [field.name for field in self._columns.used if field.notation.may_be_codes]
         table = self._source.select(start, stop, names) if names else []
         for name, column in zip(names, table, strict=True):
             codes, values = arrays.distinct(column)

@@ -194,7 +194,7 @@ class Columns:
         return (
             not field
             or field.kind != "number"
-            or bool(field.notation.decimal or field.notation.unit or field.notation.may_be_versions)
+            or bool(field.notation.decimal or field.notation.unit or field.notation.may_be_codes)
         )
 
     def renotate(

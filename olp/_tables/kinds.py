@@ -21,6 +21,7 @@ from olp._tables.sources import Source, check_distinct
 from olp._tables.values import (
     ANSWERS,
     CURRENCY,
+    HEX_ID,
     NESTED,
     NO_AND_YES,
     PLAIN_NUMBER,
@@ -191,7 +192,8 @@ def field_of(
     if found == "number" and not asked and texts is not None and _are_codes(name, texts):
         found = "category"
     if found == "number" and not (asked or literal) and arrays.is_text(cells):
-        notation = replace(notation, may_be_versions=_may_be_versions(name, cells))
+        may_be_codes = _may_be_versions(name, cells) or _may_be_hex(cells)
+        notation = replace(notation, may_be_codes=may_be_codes)
     kind = asked or ("category" if literal and found == "phrase" else found)
     if kind == "date":
         notation = _of_dates(column, cells, notation)
@@ -519,6 +521,14 @@ def _may_be_versions(name: str, texts: Column) -> bool:
     return are_short and all(re.fullmatch(r"\d+(\.\d\d?)?", text) for text in values)
 
 
+def _may_be_hex(texts: Column) -> bool:
+    """Hex ids have one width, and the first few may have no letter, or only an e."""
+    least, most = pc.min_max(pc.binary_length(texts)).as_py().values()
+    return bool(
+        least == most > 4 and pc.all(pc.match_substring_regex(texts, r"^\d+([eE]\d+)?$")).as_py()
+    )
+
+
 def version_among(cells: Iterable[object]) -> str | None:
     """3.10 beside 3.9 or 3.1. Prices have two decimals throughout, or pad others too, as 4.50."""
     texts = {cell for cell in cells if isinstance(cell, str)}
@@ -544,6 +554,8 @@ def _are_codes(name: str, texts: Column) -> bool:
                 return True
         if pc.any(have(r"^0[0-9]([0-9]{3,}|[0-9]*[eE][0-9]+)$")).as_py():  # 00420 or 00e123
             return True
+    if _may_be_hex(texts) and pc.any(have(HEX_ID.pattern)).as_py():
+        return True
     if _says(_OF_VERSIONS, name) and pc.any(have(r"\.")).as_py():
         return True
     if _may_be_versions(name, texts) and version_among(texts.to_pylist()):

@@ -23,6 +23,9 @@ _HOURS = (
     r"(?P<H>\d\d?)(?::?(?P<M>\d\d|(?<=:)\d)(?::?(?P<S>\d\d|(?<=:)\d)(?:[.,](?P<f>\d*))?)?)?"
     r" ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<zH>\d\d?)(?::?(?P<zM>[0-5]\d))?)?"
+    # Go, Java and JavaScript name the zone after its offset. Go may add its process's clock.
+    r"(?:(?:(?<=[-+]\d{4})|(?<=[-+]\d\d:\d\d)|(?<=z))"
+    r"(?: [a-z]{3,5}| [-+]\d+|\[[-+\w/]+\]| \([a-z ]+\))(?: m=[-+][\d.]+)?)?"
 )
 _TIME = rf"(?:(?:t|,? ){_HOURS})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -49,7 +52,9 @@ _TIME_OF_DAY = re.compile(r"(?=\d\d?(:\d\d| ?[ap]m))" + _HOURS)
 _LIKE_A_DATE = re.compile(
     rf"\d{{4}}[-/]\d\d?[-/]\d\d?([t ].*)?|{_WEEKDAY}(\d\d?([-/.])\d\d?\3(\d\d|\d{{4}})"
     r"|\d{4}\.\d\d?\.\d\d?|\d\d?[-. ]+(MONTH)[-., ]+\d{2,4}|(MONTH)\.? \d\d?,? \d{4})"
-    r"(,? \d\d?:.*)?".replace("MONTH", "|".join(_MONTHS))
+    r"(,? \d\d?[:.].*)?|[a-z]{3} (MONTH) \d\d? [\d:]{8} [a-z]+ \d{4}".replace(
+        "MONTH", "|".join(_MONTHS)
+    )
 )
 # As pandas and Python print a duration, and as ISO 8601 does.
 _CLOCK_DURATION = re.compile(r"(-?\d{1,9}) days?(?:,? \+?(\d\d?):(\d\d):(\d\d)(?:\.(\d{1,9}))?)?")
@@ -60,9 +65,11 @@ _ISO_DURATION = re.compile(
 _DAY_FORMATS = [
     *(mark.join([*order, year]) for mark in "/-." for year in ("%Y", "%y")
       for order in (("%d", "%m"), ("%m", "%d"))),
-    *(mark.join(["%d", month, "%y"]) for mark in "- " for month in ("%b", "%B")),
+    *(mark.join(["%d", month, year]) for mark in "- " for month in ("%b", "%B")
+      for year in ("%y", "%Y")),
 ]  # fmt: skip
 _TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_TIME_FORMATS += [" %H.%M.%S", " %H.%M.%S.%f", " %I.%M.%S.%f %p", " %I.%M.%S.%f %p %z"]  # Oracle's
 
 
 def microseconds(value: Any) -> float:

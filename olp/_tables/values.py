@@ -26,10 +26,12 @@ MISSING = frozenset(
     {"", "?", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
     | {"nat", "\\n", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
+    | {"0000-00-00", "0000-00-00 00:00:00"}
 )
 NO_AND_YES = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 ANSWERS = {word: answer for pair in NO_AND_YES for answer, word in enumerate(pair)}
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+HEX_ID = re.compile(r"^[0-9]+[eE][0-9]+$")  # one that would pass for a number
 MAX_WORDS = 4096
 NESTED = (list, dict, set, np.ndarray)
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts with no blanks between words
@@ -42,6 +44,7 @@ _TYPED = str.maketrans("‘’“”‐–—", "''\"\"---")
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
 CURRENCY = re.compile(r"[a-z]{0,2}[$¢-¥₠-₿]|usd|eur|gbp|chf|jpy|cad|aud|inr|cny")
 _DEBIT = re.compile(r"^(?:\((.+)\)|(.+?) ?-)$")  # (5) and 5-, as accounts write a minus
+_NIL = re.compile(rf"({CURRENCY.pattern}) ?-|- ?({CURRENCY.pattern})")  # and as they write 0
 _WITH_UNIT = re.compile(
     rf"(?P<sign>[-+]?)(?P<before>{CURRENCY.pattern})? ?(?P<number>[-+]?\.?\d(?:[\d.,'’]| \d)*+)"
     r" ?(?P<after>[^-\d\s()]{0,6})"
@@ -170,6 +173,8 @@ def parse_number(text: str, decimal: str | None) -> float:
 
 def split_unit(text: str) -> tuple[str, str]:
     """Folded text such as "$5", "(5 €)" or "5 kg" as a number and its unit. Others have none."""
+    if nil := _NIL.fullmatch(text):
+        return "0", nil[1] or nil[2]
     signed = _DEBIT.sub(r"-\1\2", text.replace("−", "-"))
     match = _WITH_UNIT.fullmatch(signed)
     if match is None or (match["before"] and match["after"]):
@@ -189,7 +194,7 @@ class Notation:
     unit: str = ""  # such as "$" or "kg"
     dated: bool = False  # a date is taken too, as days
     in_ticks: bool = False  # a column of durations is read in its own unit, and not in days
-    may_be_versions: bool = False  # it began as a few values such as 3.9, which 3.10 may follow
+    may_be_codes: bool = False  # it began as 3.9 or 314159 do, which 3.10 or 00e123 may follow
     # Dates
     day_first: bool | None = None
     epoch: str | None = None  # for numbers and hours: "unix", "sheet", "midnight" or "digits"
@@ -234,6 +239,8 @@ class Notation:
             return math.nan
         if text in ("false", "true") or (self.answers and text in ANSWERS):
             return float(ANSWERS[text])
+        if self.may_be_codes and len(text) > 4 and HEX_ID.match(text):
+            return math.inf
         if math.isfinite(number := parse_number(text, self.decimal)):
             return number
         digits, unit = split_unit(text)
@@ -363,6 +370,9 @@ class Notation:
                 f"but the column's first times had {had}, so its hour is in doubt"
             )
             return CellError(name, row, problem)
+        if kind == "number" and self.may_be_codes and HEX_ID.match(text):
+            mends = [("categorical", name, "if it is")]
+            return CellError(name, row, f"{shown(value)} looks like an id, not a number", mends)
         if kind == "date":
             expected = f"a date in the form {self.date_format or 'year-month-day'}"
             mends = [
@@ -378,7 +388,7 @@ class Notation:
             ]
         if not mends:
             mends = [("categorical", name, "to read the column as categories")]
-            if len(text) <= 40 and not any(map(str.isdigit, text)):
+            if len(text) <= 40 and not re.search("[1-9]", text):
                 mends.insert(0, ("missing", text, "to read it as missing"))
         return CellError(name, row, f"{shown(value)} is not {expected}", mends)
 

@@ -47,6 +47,8 @@ def seconds(*parts):
         (["1 234", "5"], [1234, 5]),
         (["$112.70", "#DIV/0!", "-$5", "($1,000.25)", "7"], [112.7, NAN, -5, -1000.25, 7]),
         (["1.234,50 €", "3 €", "#VALUE!"], [1234.5, 3, NAN]),
+        ([" $-   ", "$1,200.50", "$ -"], [0, 1200.5, 0]),
+        (["- €", "3,50 €"], [0, 3.5]),
         (["68.42-", "5", "1.5"], [-68.42, 5, 1.5]),
         (["USD 12.50", "USD 3"], [12.5, 3]),
         (["12%", "0.5 %"], [0.12, 0.005]),
@@ -89,6 +91,15 @@ def test_numbers_with_one_reading(cells, expected):
             ["Wed Oct 10 20:19:24 +0000 2018", "Tue Jan  3 10:00:00 2017"],
             [(2018, 10, 10, 20, 19, 24), (2017, 1, 3, 10)],
         ),
+        (
+            ["2024-01-02 15:04:05.5 -0700 MST m=+0.001", "2024-01-02 15:04:05 +0000 UTC"],
+            [(2024, 1, 2, 22, 4, 5, 500_000), (2024, 1, 2, 15, 4, 5)],
+        ),
+        (
+            ["2024-01-02T15:04+01:00[Europe/Paris]", "2024-01-02T15:04:05Z[UTC]"],
+            [(2024, 1, 2, 14, 4), (2024, 1, 2, 15, 4, 5)],
+        ),
+        (["Tue Jan 02 2024 15:04:05 GMT+0100 (Central European Time)"], [(2024, 1, 2, 14, 4, 5)]),
         (["20240131T120005Z", "20240201T0130"], [(2024, 1, 31, 12, 0, 5), (2024, 2, 1, 1, 30)]),
         (
             ["2024-02", "2024Q3", "2024-01-01/2024-01-07"],
@@ -104,6 +115,33 @@ def test_dates_with_one_reading(cells, expected):
     for table in (cells, pa.table({"a": cells})):
         kind, values = read(table)
         assert (kind, values.tolist()) == ("date", [seconds(*parts) for parts in expected])
+
+
+def test_a_date_of_zeros_is_missing():
+    cells = ["0000-00-00 00:00:00", "0000-00-00", "2024-01-02 03:00:00"]
+    for table in (cells, pa.table({"a": cells})):
+        assert_array_equal(read(table)[1], [NAN, NAN, seconds(2024, 1, 2, 3)])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "13-JAN-17 02.15.30.250000000 PM",
+        "13-JAN-2017 03.15.30.250000 PM +01:00",
+        "13.01.17 14.15.30.25",
+    ],
+)
+def test_a_time_with_points_is_refused_with_the_format_that_reads_it(cell):
+    with pytest.raises(CellError) as refused:
+        read([cell])
+    option, form, _ = refused.value.mends[0]
+    assert read([cell], **{option: form})[1] == seconds(2017, 1, 13, 14, 15, 30, 250_000)
+
+
+@pytest.mark.parametrize("cell", ["Tue Jan 02 15:04:05 CST 2024", "2024-01-02 15:04:05 CST"])
+def test_a_zone_s_letters_alone_are_refused(cell):
+    with pytest.raises(CellError, match="is not a date"):
+        read([cell])
 
 
 def test_a_named_zone_in_a_format():
@@ -170,6 +208,8 @@ SENTENCES = [f"please call me back about order {n}" for n in range(50)]
         ([f"{5000 + n}{'ABCDEFG'[n % 7]}X" for n in range(99)], "category"),
         ([*map(str, range(536_000, 536_099)), "C536379"], "category"),
         (["000000", "000123"], "category"),
+        (["314159", "271e28"], "category"),
+        (["314159", "1e5", "2.5e10"], "number"),
         (["2010-11", "2011-12", "2012-13"], "category"),
         (["36 months", "60 months"], "category"),
         (["red shoes"], "category"),
@@ -197,6 +237,16 @@ def test_a_slip_among_numbers_does_not_make_them_categories(slip):
 def test_codes_that_come_in_two_spellings_stay_apart(cells):
     kind, keys = read(cells)
     assert (kind, len(set(keys))) == ("category", len(cells))
+
+
+@pytest.mark.parametrize("wrap", [list, lambda cells: pa.table({"a": cells})])
+@pytest.mark.parametrize("late", ["00e123", "0E1234", "271e28"])
+def test_a_late_hex_id_is_not_read_as_a_number(late, wrap):
+    first = ["314159", "161803"]
+    with pytest.raises(CellError, match=f"Row 1, .*'{late}' looks like an id.*'category'"):
+        read(first, later=wrap(["141421", late]))
+    assert read(first, later=wrap(["1e5", "1e+05"]))[1].tolist() == [1e5, 1e5]
+    assert read(first, "number", wrap([late]))[1] == float(late)
 
 
 def test_otherwise_a_number_is_one_category_however_it_is_written():

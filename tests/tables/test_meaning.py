@@ -294,6 +294,15 @@ def test_the_command_names_a_late_version(tmp_path, monkeypatch):
         run(words, cure)
 
 
+def test_the_command_names_a_late_hex_id(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, ids in (("a.csv", ["314159", "161803"]), ("b.csv", ["314159", "00e123"])):
+        pd.DataFrame({"app": ids * 20, "y": [0, 0, 1, 1] * 10}).to_csv(name, index=False)
+    words = "train a.csv b.csv --target y --model m.olp"
+    assert re.search("b.csv, line 3.*an id.*--categorical app", refusal(words))
+    run(words, "--categorical app")
+
+
 def test_queries_that_begin_as_single_words_are_read_as_words():
     (X, y), later = texts(1, 0), texts(1, 1)
     words = ["".join(word) for word in np.random.default_rng(0).choice(list("abcde"), (99, 6))]

@@ -128,6 +128,21 @@ def test_late_quotes_name_a_flag_that_works(tmp_path, small_blocks, case):
     assert cells(read(path, quoting=style), "city")[200:] == expected
 
 
+@pytest.mark.parametrize("quoting", [None, "double", "backslash"])
+def test_no_flag_is_advised_for_a_quote_that_none_would_close(tmp_path, quoting):
+    path = write(tmp_path, 'x,city,y\n0,a,b\n1,"big,a\n2,plain,b\n')
+    with pytest.raises(ValueError, match=r"line 3: .*Close it"):
+        read(path, quoting=quoting)
+
+
+def test_advice_ends_for_a_file_with_two_kinds_of_quotes(tmp_path, small_blocks):
+    path = write(tmp_path, 'x,city,y\n1,"a ""b"" c",a\n' + "0,a,b\n" * 200 + '1,"a \\"b\\" c",a\n')
+    with pytest.raises(ValueError, match=r"line 203: .*--quoting backslash"):
+        read(path)
+    with pytest.raises(ValueError, match=r'line 2: .*Close it.* as \\"'):
+        read(path, quoting="backslash")
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_take_a_flag(tmp_path, encoding):
     path = write(tmp_path, PLAIN.encode(encoding))
