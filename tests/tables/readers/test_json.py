@@ -4,7 +4,7 @@ import pytest
 
 import olp
 from olp._readers import records
-from olp._readers.base import Mark
+from olp._readers.base import Request
 from tests.tables.readers.helpers import cells, opened, read, write
 
 EVENTS = [
@@ -100,7 +100,8 @@ def test_keys_that_are_really_values_are_refused(tmp_path, form, n_keys):
 
 @pytest.mark.parametrize("first", ['{"x": 1', '{"x": 1,', '{"x": "a', '{"x": oops}'])
 def test_a_bad_first_line_leaves_the_others_lines(tmp_path, first):
-    chunks = read(write(tmp_path, first + '\n{"x": 2}\n'), ["x"], [], lenient=True, start=Mark(0))
+    with opened(write(tmp_path, first + '\n{"x": 2}\n'), lenient=True) as reader:
+        chunks = list(reader.chunks(Request(["x"], ["x"])))
     assert "line 1: this is not JSON" in chunks[0].fault
     assert cells(chunks, "x") == [2]
 
