@@ -261,6 +261,7 @@ class PairwiseEstimator(Serves, HasLock, BaseEstimator):
         return self._learned
 
     @property
+    @locked
     def notes_(self) -> dict[str, Any]:
         """Plain data that is saved with the model, and that ``fit`` keeps. Assign to change it."""
         return self._notes or {}

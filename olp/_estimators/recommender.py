@@ -133,6 +133,7 @@ class Recommender(HasLock, BaseEstimator):
             self._serve(self._start(ChoiceRows(X)))
         return self
 
+    @locked
     def read_times(self, X: Any) -> Array:
         """Each row's time in seconds, or 0. It refuses the rows that ``partial_fit`` would."""
         roles, log = self._check_fitted().roles, _log_of(X)
@@ -304,11 +305,13 @@ class Recommender(HasLock, BaseEstimator):
         return self._learned is not None
 
     @property
+    @locked
     def n_samples_seen_(self) -> int:
         """The number of choices learned."""
         return int(self._check_fitted().model.totals["n_choices"])
 
     @property
+    @locked
     def n_users_(self) -> int:
         """The number of users that it remembers."""
         return int(self._check_fitted().model.memory.users.size[0]) - 1
@@ -320,6 +323,7 @@ class Recommender(HasLock, BaseEstimator):
         return self._check_fitted().model.ids[1:]
 
     @property
+    @locked
     def clock_(self) -> str | None:
         """The column that is the time, if there is one."""
         return self._check_fitted().roles.time
@@ -331,11 +335,13 @@ class Recommender(HasLock, BaseEstimator):
         return self._check_fitted().describing()
 
     @property
+    @locked
     def trackers_(self) -> list[LiveHitRate]:
         """The fitted copies of ``trackers``."""
         return self._check_fitted().trackers
 
     @property
+    @locked
     def notes_(self) -> dict[str, Any]:
         """Plain data that is saved with the model, and that ``fit`` keeps. Assign to change it."""
         return self._notes or {}

@@ -207,6 +207,9 @@ def test_an_encoder_transforms_while_it_is_fitted_again(pool):
     assert all(rows in allowed for rows in seen)
 
 
+LEARNING = ("fit", "partial_fit", "begin", "add_items", "watch")
+
+
 @pytest.mark.parametrize(
     "kind",
     [
@@ -219,7 +222,7 @@ def test_every_public_method_that_does_not_learn_is_marked_as_a_read(kind):
     for name, member in inspect.getmembers(kind):
         function = member.fget if isinstance(member, property) else member
         is_own = inspect.isfunction(function) and function.__module__.startswith("olp.")
-        # `save` reads through a private method, and then writes with nothing held.
-        if is_own and not name.startswith(("_", "fit", "partial_fit", "save")):
+        # `save` reads through a private method, and so does `recommend`, for each user.
+        if is_own and not name.startswith(("_", "save", "recommend", *LEARNING)):
             unmarked += [] if hasattr(function, "__wrapped__") else [name]
     assert not unmarked, "Put @locked, from olp._base.threads, on these."

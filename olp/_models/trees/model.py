@@ -31,6 +31,7 @@ from olp.losses._loss import MarginLoss
 LEAST_TOP = 32  # of the window's negatives, kept however small max_fpr is
 ROUND_GROWTH = 0.1  # in exposure, from one round of trees to the next
 IMBALANCE_MEMORY = 0.9  # from one block to the next
+_BUFFERS_WATCHED = 64  # for repeated rows
 
 
 class BoostedModel(BlockModel):
@@ -223,7 +224,12 @@ class BoostedTwoClassModel(BoostedModel):
         return rows._replace(scores=self.whole_scores(self.buffered().X, rows.scores))
 
     def _record(self, block: Batch, leaves: Array, decay: float) -> None:
-        is_repeat = self.histogram.find_repeats(block.X, block.y)
+        is_repeat = np.zeros(len(block), bool)
+        # Trees overfit the buffered rows, and in a long stream few repeats are among those.
+        if block.position[0] < _BUFFERS_WATCHED * self.setup.buffer_size:
+            is_repeat = self.histogram.find_repeats(block.X, block.y)
+        else:
+            self.histogram.sightings = None
         if self.spread:
             scores = self.whole_scores(block.X, sum_leaves(leaves, self.ensemble.served))
             standard = (scores - self.centre) / self.spread
