@@ -265,5 +265,8 @@ def add_label(history: History, record: Any, event: Any, label: int, time: float
         is_run = record["since_positive"] < 2.0 * history.scales[2]
         record["since_run"] = max(time - event["time"], record["since_run"] if is_run else 0.0)
         record["since_positive"] = 0.0
-    elif not is_new and not record["recent"]:
-        record["since_positive"] = record["since_run"] = np.inf
+    elif not is_new:  # no positive can be younger than the faded sum of those left allows
+        for s in range(1, N_SCALES):
+            least = -history.scales[s] * math.log(max(record["positives"][s - 1], 1e-5))
+            record["since_positive"] = max(record["since_positive"], least)
+        record["since_run"] = max(record["since_run"], record["since_positive"])

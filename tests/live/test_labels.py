@@ -78,7 +78,7 @@ def test_a_label_is_recorded_repeated_or_corrected():
     assert model.label(["70000", 70_000.0], ["yes", 1]) == ["recorded", "repeated"]
     assert chance(model, event) > 3 * chance(good, event)
     assert model.label(np.int64(70_000), "false") == "corrected"
-    # All is put back but the time since the last positive, of ids that have had others.
+    # For an id with other positives, the time since the latest is only estimated.
     assert chance(model, event) == pytest.approx(chance(good, event), rel=0.2)
 
 
