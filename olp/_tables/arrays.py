@@ -48,6 +48,10 @@ def is_text(column: Column) -> bool:
     return bool(types.is_string(column.type) or types.is_large_string(column.type))
 
 
+def are_digits(column: Column) -> bool:
+    return is_text(column) and bool(pc.all(pc.ascii_is_decimal(column)).as_py())
+
+
 def is_numeric(column: Column) -> bool:
     kind = column.type
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
@@ -134,7 +138,8 @@ def _without_codes(read: Array, notation: Notation) -> Array:
 
 
 def _numbers_in_text(column: Column, notation: Notation) -> Array:
-    if notation.may_be_codes and pc.any(pc.match_substring_regex(column, HEX_ID.pattern)).as_py():
+    is_doubtful = notation.may_be_codes and not are_digits(column)
+    if is_doubtful and pc.any(pc.match_substring_regex(column, HEX_ID.pattern)).as_py():
         return _each(column, notation.number)
     if notation.decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):

@@ -146,6 +146,8 @@ class TableRows:
         names = [field.name for field in self._columns.used if field.notation.may_be_codes]
         table = self._source.select(start, stop, names) if names else []
         for name, column in zip(names, table, strict=True):
+            if arrays.are_digits(column):
+                continue
             codes, values = arrays.distinct(column)
             if len(values) <= FEW_VALUES and (version := version_among(values)):
                 row = start + int(np.argmax(codes == values.index(version)))
