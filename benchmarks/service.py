@@ -119,8 +119,7 @@ def prepare(data: Path, home: Path) -> None:
 def throughput(home: Path, seconds: int) -> None:
     setups = {  # the flags, or None for the empty route, and the events in a request
         "an empty FastAPI route": (None, 1),
-        "single events, no checkpoint": (("--checkpoint-every", "1h"), 1),
-        "single events, a checkpoint every 3 s": (("--checkpoint-every", "3s"), 1),
+        "single events": ((), 1),
         "batches of 100": ((), 100),
     }
     runs: dict[str, list[Load]] = {name: [] for name in setups}
@@ -135,6 +134,14 @@ def throughput(home: Path, seconds: int) -> None:
         rate, p99, longest = map(statistics.median, zip(*runs[name], strict=True))
         rows.append([name, f"{rate * size:,.0f}", f"{rate * size / base:.2f}", p99, longest])
     print_table(["", "events a second", "over the empty route", "p99, ms", "longest, ms"], rows, 1)
+
+
+def checkpoints(home: Path) -> None:
+    rows = []
+    for name, every in {"none": "1h", "one, as by default": "1min"}.items():
+        with service(home, every, "--checkpoint-every", every) as (_, address):
+            rows.append([name, *load(home, address, 1, 65)[1:]])
+    print_table(["checkpoints in 65 s of single events", "p99, ms", "longest, ms"], rows, 1)
 
 
 def long_run(home: Path) -> None:
@@ -162,7 +169,7 @@ def long_run(home: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="see docs/benchmarks.md")
-    parser.add_argument("--seconds", type=int, default=7, help="of each run")
+    parser.add_argument("--seconds", type=int, default=5, help="of each run")
     parser.add_argument("--empty", action="store_true", help="only serve the empty route")
     flags = parser.parse_args()
     if flags.empty:
@@ -171,6 +178,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=".") as home:  # on a real disk, so that a commit costs
         prepare(flags.data, Path(home))
         throughput(Path(home), flags.seconds)
+        checkpoints(Path(home))
         long_run(Path(home))
 
 

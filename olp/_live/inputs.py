@@ -186,7 +186,7 @@ def label_times(
     try:
         times = _read_times(name, values, len(starts), clock)
     except CellError as error:  # whose advice is for the columns of X
-        raise ValueError(f"Row {error.row} of {name}: {error.problem}.") from None
+        raise CellError(name, error.row, error.problem) from None
     times = np.where(times == starts - starts % DAY, starts, times)
     refuse_earlier(times, starts, "label", ids)
     return times

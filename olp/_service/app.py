@@ -2,9 +2,9 @@
 
 import asyncio
 import functools
+import gc
 import hmac
 import ipaddress
-import operator
 import re
 import socket
 import time
@@ -14,6 +14,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -50,6 +51,9 @@ def serve(app: FastAPI, listener: socket.socket) -> None:
     """Until SIGTERM or Ctrl-C, which let the open requests finish."""
     quiet: dict[str, Any] = {"log_level": "warning", "access_log": False, "proxy_headers": False}
     config = uvicorn.Config(app, ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS, **quiet)
+    # Looking through the libraries' objects for garbage would stall requests for 0.1 s at a time.
+    gc.freeze()
+    gc.set_threshold(20_000)
     with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has stopped
         uvicorn.Server(config).run([listener])
 
@@ -74,12 +78,15 @@ def make_app(service: Service, token: str | None, every: float, keep: float | No
     service.desk.label_lags = meters.label_lags.observe
     for name, parser in service.desk.routes.items():
         body = {"required": True, "content": {"application/json": {"schema": parser.schema()}}}
-        app.post(
+        app.router.add_api_route(
             f"/{name}",
+            _endpoint(service, name, parser, meters),
+            methods=["POST"],
+            route_class_override=PlainRoute,
             name=name,
             description=getattr(service.desk, name).__doc__,
             openapi_extra={"requestBody": body},
-        )(_endpoint(service, name, parser, meters))
+        )
 
     @app.get("/health")
     async def health() -> Response:
@@ -100,6 +107,13 @@ def make_app(service: Service, token: str | None, every: float, keep: float | No
     return app
 
 
+class PlainRoute(APIRoute):
+    """Hands the request to its endpoint as it is, and so spares FastAPI's own parsing."""
+
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        return self.endpoint
+
+
 def _endpoint(
     service: Service, name: str, parser: Parser[Any], meters: Meters
 ) -> Callable[[Request], Awaitable[Response]]:
@@ -107,8 +121,7 @@ def _endpoint(
         began, is_list = time.perf_counter(), True
         try:
             messages, is_list = parser.parse(await _body(request))
-            job = operator.methodcaller(name, messages)
-            answers: list[Any] = await service.run(job) if messages else []
+            answers = await service.answer(name, messages)
         except Refusal as refusal:
             refusal.row = refusal.row if is_list else None
             meters.count_refusal(name, refusal.status)

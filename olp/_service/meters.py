@@ -44,12 +44,17 @@ class Meters:
         self._silent = Gauge("labels_silent", "1 if labels have stopped coming", **of)
         self._shift = Gauge("drift_shift", "0 if as in training, up to 1", ["column"], **of)
         self._changed = Gauge("drift_changed", "1 if the column has changed", ["column"], **of)
+        self._of_route: dict[str, tuple[Counter, Counter, Histogram]] = {}
         self._refreshed = (-math.inf, -1)  # the time, and the log's end
 
     def count(self, route: str, n_messages: int, seconds: float) -> None:
-        self._requests.labels(route, 200).inc()
-        self._messages.labels(route).inc(n_messages)
-        self._seconds.labels(route).observe(seconds)
+        if route not in self._of_route:
+            others = self._messages.labels(route), self._seconds.labels(route)
+            self._of_route[route] = self._requests.labels(route, 200), *others
+        requests, messages, latency = self._of_route[route]
+        requests.inc()
+        messages.inc(n_messages)
+        latency.observe(seconds)
 
     def count_refusal(self, route: str, status: int) -> None:
         self._requests.labels(route, status).inc()

@@ -5,16 +5,16 @@ All of it runs in the event loop's thread. The requests that came in together sh
 
 import asyncio
 import contextlib
-import copy
+import operator
 import sqlite3
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from olp._base.wording import note
 from olp._service.desks import Desk, desk_for
 from olp._service.folder import CHECKPOINT, START, Folder
-from olp._service.messages import Refusal
+from olp._service.messages import MAX_BATCH, Refusal
 
 Result = TypeVar("Result")
 
@@ -28,6 +28,27 @@ class Service:
         self.desk = desk_for(model)(model, self.log)
         self._waiting: list[asyncio.Future[None]] = []  # for the next commit
         self._saved_at = folder.position_of(CHECKPOINT) or 0
+        self._pools: dict[str, tuple[list[Any], asyncio.Task[list[Any]]]] = {}  # by route
+
+    async def answer(self, route: str, messages: list[Any]) -> list[Any]:
+        """Plain single messages that come together go as one batch, at half the cost."""
+        if len(messages) == 1 and len(messages[0]) <= 2:
+            if route not in self._pools:
+                self._pools[route] = [], asyncio.create_task(self._answer_pool(route))
+            pool, answers = self._pools[route]
+            if (place := len(pool)) < MAX_BATCH:
+                pool += messages
+                with contextlib.suppress(Refusal):  # each then goes alone, to find whose it is
+                    return [(await answers)[place]]
+        return await self.run(operator.methodcaller(route, messages)) if messages else []
+
+    async def _answer_pool(self, route: str) -> list[Any]:
+        pool, n_before = self._pools[route][0], 0
+        while n_before < len(pool):  # until a turn of the loop brings no more
+            n_before = len(pool)
+            await asyncio.sleep(0)
+        del self._pools[route]
+        return await self.run(operator.methodcaller(route, pool))
 
     async def run(self, job: Callable[[Desk], Result]) -> Result:
         """What the job returns, once all that it saw or did is in the log."""
@@ -90,7 +111,11 @@ class Service:
 
     async def _checkpoint(self) -> None:
         if self.log.end() > self._saved_at:
-            model, position = await self.run(lambda desk: (copy.copy(desk.model), self.log.end()))
+            # Requests wait only while the state is copied.
+            state, position = await self.run(lambda at: (at.model.__getstate__(), at.log.end()))
+            model = object.__new__(type(self.desk.model))
+            await asyncio.to_thread(model.__setstate__, state)
+            del state
             install = await asyncio.to_thread(self.folder.draft, model, CHECKPOINT, position)
             await self.run(lambda desk: install())
             self._saved_at = position

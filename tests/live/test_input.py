@@ -84,7 +84,7 @@ REFUSED = {
     "A label is a boolean": lambda m: m.label([799], [[1]]),
     "label of the id '799' comes at 2024-01-01": lambda m: m.label([0, 799], 1, "2024-01-01 23:00"),
     "label of row 0 comes at": lambda m: m.replay([EVENT], [1], [X["time"][0]]),
-    "Row 0 of at: 'soon' is not a date": lambda m: m.label(799, True, "soon"),
+    "Row 0, column 'at': 'soon' is not a date": lambda m: m.label(799, True, "soon"),
     "over 50 years after": lambda m: m.label(799, True, "2204-01-01"),
     "2 events, but 1 values in y": lambda m: m.label([798, 799], [True]),
     "2 events, but 1 values in ids": lambda m: m.observe([EVENT, EVENT], "a"),

@@ -21,7 +21,7 @@ from olp._command import demo_data
 from olp._command.main import main
 from tests.live.common import same_state
 from tests.pages import fenced, reads_alike
-from tests.service.common import Server, ask, score, start_model, tell, traffic
+from tests.service.common import Server, ask, event, score, start_model, tell, traffic
 
 pytestmark = pytest.mark.slow
 
@@ -60,6 +60,9 @@ def test_many_clients_lose_no_answer(stop, folder, model_file):
             for k in range(first % 8, 1200, 8):  # two clients send each event
                 status, answer = ask(connection, "score", score(k))
                 assert status == 200 and answers.setdefault(k, answer) == answer
+                if k % 50 == 0:  # which must not fail the requests that come with it
+                    bad = {"id": "bad", "event": event(k) | {"amount": "much"}}
+                    assert ask(connection, "score", bad)[0] == 422
                 if len(answers) >= 600:
                     server.process.send_signal(stop)
                     return
