@@ -39,8 +39,8 @@ function request()
     else
       local year, line = 2018 + math.floor(n / #lines), lines[n % #lines + 1]
       messages[k] = '{"id":' .. n .. ',"event":{"time":"' .. year .. line:sub(2) .. '}'
-      -- wrk makes its first request only to check it
-      if line:sub(1, 1) == '1' and n >= first + size then frauds[#frauds + 1] = n end
+      -- the first requests may wait long for their connections
+      if line:sub(1, 1) == '1' and n >= first + 64 * size then frauds[#frauds + 1] = n end
       n = n + 1
     end
   end
@@ -131,9 +131,9 @@ def throughput(home: Path, seconds: int) -> None:
                 runs[name].append(load(home, address, size, seconds, n_warm))
     rows, base = [], statistics.median(run[0] for run in runs["an empty FastAPI route"])
     for name, (_, size) in setups.items():
-        rate, p99, longest = map(statistics.median, zip(*runs[name], strict=True))
-        rows.append([name, f"{rate * size:,.0f}", f"{rate * size / base:.2f}", p99, longest])
-    print_table(["", "events a second", "over the empty route", "p99, ms", "longest, ms"], rows, 1)
+        rate = size * statistics.median(run.requests_a_second for run in runs[name])
+        rows.append([name, f"{rate:,.0f}", rate / base])
+    print_table(["", "events a second", "÷ the empty route"], rows, 2)
 
 
 def checkpoints(home: Path) -> None:

@@ -156,10 +156,14 @@ def test_wide_short_data_is_not_overconfident(order):
 def test_passes_and_the_published_solvers_are_not_overconfident(params, layout):
     """Calibrated on learned rows, their log-odds are 4 to 20 times too large."""
     (X, y, _), (X_test, y_test, _) = rows(400, 400), rows(3000, 400, seed=1)
-    model = AUCClassifier(buffer_size=256, random_state=0, **params).fit(layout(X), y)
-    model.partial_fit(layout(X_test[:20]), y_test[:20])  # which must not undo it
-    assert 0.4 < overconfidence(model, X_test[20:], y_test[20:]) < 1.6  # as for one pass
-    assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(0.5, abs=0.05)
+    factors = []
+    for seed in range(4 if "features" in params else 1):  # trees vary by 0.3 from run to run
+        model = AUCClassifier(buffer_size=256, random_state=seed, **params).fit(layout(X), y)
+        model.partial_fit(layout(X_test[:20]), y_test[:20])  # which must not undo it
+        factors.append(overconfidence(model, X_test[20:], y_test[20:]))
+        if not seed:
+            assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(0.5, abs=0.05)
+    assert 0.4 < np.mean(factors) < 1.6  # as for one pass
 
 
 @pytest.mark.parametrize(
