@@ -48,7 +48,8 @@ class Service:
             n_before = len(pool)
             await asyncio.sleep(0)
         del self._pools[route]
-        return await self.run(operator.methodcaller(route, pool))
+        answers: list[Any] = await self.run(operator.methodcaller(route, pool))
+        return answers
 
     async def run(self, job: Callable[[Desk], Result]) -> Result:
         """What the job returns, once all that it saw or did is in the log."""
