@@ -100,10 +100,6 @@ def _scored(
         yield chunk, chunk.fault
     if not n_rows:
         return
-    if n_rows > 1 and scoring.is_row_by_row:  # a row must not be played twice
-        for row in np.arange(n_rows)[:, None]:
-            yield from _scored(scoring, cut_chunk(chunk, row), score)
-        return
     try:
         rows = scoring.feed.rows(chunk)
         results = score(rows)

@@ -43,7 +43,7 @@ class Scoring:
     def __init__(self, flags: Flags, labelled: bool) -> None:
         self.model, self.record = load_with_record(flags["model"])
         self.flags, self._labelled = flags, labelled
-        self.n_rows, self._share = 0, 0.0
+        self.n_rows = 0
         self._played: Results | None = None
 
     @property
@@ -80,7 +80,7 @@ class Scoring:
             if not is_pipe(self.flags["file"]):
                 self._played = self._play_in_time_order()
         if self._played is None:
-            return self._results(rows)
+            return self.task.results(rows, self.flags)
         return {name: its[self.n_rows :][: len(rows)] for name, its in self._played.items()}
 
     def _tell_if_past(self, rows: FileRows) -> None:
@@ -95,40 +95,28 @@ class Scoring:
                 "earlier rows only"
             )
 
-    def _results(self, rows: FileRows) -> Results:
-        if not self.is_row_by_row:
-            return self.task.results(rows, self.flags)
-        return _in_one([self.task.results(rows[k : k + 1], self.flags) for k in range(len(rows))])
-
-    @property
-    def is_row_by_row(self) -> bool:
-        """A live model's reasons for a row depend on the row before it."""
-        return self.task.plays_in_time and "reasons" in self.flags
-
     def _play_in_time_order(self) -> Results | None:
         """The results of all rows, unless the file can be played as it is read."""
         paths, feed = [self.flags["file"]], self.feed
         if (order := better_order(self.task, feed, paths)) is None:
             return None
         chunks = in_order(feed, paths, order, lambda chunk: self.task.check(feed.rows(chunk)), None)
-        played, ranks = _in_one([self._results(feed.rows(one)) for one in chunks]), order.argsort()
-        return {name: column[ranks] for name, column in played.items()}
+        parts = [self.task.results(feed.rows(chunk), self.flags) for chunk in chunks]
+        ranks = order.argsort()
+        return {name: np.concatenate([part[name] for part in parts])[ranks] for name in parts[0]}
 
     def count(self, rows: FileRows) -> None:
         """Take note of rows that have been scored."""
         self.n_rows += len(rows)
         self._drift.add(rows)
-        if self.is_row_by_row:  # a chunk then takes minutes
-            self._show(self._share)
 
     def _followed(self, name: str, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         n_blank = n_headers = 0
-        with progress(name, lambda: f"{self.n_rows:,} rows") as self._show:
+        with progress(name, lambda: f"{self.n_rows:,} rows") as show:
             for chunk in chunks:
                 n_blank, n_headers = n_blank + chunk.n_blank, n_headers + chunk.n_headers
                 yield chunk
-                self._share = chunk.progress
-                self._show(self._share)
+                show(chunk.progress)
         self._drift.tell()
         if n_blank:
             note(f"passed over {n_blank:,} rows of {name} with every cell empty")
@@ -195,10 +183,6 @@ class Scoring:
                 "with --id."
             )
         return names
-
-
-def _in_one(parts: list[Results]) -> Results:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _schema_from_python(model: Any, reader: Reader, flags: Flags) -> Schema:

@@ -1,9 +1,10 @@
 """How the command drives each kind of model. A new kind is a ``Task``, and a line in ``TASKS``."""
 
 import contextlib
+import functools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -90,10 +91,8 @@ class Task:
         """With the alerts and reasons that the flags ask for."""
         flags = flags or {}
         with located(rows.place):
-            results = self._results(rows, flags)
-            return (
-                results | self._reasons(rows, flags["reasons"]) if "reasons" in flags else results
-            )
+            results, n = self._results(rows, flags), flags.get("reasons", 0)
+            return results | self._reasons(self.model.explain(rows.X, top=n), n) if n else results
 
     def _results(self, rows: FileRows, flags: Flags) -> Results:
         raise NotImplementedError
@@ -102,9 +101,9 @@ class Task:
         """For the header of a file with no rows."""
         return ["score"]
 
-    def _reasons(self, rows: FileRows, n: int) -> Results:
+    def _reasons(self, table: Any, n: int) -> Results:
         """Each row's weightiest term with its share of the score, then its second, and so on."""
-        table, results = self.model.explain(rows.X, top=n), {}
+        results = {}
         for k in range(1, n + 1):
             names = list(map(self.schema.renamed, table[f"reason_{k}"]))
             results[f"reason_{k}"] = np.array(names, dtype=object)
@@ -185,36 +184,38 @@ class LiveTask(ClassTask):
             raise ValueError(str(error).replace("wait=", "--wait ")) from None
 
     def _learn(self, rows: FileRows) -> None:
-        self._replay(rows)
+        self._replay(rows, self.model.replay)
 
-    def _replay(self, rows: FileRows) -> Array:
+    def _replay(self, rows: FileRows, replay: Callable[..., Any]) -> Any:
         """A column that the file lacks has only nulls."""
         known, ids = (self.schema.late.get(role) for role in ("known", "id"))
         given = {"known": known and rows.X[known], "ids": ids and rows.X[ids]}
         given = {name: its for name, its in given.items() if its and its.type != "null"}
         n_events = self.model.n_samples_seen_ + len(rows)
         with _at_its_line(rows, known):
-            chances = self.model.replay(rows.X, rows.y, **given)
+            played = replay(rows.X, rows.y, **given)
         if self.model.n_samples_seen_ < n_events:
             note(
                 f"rows that repeat an earlier {ids!r} count as that event sent again, and get its "
                 "score. If they are other events, train with an --id that no two share, or none"
             )
-        return np.asarray(chances)
+        return played
 
     def check(self, rows: FileRows) -> None:
         with located(rows.place), warnings.catch_warnings(action="ignore"):
             list(TableRows(self.model.columns_, Source(rows.X)).to_score(0))
 
     def results(self, rows: FileRows, flags: Flags | None = None) -> Results:
-        """Reasons hold for one row at a time, since each row enters the next one's history."""
         flags = flags or {}
         goal = {name: flags[name] for name in ALERT_GOALS if name in flags}
         if goal and self._cut is None:
             self._cut = self.model.threshold_for(**goal)
         with located(rows.place):
-            reasons = self._reasons(rows, flags["reasons"]) if "reasons" in flags else {}
-            chances = self._replay(rows)
+            if n := flags.get("reasons"):
+                table = self._replay(rows, functools.partial(self.model.replay_with_reasons, top=n))
+                chances, reasons = table["probability"].to_numpy(), self._reasons(table, n)
+            else:
+                chances, reasons = self._replay(rows, self.model.replay), {}
         alerts = {"alert": (chances > self._cut).astype(np.int8)} if goal else {}
         return {"score": logit(chances), "probability": chances} | alerts | reasons
 

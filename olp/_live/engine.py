@@ -5,7 +5,7 @@ gives the same scores.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,8 @@ _N_LATEST, _N_SCORES = 2048, 2**16
 _LESSON_ROWS = 2**14  # that are copied at a time
 _FORGET_EVERY = 2**15  # due events
 
+Explain = Callable[[range, Incoming], None]  # takes the rows of a call that were just scored
+
 
 def new_facts(n_events: int) -> Array:
     facts = np.full((n_events, N_FACTS), np.nan)
@@ -76,7 +78,7 @@ class Engine:
         )
         self.lesson = np.array([1.0, np.inf])  # when the next is due; see `play`
         self.review_at = self.forgot_at = 0
-        self._one = np.zeros(1, np.uint64), new_facts(1)
+        self._one = np.zeros(1, np.uint64), new_facts(1), *self._details(0)
         self.tracks.make_room(0.0)
         self._review()
         self._make_room()
@@ -115,8 +117,14 @@ class Engine:
 
     # Events and labels
 
-    def play(self, pieces: Iterable[Piece], ids: Array, facts: Array) -> None:
-        """Fills in the facts' scores."""
+    def _details(self, n_events: int) -> tuple[Array, Array]:
+        z = np.zeros((n_events, self.second.network.hidden.shape[1]), np.float32)
+        return z, np.zeros((n_events, N_TRACKS), RECORD)
+
+    def play(
+        self, pieces: Iterable[Piece], ids: Array, facts: Array, explain: Explain | None = None
+    ) -> None:
+        """Fills in the facts' scores. ``explain`` meets events before the model learns again."""
         for first, rows, cells in pieces:
             start = 0
             while start < len(cells):
@@ -126,7 +134,8 @@ class Engine:
                 own = own[: np.append(own[:, TIME] >= self.lesson[1], True).argmax() + 1]
                 stop = start + len(own)
                 own[:, FIRST] = self.first.log_odds(rows[start:stop])
-                new = Incoming(cells[start:stop], ids[first + start : first + stop], own)
+                details = self._details(len(own) if explain else 0)
+                new = Incoming(cells[start:stop], ids[first + start : first + stop], own, *details)
                 with DeferredInterrupt():
                     self._make_room()
                     n_played, is_due = play.play(self.stream, new, self.wait, self.lesson)
@@ -134,6 +143,8 @@ class Engine:
                         words = self.first.words_of(rows[start : start + n_played])
                         pairs = zip(own[:n_played, SLOT].astype(int).tolist(), words, strict=True)
                         self.room.words |= {slot: keys for slot, keys in pairs if slot >= 0}
+                    if explain:
+                        explain(range(first + start, first + start + n_played), new)
                     if is_due:
                         self._teach()
                 start += n_played
@@ -147,11 +158,11 @@ class Engine:
             deadline = deadlines.notation.microseconds(X.get(deadlines.name)) / 1e6
         if not time <= deadline < math.inf or self._is_nearly_full:
             return None
-        row, (ids, facts) = np.array([event.cells], np.float64), self._one
+        row, (ids, facts, z, seen) = np.array([event.cells], np.float64), self._one
         deadline = math.nan if deadlines is None else deadline
         ids[0], facts[0, TIME], facts[0, OWN_DEADLINE] = name, time, deadline
         facts[0, FIRST] = self.first.log_odds_of_one(row)
-        arguments = self.stream, Incoming(row, ids, facts), self.wait, self.lesson
+        arguments = self.stream, Incoming(row, ids, facts, z, seen), self.wait, self.lesson
         is_due = self._direct.prepared(play.play, arguments)(*arguments)[1]
         if facts.item(SLOT) >= 0:
             self.first.accept(event)
@@ -167,22 +178,17 @@ class Engine:
         self._make_room(len(slots))
         return play.report_labels(self.stream, slots, labels, times)
 
-    def peek(self, piece: Piece, in_detail: bool = False) -> tuple[Array, Array, Array]:
-        """The rows' facts, and ``in_detail`` the second stage's inputs and the ids' records."""
-        facts, n_rows = new_facts(len(piece.cells)), len(piece.cells) * in_detail
+    def peek(self, piece: Piece, in_detail: bool = False) -> Incoming:
+        """The rows, each scored as if it came next."""
+        facts = new_facts(len(piece.cells))
         facts[:, TIME] = times = piece.cells[:, self.first.columns.clock]
         facts[:, FIRST] = self.first.log_odds(piece.rows)
         # A row with no time is scored as of now.
         facts[:, TIME] = times = np.where(np.isnan(times), self.clock["now"], times)
         presents = play.presents_at(self._clock, times)
-        z = np.empty((n_rows, self.second.network.hidden.shape[1]), np.float32)
-        seen, entries = (
-            np.empty((n_rows, N_TRACKS), RECORD),
-            self.room.entries_until(presents.max()),
-        )
-        new = Incoming(piece.cells, self._one[0], facts)
-        play.peek(self.stream, new, presents.argsort(), entries, z, seen)
-        return facts, z, seen
+        new = Incoming(piece.cells, self._one[0], facts, *self._details(len(facts) * in_detail))
+        play.peek(self.stream, new, presents.argsort(), self.room.entries_until(presents.max()))
+        return new
 
     def cut(self, *goals: float | None) -> float:
         """The log-odds above which to flag, from the latest scores and their probabilities.

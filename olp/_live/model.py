@@ -22,7 +22,7 @@ from olp._live import inputs, reasons
 from olp._live.engine import Engine, new_facts
 from olp._live.first_stage import FirstStage, settings_of
 from olp._live.inputs import Classes, as_list, is_one, key_of_id, keys_of_ids
-from olp._live.play import FIRST, LABEL, LABEL_AT, OWN_DEADLINE, SCORE, TIME
+from olp._live.play import FIRST, LABEL, LABEL_AT, OWN_DEADLINE, SCORE, TIME, Incoming
 from olp._live.report import LiveReport
 from olp._live.waiting import NO_LABEL
 from olp._store.model_file import write_model_file
@@ -121,7 +121,20 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         ndarray of shape (n_rows,)
             Each row's probability of the positive class, as it would have been given.
         """
-        return self._play(X, ids, y, known, in_time_order=True)
+        return self._play(X, ids, y, known, in_time_order=True)[0]
+
+    @locked
+    def replay_with_reasons(
+        self, X: Any, y: Any, known: Any = None, ids: Any = None, top: int = 3
+    ) -> pd.DataFrame:
+        """As :meth:`replay`, but gives a frame: each row's ``probability``, and its reasons.
+
+        Those are what :meth:`explain` would have given just before the event was scored. An event
+        that is sent again has none.
+        """
+        chances, table = self._play(X, ids, y, known, True, check_count("top", top))
+        table.insert(0, "probability", chances)
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     @locked
     def observe(self, X: Any, ids: Any = None) -> Array:
@@ -144,9 +157,12 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
             name = 0 if ids is None else key_of_id(ids)
             if (score := engine.observe_dict(X, name, self._deadlines)) is not None:
                 return expit((score,))  # type: ignore[no-any-return]
-        return self._play(X, ids, None, None, in_time_order=False)
+        return self._play(X, ids, None, None, in_time_order=False)[0]
 
-    def _play(self, X: Any, ids: Any, y: Any, known: Any, in_time_order: bool) -> Array:
+    def _play(
+        self, X: Any, ids: Any, y: Any, known: Any, in_time_order: bool, n_reasons: int = 0
+    ) -> tuple[Array, Any]:
+        """The probabilities, and a frame of reasons if any are asked for."""
         if not is_table(X) and not (isinstance(X, list | tuple) and not X):
             raise TypeError(
                 "A LiveModel takes a dict, a list of dicts or a table with named columns, one of "
@@ -161,7 +177,7 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         if y is not None:
             facts[:, LABEL], classes = classes.encode(y, n_rows)
         if source is None or not n_rows:
-            return np.empty(0)
+            return np.empty(0), pd.DataFrame()
 
         engine, deadlines = (self._engine, self._deadlines) if self._engine else self._begin(source)
         is_new, clock = engine.slots_of(names) < 0, engine.first.clock
@@ -179,16 +195,24 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         facts[facts[:, LABEL_AT] > facts[:, TIME] + inputs.NEVER, LABEL] = NO_LABEL
         engine.check_room(facts)
 
-        order: Array | slice = slice(None)
-        if in_time_order and np.any(np.diff(facts[:, TIME]) < 0):
+        order: Any = slice(None)
+        if n_reasons or (in_time_order and np.any(np.diff(facts[:, TIME]) < 0)):
             order = np.argsort(facts[:, TIME], kind="stable")
-            pieces = engine.first.pieces_to_learn(inputs.reordered(source, order), is_new[order])[0]
+            source = inputs.reordered(source, order)
+            pieces = engine.first.pieces_to_learn(source, is_new[order])[0]
+        parts: list[dict[str, Array]] = []
+
+        def explain(rows: range, scored: Incoming) -> None:
+            parts.extend(
+                of.top(n_reasons) for of in reasons.of_played(engine, source, rows, scored)
+            )
+
         self._engine, self._deadlines, self._classes = engine, deadlines, classes
         played, chances, n_learned = facts[order], np.empty(n_rows), engine.first.n_learned
-        engine.play(pieces, names[order], played)
+        engine.play(pieces, names[order], played, explain if n_reasons else None)
         chances[order] = expit(played[:, SCORE])
         engine.first.warn_of_columns(n_learned)
-        return chances
+        return chances, reasons.as_frame(parts).set_axis(order).sort_index() if parts else None
 
     def _first_classes(self) -> Classes:
         positive = self._settings()[0].pos_label
@@ -269,7 +293,7 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
     def _peek(self, X: Any) -> Array:
         engine = self._running
         pieces = engine.first.pieces_to_score(X)
-        return np.vstack([engine.peek(piece)[0] for piece in pieces])
+        return np.vstack([engine.peek(piece).facts for piece in pieces])
 
     @locked
     def decision_function(self, X: Any) -> Array:
@@ -321,9 +345,8 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         """
         engine, n = self._running, top if top is None else check_count("top", top)
         found = (reasons.Reasons(engine, rows) for rows in engine.first.readouts(X))
-        parts = [part.by_name() if n is None else part.top(n) for part in found]
-        table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return pd.DataFrame(table, X.index if isinstance(X, pd.DataFrame) else None)
+        table = reasons.as_frame([part.by_name() if n is None else part.top(n) for part in found])
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     @locked
     def importances(self) -> pd.Series:

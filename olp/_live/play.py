@@ -70,6 +70,8 @@ class Incoming(NamedTuple):
     cells: Array  # [event, column]
     ids: Array
     facts: Array  # [event, TIME and so on]; the loop fills in SCORE, and SLOT if the event is new
+    z: Array  # for reasons, these two get each event's inputs and its ids' records; else no rows
+    seen: Array
 
 
 @helper(lean=True, inline=False)
@@ -159,15 +161,11 @@ def report_labels(stream: LiveState, slots: Array, labels: Array, times: Array) 
 
 @helper(lean=True, inline=False)
 def _score(
-    stream: LiveState,
-    cells: Array,
-    facts: Array,
-    now: float,
-    kept: tuple[Array, Array],
-    room: Workspace,
+    stream: LiveState, new: Incoming, i: int, now: float, kept: tuple[Array, Array], room: Workspace
 ) -> None:
     """``kept`` gets the event's features and keys."""
     history, network, (features, keys) = stream.history, stream.network, kept
+    cells, facts = new.cells[i], new.facts[i]
     # A stray far ahead may be the first event after a pause, so it reads the history as of then.
     time = facts[TIME] if facts[TIME] > now else believed(stream.clock[0], facts[TIME], now)
     fill_keys(history, cells, facts[TIME], keys)
@@ -182,13 +180,17 @@ def _score(
     standardise(network, features, room.own, room.z)
     second = forward(network.hidden, network.output, room.z, room.sums)
     facts[SCORE] = np.float32(blended(network, first, second))
+    if len(new.z):
+        for j in range(len(room.z)):
+            new.z[i, j] = room.z[j]
+        for k in range(N_TRACKS):
+            new.seen[i, k] = history.records[find(history, keys[k])]
 
 
 @helper(lean=True)
-def _admit(
-    stream: LiveState, cells: Array, name: Any, facts: Array, wait: float, room: Workspace
-) -> int:
+def _admit(stream: LiveState, new: Incoming, i: int, wait: float, room: Workspace) -> int:
     """Score a new event, and let it wait in the slot that is returned."""
+    cells, name, facts = new.cells[i], new.ids[i], new.facts[i]
     pool, clock, time = stream.pool, stream.clock[0], facts[TIME]
     number, deadline = clock["n_events"], facts[OWN_DEADLINE]
     tick(clock, time, deadline)
@@ -198,7 +200,7 @@ def _admit(
     counts["waiting"] += 1
     slot = int64(pool.free[counts["free"]])
     event, keys = pool.events[slot], pool.keys[slot]
-    _score(stream, cells, facts, now, (pool.features[slot], keys), room)
+    _score(stream, new, i, now, (pool.features[slot], keys), room)
 
     event["number"], event["id"], event["stage"] = number, name, WAITING
     event["time"], event["day"] = time, believed(clock, time, now) // DAY
@@ -232,7 +234,7 @@ def play(stream: LiveState, new: Incoming, wait: float, lesson: Array) -> tuple[
         if slot >= 0:
             facts[SCORE], facts[SLOT] = pool.events[slot]["score"], -1
         else:
-            facts[SLOT] = slot = _admit(stream, new.cells[i], new.ids[i], facts, wait, room)
+            facts[SLOT] = slot = _admit(stream, new, i, wait, room)
         if facts[LABEL_AT] == facts[LABEL_AT] and facts[LABEL] != NO_LABEL:
             _report(stream, slot, int64(facts[LABEL]), facts[LABEL_AT])
         elif facts[LABEL] == 1:
@@ -251,13 +253,10 @@ def presents_at(clock: Array, times: Array) -> Array:
 
 
 @kernel
-def peek(
-    stream: LiveState, new: Incoming, order: Array, entries: Array, z: Array, seen: Array
-) -> None:
+def peek(stream: LiveState, new: Incoming, order: Array, entries: Array) -> None:
     """Score each event as if it came next. ``entries`` is the agenda up to the last of them.
 
-    The entries take effect on the way, and are then undone. ``z`` and ``seen`` have no rows, or
-    get each event's inputs and its ids' records.
+    The entries take effect on the way, and are then undone.
     """
     pool, records, room = stream.pool, stream.history.records, new_workspace(stream.network)
     features, keys = np.empty(N_HISTORY, np.int8), np.empty(N_TRACKS, np.uint32)
@@ -274,12 +273,7 @@ def peek(
                 old_records[n_done, k] = records[find(stream.history, pool.keys[slot, k])]
             _happen(stream, entries[n_done])
             n_done += 1
-        _score(stream, new.cells[i], new.facts[i], now, (features, keys), room)
-        if len(z):
-            for j in range(len(room.z)):
-                z[i, j] = room.z[j]
-            for k in range(N_TRACKS):
-                seen[i, k] = records[find(stream.history, keys[k])]
+        _score(stream, new, i, now, (features, keys), room)
     for done in range(n_done - 1, -1, -1):
         slot = entries[done]["slot"]
         pool.events[slot] = old_events[done]

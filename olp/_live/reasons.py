@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from olp._base.types import Array, Matrix
 from olp._explain.overview import spread
@@ -14,11 +15,13 @@ from olp._explain.terms import BASELINE, MISSING, Explainer, top_reasons, value_
 from olp._live.clock import DAY
 from olp._live.engine import Engine
 from olp._live.history import AMOUNT, LABELS, N_GROUPS, PACE
-from olp._live.play import FIRST, SCORE, TIME
+from olp._live.inputs import reordered
+from olp._live.play import FIRST, SCORE, SLOT, TIME, Incoming
 from olp._live.tracks import DAY_PARTS, Track
 from olp._models import shares
 from olp._models.shares import Shares, Term, numbered, summed
 from olp._tables.keys import shortened
+from olp._tables.sources import Source
 
 _TIMES_OF_DAY = dict(
     zip(
@@ -68,12 +71,12 @@ def duration_text(seconds: float) -> str:
     return f"{seconds / size:,.0f} {unit}{'s' * (round(seconds / size) != 1)}"
 
 
-def _labels_text(record: np.void, time: float) -> str:
+def _labels_text(record: np.void, time: float, whose: str) -> str:
     n_known, n_positive = int(record["n_recent"]), int(record["recent"]).bit_count()
     if n_known < 2:
-        one = f"its only known event was {'positive' if n_positive else 'negative'}"
-        return one if n_known else "none of its labels is known yet"
-    text = f"{n_positive or 'none'} of its last {n_known} known events "
+        one = f"{whose} only known event was {'positive' if n_positive else 'negative'}"
+        return one if n_known else "no label is known yet"
+    text = f"{n_positive or 'none'} of {whose} last {n_known} known events "
     text += "was positive" if n_positive < 2 else "were positive"
     age = max(time - record["labelled_at"], 0.0) + record["since_positive"]
     return f"{text}, the latest reported {duration_text(age)} ago" if n_positive else text
@@ -85,8 +88,8 @@ def _pace_text(record: np.void, time: float, unit: float) -> str:
     gap = max(time - record["seen_at"], 0.0)
     count = round(record["counts"][1] * math.exp(-gap / unit))
     span = duration_text(unit).removeprefix("1 ")
-    lately = f", and about {count:,} times in the last {span}" if count > 1 else ""
-    return f"last seen {duration_text(gap)} ago{lately}"
+    lately = f"about {count:,} events in the last {span}, the latest" if count > 1 else "last seen"
+    return f"{lately} {duration_text(gap)} ago"
 
 
 def _amount_text(group: Group, record: np.void, amount: float, names: list[str]) -> str:
@@ -118,21 +121,23 @@ class _Adjusted(Explainer):
 
 
 class Reasons:
-    """Of one piece of a table."""
+    """Of one piece of a table: as it was just ``scored``, or as if each row came next."""
 
-    def __init__(self, engine: Engine, rows: Readout) -> None:
+    def __init__(self, engine: Engine, rows: Readout, scored: Incoming | None = None) -> None:
         self._engine, self._rows, first = engine, rows, engine.first
-        piece = first.piece_of(rows.matrix)
-        self._facts, z, self._records = engine.peek(piece, in_detail=True)
-        self._cells, self._names = piece.cells, first.columns.names
+        scored = scored or engine.peek(first.piece_of(rows.matrix), in_detail=True)
+        self._cells, _, self._facts, z, self._records = scored
+        self._names = first.columns.names
         of_groups, of_own, factors = engine.second.shares(z)
-        is_ranked = not math.isnan(self._facts[0, FIRST])
+        # An event that is sent again gets its first score, whose reasons are gone.
+        is_ranked = ~np.isnan(self._facts[:, [FIRST]]) & (self._facts[:, [SLOT]] != -1)
         places, self._groups = zip(*_groups(engine), strict=True)
         self._of_history = of_groups[:, places] * is_ranked
 
         # The second stage reads the hour, numbers and common values too, which adds to their terms.
         explainer = first.explainer()
-        found, factors = explainer.shares(rows.matrix), factors * np.nan_to_num(first.slope)
+        found = explainer.shares(rows.matrix)
+        factors = factors * np.nan_to_num(first.slope) * is_ranked[:, 0]
         network, hour = engine.second.network, ((first.columns.clock, shares.HOUR),)
         read = [*range(len(self._names)), *network.mark_columns.tolist()]
         own: list[Term] = [hour, hour, *(((j, shares.VALUE),) for j in read)]
@@ -173,17 +178,32 @@ class Reasons:
             pairs = zip(records, self._cells[at, group.column].tolist(), strict=True)
             return [_amount_text(group, *pair, self._names) for pair in pairs]
         cells = [self._spelled(j, at) for j in group.track.columns]
+        texts = (
+            _labels_text(one, time, "its" if cells else "the")
+            if group.kind == LABELS
+            else _pace_text(one, time, unit)
+            for one, time in zip(records, times, strict=True)
+        )
         return [
-            track_name(group.track, self._names, [column[i] for column in cells])
-            + ": "
-            + (_labels_text(one, time) if group.kind == LABELS else _pace_text(one, time, unit))
-            for i, (one, time) in enumerate(zip(records, times, strict=True))
+            f"{track_name(group.track, self._names, [column[i] for column in cells])}: {text}"
+            for i, text in enumerate(texts)
         ]
 
     def _spelled(self, j: int, at: Array) -> list[str]:
         if self._explainer.kind(j) == "category":
             return [shortened(name) or MISSING for name in self._rows.names(j, at)]
         return [value_text(x, "number", shares.VALUE) for x in self._cells[at, j].tolist()]
+
+
+def of_played(engine: Engine, source: Source, played: range, scored: Incoming) -> Iterator[Reasons]:
+    start = 0
+    for rows in engine.first.readouts(reordered(source, np.array(played))):
+        own = slice(start, start := start + rows.n_rows)
+        yield Reasons(engine, rows, Incoming._make(part[own] for part in scored))
+
+
+def as_frame(parts: list[dict[str, Array]]) -> pd.DataFrame:
+    return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
 def importances(engine: Engine) -> tuple[dict[str, float], float]:

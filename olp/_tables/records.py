@@ -113,7 +113,8 @@ class RecordReader:
         if learn and not columns.is_chosen:
             raise ValueError(
                 f"Row {row} has {listed}, which the first rows lacked, so the model cannot learn "
-                f"it. Leave it out, or start again with columns={ {keys[0]: 'empty'} }."
+                "it. Leave it out, or train a new model that has it: in Python, with "
+                f"columns={ {keys[0]: 'empty'} }."
             )
         if len(absent) == len(columns.names):
             note(f"The model has no column for {listed}, so every cell counts as missing.")

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 import olp
-from olp._command import console
 from olp._readers import text
 from olp._tables import pieces
 from tests.cli.helpers import attempt, predictions, refusal, run, stop_at
@@ -200,13 +199,6 @@ def test_rows_from_the_models_past_are_told(command):
     told = f"seen.csv starts before {PAST.time.max()}"
     assert told in attempt(command, "seen.csv --model m.olp").err
     assert "starts before" not in attempt(command, "later.csv --model m.olp").err
-
-
-def test_progress_is_shown_while_reasons_are_found(monkeypatch):
-    run(TRAIN)
-    LATER[:20].to_csv("few.csv", index=False)
-    monkeypatch.setattr(console, "_FIRST_LOG_SECONDS", 0)
-    assert "few.csv: 1 rows" in attempt("predict few.csv --model m.olp --reasons 1").err
 
 
 def test_a_key_that_training_lacked_is_refused():

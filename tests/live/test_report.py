@@ -119,6 +119,33 @@ def test_shares_add_up_to_the_log_odds(features):
     assert top["share_1"].abs().equals(shares.drop(columns="(baseline)").abs().max(axis=1))
 
 
+@pytest.mark.parametrize("has_text", [False, True])
+def test_a_replay_gives_the_reasons_that_each_event_had_when_it_came(has_text):
+    X, y, known = (part[:1200] for part in payments())
+    if has_text:
+        X = X.assign(memo="sent to " + X["terminal"] + " by " + X["card"])
+    settings = {"columns": {"memo": "text"}} if has_text else {}
+    order = np.random.default_rng(0).permutation(len(y))
+    model, twin = (new_model(**settings).begin(X) for _ in range(2))
+    found = model.replay_with_reasons(X.iloc[order], y[order], known.iloc[order], top=2)
+    assert found.index.equals(X.index[order])
+    for row in [1, *range(600, 1200, 41)]:
+        before = slice(twin.n_samples_seen_, row)
+        twin.replay(X[before], y[before], known[before])
+        expected = twin.explain(X[row : row + 1], top=2)
+        expected.insert(0, "probability", twin.predict_proba(X[row : row + 1])[:, 1])
+        pd.testing.assert_frame_equal(found.loc[[row]], expected, atol=1e-6)
+    assert found["reason_1"].sort_index()[600:].all()
+
+
+def test_an_event_that_is_sent_again_has_its_first_score_and_no_reasons():
+    model, X, _, _ = trained()
+    found = model.replay_with_reasons([payment(X)] * 2, None, ids=["twice"] * 2, top=1)
+    assert found["probability"][1] == found["probability"][0]
+    assert found["reason_1"].astype(bool).tolist() == [True, False]
+    assert found["rest"][1] == pytest.approx(logit(found["probability"][0]))
+
+
 def test_reasons_that_an_analyst_can_act_on():
     model, X, y, _ = trained()
     terminal = X["terminal"][clean_terminal(X, y)]
