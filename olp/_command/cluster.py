@@ -4,13 +4,14 @@ A linear or matrix model learns on the workers too, in rounds. For any other, th
 chunks to the command, which learns as it would have alone.
 """
 
+import asyncio
 import contextlib
 import copy
 import functools
 import os
 import pickle
 from collections.abc import Generator, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ except ImportError:
     raise ValueError('--scheduler needs Dask. In olp\'s folder: pip install ".[dask]"') from None
 
 _TURN_BYTES = 2**28  # of chunks, which a worker reads before it hands them over
+_Start = tuple[str, Mark | None]  # of a handful
 
 
 def check_flags(flags: Flags) -> None:
@@ -82,27 +84,33 @@ class _Readers:
     ) -> None:
         self._client, self._inputs = client, {entry.path: replace(entry) for entry in inputs}
         self._reading = pickle.dumps((feed, fields))  # as they are before the model learns more
-        self._coming: dict[tuple[str, Mark | None], Any] = {}
+        self._coming: dict[_Start, Any] = {}
+        self._fetched: dict[_Start, Future[_Handful]] = {}
 
     def chunks(self, path: str, start: Mark | None) -> Generator[Chunk, None, None]:
+        paths = list(self._inputs)
+        later = [(other, None) for other in paths[paths.index(path) + 1 :][:N_READERS]]
         while True:
-            chunks, following, notes = self._ask(path, start).result()
-            if following:
-                self._ask(path, following)
+            self._ask([here := (path, start), *later], 1)
+            chunks, following, notes = self._fetched[here].result()
+            self._ask([here, *[(path, following)] * bool(following), *later], 2)
             for text in notes:
                 note(text)
             yield from chunks
             if not (start := following):
                 return
 
-    def _ask(self, path: str, start: Mark | None) -> Any:
-        """Also for the starts of the next files. Dask forgets whatever else was asked for."""
-        paths = list(self._inputs)
-        later = [(other, None) for other in paths[paths.index(path) + 1 :][:N_READERS]]
-        self._coming = {
-            key: self._coming.get(key) or self._submit(*key) for key in [(path, start), *later]
+    def _ask(self, starts: list[_Start], n_fetched: int) -> None:
+        """The first few come over while the learner works. Any asked for before are dropped."""
+        self._coming = {key: self._coming.get(key) or self._submit(*key) for key in starts}
+        self._fetched = {
+            key: self._fetched.get(key) or self._fetch(key) for key in starts[:n_fetched]
         }
-        return self._coming[path, start]
+
+    def _fetch(self, key: _Start) -> Future[_Handful]:
+        client: Any = self._client
+        coming = client.gather(self._coming[key], asynchronous=True)
+        return asyncio.run_coroutine_threadsafe(coming, client.loop.asyncio_loop)
 
     def _submit(self, path: str, start: Mark | None) -> Any:
         job = functools.partial(_read, self._reading, self._inputs[path], start, _TURN_BYTES)
