@@ -169,14 +169,14 @@ def speed(run: Run) -> Rows:
     yield ["Model", "One core, s", "Two workers, s", "Speed-up"]
     for model, write in (("effects", event_files), ("linear", number_files)):
         with tempfile.TemporaryDirectory() as folder:
-            paths, turns = write(run, Path(folder)), range(run.repeats(2))
+            paths, turns = write(run, Path(folder)), range(run.repeats(3))
             heads = [head_of(path) for path in paths[:4]]
             os.sync()
-            train(heads[:2])
-            plain = min(train(paths)[0] for _ in turns)
             with two_workers() as client:
+                train(heads[:2])
                 train(heads, client)
-                spread = min(train(paths, client)[0] for _ in turns)
+                times = [[train(paths, one)[0] for one in (None, client)] for _ in turns]
+        plain, spread = np.median(times, axis=0).tolist()
         yield [model, plain, spread, plain / spread]
 
 
