@@ -69,15 +69,15 @@ def _may_leak(sample: Sample, ranks: Array) -> list[int]:
 
 def _table(sample: Sample, rows: Array) -> tuple[Array, Array]:
     """Some rows as [row, column], and those columns. Sparse ones that are mostly 0 are left out."""
-    columns = np.arange(sample.n_columns)
     if sample.columns is not None:
-        return columns, np.column_stack([sample.column(j)[rows] for j in columns.tolist()])
-    matrix = sample.some(rows)
-    if not sample.is_sparse:
-        return columns, matrix
-    columns, counts = np.unique(matrix.indices, return_counts=True)
+        table = np.column_stack([sample.column(j)[rows] for j in range(sample.n_columns)])
+    else:
+        table = sample.some(rows)
+    if isinstance(table, np.ndarray):
+        return np.arange(sample.n_columns), table
+    columns, counts = np.unique(table.indices, return_counts=True)
     columns = columns[3 * counts > len(rows)]
-    return columns, matrix[:, columns].toarray()
+    return columns, table[:, columns].toarray()
 
 
 def _readings(sample: Sample, j: int, values: Array, kind: str, ranks: Array) -> Iterator[Array]:
