@@ -239,7 +239,8 @@ def one_learner(paths: list[Path]) -> np.ndarray:
     n_rows = sum(len(csv.read_csv(path)) for path in paths[1:4])
     with two_workers() as client:
         train([head_of(path) for path in paths[:2]], client)
-        short, long = (train(paths[:n_files], client) for n_files in (1, 4))
+        runs = [[train(paths[:n_files], client) for n_files in (1, 4)] for _ in range(3)]
+    short, long = np.median(runs, axis=0)
     return (long - short)[1:] / n_rows
 
 

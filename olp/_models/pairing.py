@@ -1,5 +1,6 @@
 """Which buffered rows a block meets, and the gradient of the loss at both sides' scores."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from olp.losses._compiled import (
 )
 
 WINDOW = 64  # slots of each class
+_MOST_EVENED = 1.75  # a block whose pulls differ by more is in a burst, which must be learned
 
 
 @helper
@@ -243,6 +245,25 @@ def balance_graded(new: Side, n_new: int, old: Side, n_old: int) -> None:
         for k in range(n_old):
             centring = total * old.weights[k] / old_weight
             old.gradients[k] = kept * old.gradients[k] - (1.0 - kept) * centring
+
+
+@helper
+def even_out(new: Side, n_new: int, old: Side, n_old: int) -> None:
+    """After either balancing above: the new rows take over what they can of the buffer's part.
+
+    With many rare columns, even that little would teach a model its buffer by heart.
+    """
+    up = down = 0.0
+    for i in range(n_new):
+        up, down = up + max(new.gradients[i], 0.0), down - min(new.gradients[i], 0.0)
+    ratio = down / up if up * down > 0.0 else 1.0
+    if ratio != 1.0:
+        evened = clip(ratio, 1.0 / _MOST_EVENED, _MOST_EVENED)
+        factor = math.sqrt(evened)
+        for i in range(n_new):
+            new.gradients[i] *= factor if new.gradients[i] > 0.0 else 1.0 / factor
+        for k in range(n_old):
+            old.gradients[k] *= factor * (evened - ratio) / (evened * (1.0 - ratio))
 
 
 @helper

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import olp
 from olp import AUCClassifier
 from olp._models.linear import model as linear_model
+from olp._models.pairing import even_out, new_side
 from tests.estimators.common import assert_same_state
 from tests.models.test_linear import AWKWARD, BATCH_AUC, TEST, TRAIN
 from tests.published.twin import SLOPES
@@ -96,6 +97,33 @@ def test_one_pass_over_many_flags_and_few_rows_is_near_a_batch_fit(dense, gap):
     batch = LogisticRegression().fit(X[:3000], y[:3000]).decision_function(X[3000:])
     model = AUCClassifier(random_state=0).fit(X[:3000].toarray() if dense else X[:3000], y[:3000])
     assert model.score(X[3000:], y[3000:]) > roc_auc_score(y[3000:], batch) - gap
+
+
+@pytest.mark.parametrize("estimator", [AUCClassifier, olp.PairwiseRanker])
+def test_a_small_buffer_is_not_learned_by_heart(estimator):
+    rng, width, cut = np.random.default_rng(0), 2**16, 2**16
+    columns = rng.integers(width, size=(cut + 10_000, 20))
+    X = sp.csr_matrix((np.ones(columns.size), columns.ravel(), 20 * np.arange(len(columns) + 1)))
+    y = X @ rng.normal(size=width) > 0
+    of_class_means = roc_auc_score(y[cut:], X[cut:] @ (X[:cut].T @ (y[:cut] - 0.5)))
+    model = estimator(buffer_size=256, random_state=0).fit(X[:cut], y[:cut].astype(int))
+    assert roc_auc_score(y[cut:], X[cut:] @ model.coef_.ravel()) > of_class_means
+
+
+@pytest.mark.parametrize(
+    ("pulls", "evened"),
+    [
+        ([16, -25], [20, -20]),
+        ([7, -1], [28**0.5, -(1.75**0.5)]),
+        ([3, 1], [3, 1]),
+        ([2, -2], [2, -2]),
+    ],
+)
+def test_new_rows_even_out_their_pulls_and_the_buffer_takes_the_rest(pulls, evened):
+    new, old = new_side(2), new_side(1)
+    new.gradients[:], old.gradients[:] = pulls, -sum(pulls)
+    even_out(new, 2, old, 1)
+    np.testing.assert_allclose([*new.gradients, *old.gradients], [*evened, -sum(evened)])
 
 
 @pytest.mark.parametrize("name", AWKWARD)

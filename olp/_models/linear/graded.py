@@ -24,6 +24,7 @@ from olp._models.pairing import (
     draw_window,
     drop_wild,
     entropy_gradients,
+    even_out,
     graded_gradients,
     new_side,
     normalise,
@@ -112,6 +113,8 @@ def learn_graded(
             graded_gradients(grading.loss, new, y[start:stop], old, old_y[:n_old])
         if n_new >= 16:  # fewer rows seldom total both ways, and the stream is still short
             balance_graded(new, n_new, old, n_old)
+        if len(model.cells):
+            even_out(new, n_new, old, n_old)
 
         gather_gradient(X, stepper, step, n_touched)
         take_step(stepper, n_touched, stepper.alpha * exposure, mass, blocks.decays[b])

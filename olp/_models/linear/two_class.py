@@ -27,6 +27,7 @@ from olp._models.pairing import (
     balance_two_classes,
     draw_window,
     drop_wild,
+    even_out,
     normalise,
     prepare_side,
     rough_median,
@@ -130,6 +131,8 @@ def learn_two_class(
                 prepare_side(pairing.loss, old, n_old, centre)
                 two_class_gradients(pairing.loss, new, labels[:n_new], old, n_low, n_old)
                 balance_two_classes(old, n_low, n_old)
+                if len(model.cells):
+                    even_out(new, n_new, old, n_old)
             else:  # the columns' scales must still follow the rows
                 for i in range(n_new):
                     new.gradients[i] = 0.0
