@@ -113,7 +113,7 @@ def learn_graded(
             graded_gradients(grading.loss, new, y[start:stop], old, old_y[:n_old])
         if n_new >= 16:  # fewer rows seldom total both ways, and the stream is still short
             balance_graded(new, n_new, old, n_old)
-        if len(model.cells):
+        if len(model.cells) and not grading.is_regression:  # which it makes worse
             even_out(new, n_new, old, n_old)
 
         gather_gradient(X, stepper, step, n_touched)
