@@ -177,7 +177,7 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         if y is not None:
             facts[:, LABEL], classes = classes.encode(y, n_rows)
         if source is None or not n_rows:
-            return np.empty(0), pd.DataFrame()
+            return np.empty(0), reasons.of_no_rows(n_reasons)
 
         engine, deadlines = (self._engine, self._deadlines) if self._engine else self._begin(source)
         is_new, clock = engine.slots_of(names) < 0, engine.first.clock

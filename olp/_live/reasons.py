@@ -202,6 +202,12 @@ def of_played(engine: Engine, source: Source, played: range, scored: Incoming) -
         yield Reasons(engine, rows, Incoming._make(part[own] for part in scored))
 
 
+def of_no_rows(n: int) -> pd.DataFrame:
+    parts = {"reason": np.empty(0, object), "share": np.empty(0)}
+    table = {f"{name}_{k + 1}": part for k in range(n) for name, part in parts.items()}
+    return as_frame([table | {"rest": np.empty(0)}])
+
+
 def as_frame(parts: list[dict[str, Array]]) -> pd.DataFrame:
     return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 

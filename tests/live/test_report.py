@@ -146,6 +146,13 @@ def test_an_event_that_is_sent_again_has_its_first_score_and_no_reasons():
     assert found["rest"][1] == pytest.approx(logit(found["probability"][0]))
 
 
+def test_an_empty_batch_has_the_columns_of_any_other():
+    model, X, _, _ = trained()
+    empty, one = (model.replay_with_reasons(rows, None, top=2) for rows in (X[:0], [payment(X)]))
+    pd.testing.assert_frame_equal(pd.concat([empty, one]), one, check_dtype=False)
+    assert list(empty.select_dtypes(float)) == ["probability", "share_1", "share_2", "rest"]
+
+
 def test_reasons_that_an_analyst_can_act_on():
     model, X, y, _ = trained()
     terminal = X["terminal"][clean_terminal(X, y)]
