@@ -11,6 +11,7 @@ import numpy as np
 from olp._base.types import Matrix
 
 Choice = TypeVar("Choice")
+MAX_REASONS = 10_000
 
 
 def check_choice(name: str, value: Choice, choices: Collection[Any]) -> Choice:
@@ -22,6 +23,13 @@ def check_choice(name: str, value: Choice, choices: Collection[Any]) -> Choice:
 def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_reasons(name: str, value: Any) -> int:
+    """Each reason takes two columns, even where the model has no term to fill them."""
+    if check_count(name, value) > MAX_REASONS:
+        raise ValueError(f"{name} may be at most {MAX_REASONS:,}, not {value:,}.")
     return int(value)
 
 

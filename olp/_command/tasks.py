@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import logit
 
 import olp
+from olp._base.checks import check_reasons
 from olp._base.types import Array
 from olp._base.wording import flag, note
 from olp._command.arguments import ALERT_GOALS, PARAMETERS, Flags
@@ -86,6 +87,7 @@ class Task:
             raise ValueError(f"--top is for a recommender, and this is a {kind}. Leave it out.")
         if "reasons" in flags and not hasattr(self.model, "explain"):
             raise ValueError(f"A {kind} has no score to give reasons for.")
+        check_reasons("--reasons", flags.get("reasons", 1))
 
     def results(self, rows: FileRows, flags: Flags | None = None) -> Results:
         """With the alerts and reasons that the flags ask for."""

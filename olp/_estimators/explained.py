@@ -33,7 +33,7 @@ class Explains:
         X : table, array or sparse matrix of shape (n_rows, n_features)
         top : int, optional
             Give only so many terms of each row, those furthest from 0, with the row's own values
-            in their names, as in ``origin=ORD, lately``.
+            in their names, as in ``origin=ORD, lately``. At most 10,000.
 
         Returns
         -------

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from olp._base.checks import check_count
+from olp._base.checks import check_reasons
 from olp._base.rows import Rows, chunks, for_kernel, interleave
 from olp._base.threads import locked
 from olp._base.types import Array
@@ -86,7 +86,7 @@ def explanation(fitted: Fitted, X: Any, top: int | None) -> dict[str, Array]:
     if top is None:
         parts = [explainer.by_name(rows.matrix) for rows in readouts(fitted, X)]
     else:
-        n = check_count("top", top)
+        n = check_reasons("top", top)
         parts = [top_reasons(explainer, rows, n) for rows in readouts(fitted, X)]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

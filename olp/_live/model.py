@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from olp._base.checks import check_count, draw_seed
+from olp._base.checks import check_count, check_reasons, draw_seed
 from olp._base.state import FORMAT, State, check_format
 from olp._base.threads import HasLock, locked
 from olp._base.types import Array
@@ -132,7 +132,7 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         Those are what :meth:`explain` would have given just before the event was scored. An event
         that is sent again has none.
         """
-        chances, table = self._play(X, ids, y, known, True, check_count("top", top))
+        chances, table = self._play(X, ids, y, known, True, check_reasons("top", top))
         table.insert(0, "probability", chances)
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
@@ -343,7 +343,7 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
         It is laid out as :meth:`AUCClassifier.explain` is. The history's terms are among the
         others, and with ``top`` they read as ``amount is 4.1 times this card's usual``.
         """
-        engine, n = self._running, top if top is None else check_count("top", top)
+        engine, n = self._running, top if top is None else check_reasons("top", top)
         found = (reasons.Reasons(engine, rows) for rows in engine.first.readouts(X))
         table = reasons.as_frame([part.by_name() if n is None else part.top(n) for part in found])
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table

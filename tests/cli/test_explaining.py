@@ -33,6 +33,13 @@ def folder(tmp_path, monkeypatch):
     write("b.csv", *orders(600, seed=1, start="2025-04-01"))
 
 
+def test_too_many_reasons_are_refused():
+    run(TRAIN)
+    assert "--reasons may be at most 10,000" in refusal(
+        "predict b.csv --model m.olp --reasons 10001"
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("features", FAMILIES)
 def test_reasons_importances_and_pictures(features):

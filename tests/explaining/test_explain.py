@@ -239,6 +239,8 @@ def test_bad_arguments():
     model = trained(olp.AUCClassifier, "linear")
     with pytest.raises(ValueError, match="top"):
         model.explain(new_rows(), top=0)
+    with pytest.raises(ValueError, match="top may be at most 10,000"):
+        model.explain(new_rows(), top=10**9)
     with pytest.raises(ValueError, match="'amount'"):
         model.explain(new_rows().assign(amount="lots"))
     with pytest.raises(ValueError, match="not fitted"):
