@@ -10,7 +10,7 @@ import copy
 import functools
 import os
 import pickle
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -62,10 +62,10 @@ def _check_seen(entry: Input) -> None:
 
 @contextlib.contextmanager
 def reading_for(
-    feed: Feed, fields: list[Field], inputs: list[Input], address: str
+    feed: Feed, fields: list[Field], inputs: list[Input], address: str, way_on: Callable[[], str]
 ) -> Iterator[None]:
     """Meanwhile, the feed's chunks of these inputs come from the workers."""
-    with _connected(address) as client:
+    with _connected(address, way_on) as client:
         feed.read_elsewhere = _Readers(client, feed, fields, inputs).chunks
         yield
 
@@ -237,7 +237,9 @@ def _close_columns(columns: Any, feed: Feed, record: Record) -> None:
 
 
 @contextlib.contextmanager
-def _connected(address: str) -> Iterator[Client]:
+def _connected(
+    address: str, way_on: Callable[[], str] = lambda: "Train again."
+) -> Iterator[Client]:
     try:
         if not address.strip():  # Dask would start a cluster of its own
             raise ValueError("it is empty")
@@ -257,4 +259,4 @@ def _connected(address: str) -> Iterator[Client]:
                 "Several workers died on one task. See their logs; they may need more memory."
             ) from None
         except CancelledError:
-            raise ValueError(f"The scheduler at {address} went away. Train again.") from None
+            raise ValueError(f"The scheduler at {address} went away. {way_on()}") from None

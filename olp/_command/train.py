@@ -123,7 +123,8 @@ class Training:
         """Learn the files that are not done. The first may be open already: it may be a pipe."""
         if scheduler is not None and self._record.pending:
             fields = self._task.model.columns_.used if self._task.model.columns_ else []
-            with _cluster().reading_for(self._feed, fields, self._record.pending, scheduler):
+            inputs = self._record.pending
+            with _cluster().reading_for(self._feed, fields, inputs, scheduler, self._way_on):
                 return self.run(None)
         record, n_before = self._record, self._record.n_rows
         _reword_column_warnings(record)
@@ -135,10 +136,8 @@ class Training:
         except KeyboardInterrupt:
             if record.n_rows > n_before:
                 self._save_checkpoint()
-            raise KeyboardInterrupt(
-                f"stopped after {record.n_rows:,} rows. Carry on with: "
-                f"olp train --model {shlex.quote(self._path)} --resume"
-            ) from None
+            stopped = f"stopped after {record.n_rows:,} rows. {self._way_on()}"
+            raise KeyboardInterrupt(stopped) from None
         except ValueError:
             if self._has_checkpoint and record.n_rows > n_before:
                 record.pending[0].faulty = not record.pending[0].reordered
@@ -146,6 +145,12 @@ class Training:
             raise
         self._finish()
         return self._task, record
+
+    def _way_on(self) -> str:
+        """With no checkpoint of this run, --resume would continue an older model."""
+        if not self._has_checkpoint:
+            return "Train again."
+        return f"Carry on with: olp train --model {shlex.quote(self._path)} --resume"
 
     def _better_order(self, entries: list[Input]) -> Array | None:
         """Files that were named together are judged together, once."""

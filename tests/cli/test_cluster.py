@@ -1,6 +1,7 @@
 """``olp train --scheduler``, against a real cluster."""
 
 import socket
+from concurrent.futures import CancelledError
 from dataclasses import replace
 
 import dask
@@ -201,6 +202,29 @@ def test_a_scheduler_that_does_not_answer(tmp_path, capsys):
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         assert train(paths, tmp_path / "model.olp", "--scheduler", address) == 1
     assert "No Dask scheduler answers" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_a_lost_scheduler_points_to_resume_only_after_a_checkpoint(
+    address, tmp_path, capsys, monkeypatch, has_checkpoint
+):
+    paths, path = write(tmp_path, [make_frame(100)] * 2), tmp_path / "model.olp"
+    chunks, opened = cluster._Readers.chunks, []
+
+    def lost_at_the_second_file(readers, file, start):
+        opened.append(file)
+        if opened.count(paths[1]) == 2:  # the first reading only checks the rows' order
+            raise CancelledError
+        return chunks(readers, file, start)
+
+    monkeypatch.setattr(cluster._Readers, "chunks", lost_at_the_second_file)
+    flags = ["--checkpoint-every", "60"] * has_checkpoint
+    assert train(paths, path, "--scheduler", address, *flags) == 1
+    way_on = "Carry on with" if has_checkpoint else "Train again"
+    assert f"went away. {way_on}" in capsys.readouterr().err
+    if has_checkpoint:
+        assert main(["train", "--model", str(path), "--resume"]) == 0
+        assert olp.load(path).n_samples_seen_ == 200
 
 
 def test_a_worker_that_sees_another_file_refuses_it(tmp_path):
