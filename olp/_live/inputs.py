@@ -201,10 +201,14 @@ def refuse_earlier(times: Array, starts: Array, what: str, ids: list[Any] | None
         )
 
 
-def refuse_shared_ids(names: Array, times: Array) -> None:
-    """A few retries may bear a new time. If many rows do, the column is not the events' own id."""
+def refuse_shared_ids(names: Array, times: Array, remembered: Array) -> None:
+    """A few retries may bear a new time. If many rows do, the column is not the events' own id.
+
+    ``remembered`` is the time that each id had in an earlier call, or NaN.
+    """
     _, firsts, groups = np.unique(names, return_index=True, return_inverse=True)
-    others = np.flatnonzero((times != times[firsts[groups]]) & (names != 0))
+    first_times = np.where(np.isnan(remembered), times[firsts[groups]], remembered)
+    others = np.flatnonzero((times != first_times) & (names != 0))
     if len(others) > max(len(names) / 10, 10):
         raise ValueError(
             f"The id of row {others[0]} is that of an event at another time, as are "

@@ -180,11 +180,13 @@ class LiveModel(HasLock, BaseEstimator):  # type: ignore[misc]
             return np.empty(0), reasons.of_no_rows(n_reasons)
 
         engine, deadlines = (self._engine, self._deadlines) if self._engine else self._begin(source)
-        is_new, clock = engine.slots_of(names) < 0, engine.first.clock
+        slots = engine.slots_of(names)
+        is_new, clock = slots < 0, engine.first.clock
         pieces, times = engine.first.pieces_to_learn(source, is_new)
         facts[:, TIME] = inputs.required(times, clock, "time")
         if in_time_order and ids is not None:
-            inputs.refuse_shared_ids(names, facts[:, TIME])
+            remembered = np.where(is_new, np.nan, engine.room.pool.events["time"][slots])
+            inputs.refuse_shared_ids(names, facts[:, TIME], remembered)
         if deadlines is not None:
             facts[:, OWN_DEADLINE] = inputs.required(
                 inputs.read_dates(deadlines, source), deadlines, "deadline"

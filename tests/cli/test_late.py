@@ -188,8 +188,15 @@ def test_ids_that_repeat_are_told_once():
     told = "rows that repeat an earlier"
     assert told not in attempt(TRAIN).err
     assert told not in attempt("predict later.csv --model m.olp").err
-    LATER.assign(id=PAST.id[:600].to_numpy()).to_csv("later.csv", index=False)
+    pd.concat([PAST[-600:], LATER]).to_csv("later.csv", index=False)
     assert attempt("predict later.csv --model m.olp").err.count(f"{told} 'id'") == 1
+
+
+def test_ids_that_start_again_in_a_later_file_are_refused():
+    run(TRAIN)
+    LATER.assign(id=PAST.id[:600].to_numpy()).to_csv("later.csv", index=False)
+    for command in ("predict later.csv", "train later.csv --resume"):
+        assert re.search("id of .*later.csv, line 2 is that of", refusal(command, "--model m.olp"))
 
 
 @pytest.mark.parametrize("command", ["predict", "evaluate"])

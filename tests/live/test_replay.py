@@ -135,6 +135,17 @@ def test_questions_change_nothing_and_rows_do_not_affect_each_other():
         assert copy.copy(model).observe(event)[0] == both[1] == pytest.approx(1 - both[0])
 
 
+def test_ids_that_start_again_in_a_later_call_are_refused():
+    X, y, _ = payments(1500, 15)
+    model, ids, y = new_model(), np.arange(750), np.asarray(y)
+    chances = model.replay(X[:750], y[:750], ids=ids)
+    before = copy.copy(model)
+    with pytest.raises(ValueError, match="id of row 0 is that of an event at another time"):
+        model.replay(X[750:1500], y[750:1500], ids=ids)
+    assert same_state(model, before)
+    assert_array_equal(model.replay(X[:750], None, ids=ids), chances)  # true retries
+
+
 def test_retries_count_once_but_ids_that_many_events_share_are_refused():
     X, y, _ = payments(1500, 15)
     model, ids = new_model(), np.arange(len(X))
